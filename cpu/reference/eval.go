@@ -1,0 +1,176 @@
+package reference
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/vkquant/vkquant/float8"
+	"github.com/vkquant/vkquant/internal/codec"
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/minmax"
+	"github.com/vkquant/vkquant/internal/slab"
+	"github.com/vkquant/vkquant/tensor"
+)
+
+// Eval computes one op on inputs that its verifier and Plan.Check accept. A Store changes and returns its first input.
+func Eval(op ir.Op, in []*tensor.Tensor) (*tensor.Tensor, error) {
+	switch op := op.(type) {
+	case ir.Embedding, ir.Gather:
+		return lookup(in[0], in[1])
+	case ir.Quantize:
+		return minmax.Activations(op.Format).Quantize(floats(in[0]), in[0].Shape, nil)
+	case ir.Linear:
+		return linear(op, in)
+	case ir.RMSNorm:
+		return norm(in[0], in[1], nil, op.Epsilon), nil
+	case ir.LayerNorm:
+		return norm(in[0], in[1], in[2], op.Epsilon), nil
+	case ir.RoPE:
+		return rope(in[0], in[1]), nil
+	case ir.Store:
+		store(in[0], floats(in[1]), ints(in[2]))
+		return in[0], nil
+	case ir.Attention:
+		return attention(op, in)
+	case ir.Add:
+		a, b := floats(in[0]), floats(in[1])
+		return generate(in[0].Shape, func(i int) float64 { return float64(a[i] + b[i]) }), nil
+	case ir.Mul:
+		a, b := floats(in[0]), floats(in[1])
+		return generate(in[0].Shape, func(i int) float64 { return float64(a[i] * b[i]) }), nil
+	case ir.Activate:
+		return activate(op, in), nil
+	case ir.ArgMax:
+		return argMax(in[0]), nil
+	}
+	return nil, fmt.Errorf("the reference has no %s op", ir.Kind(op))
+}
+
+func floats(t *tensor.Tensor) []float32 { return codec.View[float32](t.Data) }
+
+func ints(t *tensor.Tensor) []int32 { return codec.View[int32](t.Data) }
+
+func width(t *tensor.Tensor) int { return t.Shape[len(t.Shape)-1] }
+
+// generate returns the f32 tensor whose element i is value(i).
+func generate(shape []int, value func(i int) float64) *tensor.Tensor {
+	count := 1
+	for _, n := range shape {
+		count *= n
+	}
+	out := make([]float32, count)
+	for i := range out {
+		out[i] = float32(value(i))
+	}
+	return tensor.FromFloat32(out, shape...)
+}
+
+// row returns one row of t as a tensor of its own.
+func row(t *tensor.Tensor, r int) (*tensor.Tensor, error) {
+	l, err := t.Layout()
+	if err != nil {
+		return nil, err
+	}
+	start := r - r%slab.Step(l, 1)
+	band, err := t.ReadRows(start, r+1)
+	if err != nil {
+		return nil, err
+	}
+	return band.ReadRows(r-start, r-start+1)
+}
+
+func lookup(table, ids *tensor.Tensor) (*tensor.Tensor, error) {
+	var out []float32
+	for _, id := range ints(ids) {
+		entry, err := row(table, int(id))
+		if err != nil {
+			return nil, err
+		}
+		values, err := entry.Float32()
+		if err != nil {
+			return nil, err
+		}
+		out = append(out, values...)
+	}
+	return tensor.FromFloat32(out, append(slices.Clone(ids.Shape), width(table))...), nil
+}
+
+// norm is LayerNorm, or RMSNorm if there is no bias.
+func norm(x, weight, bias *tensor.Tensor, epsilon float32) *tensor.Tensor {
+	n, values, w := width(x), floats(x), floats(weight)
+	var mean, scale float64
+	return generate(x.Shape, func(i int) float64 {
+		if i%n == 0 {
+			var sum, squares float64
+			if bias != nil {
+				for _, v := range values[i : i+n] {
+					sum += float64(v)
+				}
+			}
+			mean = sum / float64(n)
+			for _, v := range values[i : i+n] {
+				squares += (float64(v) - mean) * (float64(v) - mean)
+			}
+			scale = 1 / math.Sqrt(squares/float64(n)+float64(epsilon))
+		}
+		y := (float64(values[i]) - mean) * scale * float64(w[i%n])
+		if bias != nil {
+			y += float64(floats(bias)[i%n])
+		}
+		return y
+	})
+}
+
+func rope(x, angles *tensor.Tensor) *tensor.Tensor {
+	values, head := floats(x), width(angles)
+	return generate(x.Shape, func(i int) float64 {
+		table, half := floats(angles)[i/width(x)*head:], head/2
+		cos, sin := float64(table[i%half]), float64(table[half+i%half])
+		if i%head < half {
+			return float64(values[i])*cos - float64(values[i+half])*sin
+		}
+		return float64(values[i])*cos + float64(values[i-half])*sin
+	})
+}
+
+func store(state *tensor.Tensor, x []float32, slots []int32) {
+	n := width(state)
+	for i, v := range x {
+		switch at := int(slots[i/n])*n + i%n; state.Format.Code {
+		case tensor.F16:
+			codec.View[uint16](state.Data)[at] = codec.ToF16(min(max(v, -codec.MaxF16), codec.MaxF16))
+		case tensor.E4M3:
+			state.Data[at] = float8.E4M3.Saturate(v)
+		default:
+			floats(state)[at] = v
+		}
+	}
+}
+
+func activate(op ir.Activate, in []*tensor.Tensor) *tensor.Tensor {
+	return generate(in[0].Shape, func(i int) float64 {
+		x := float64(floats(in[0])[i])
+		switch op.Function {
+		case ir.SiLU:
+			x /= 1 + math.Exp(-x)
+		case ir.GELU:
+			x *= (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x))) / 2
+		case ir.SoftCap:
+			x = float64(op.Cap) * math.Tanh(x/float64(op.Cap))
+		}
+		if op.Gated {
+			x *= float64(floats(in[1])[i])
+		}
+		return x
+	})
+}
+
+func argMax(x *tensor.Tensor) *tensor.Tensor {
+	out := make([]int32, x.Shape[0])
+	for r := range out {
+		values := floats(x)[r*width(x):][:width(x)]
+		out[r] = int32(slices.Index(values, slices.Max(values))) // a NaN is the maximum and equals nothing
+	}
+	return tensor.FromInt32(out)
+}

@@ -1,0 +1,95 @@
+// Package codec holds the element encodings beneath tensors: 16-bit floats, bit streams and byte views.
+// Bytes are little-endian, as on every supported processor.
+package codec
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/x448/float16"
+)
+
+// Element is a type that a plane of bytes can be viewed as.
+type Element interface {
+	~int8 | ~uint16 | ~int32 | ~uint32 | ~float32 | ~int64
+}
+
+// View returns b as elements, sharing its memory.
+func View[T Element](b []byte) []T {
+	var one T
+	if len(b) < int(unsafe.Sizeof(one)) {
+		return nil
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/int(unsafe.Sizeof(one)))
+}
+
+// Bytes returns the memory of s.
+func Bytes[T Element](s []T) []byte {
+	var one T
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*int(unsafe.Sizeof(one)))
+}
+
+// MaxF16 is the largest finite IEEE half.
+const MaxF16 = 65504
+
+// ToF16 rounds to an IEEE half, ties to even.
+func ToF16(x float32) uint16 { return float16.Fromfloat32(x).Bits() }
+
+// FromF16 widens an IEEE half.
+func FromF16(bits uint16) float32 { return float16.Frombits(bits).Float32() }
+
+// ToBF16 rounds to a bfloat16, ties to even.
+func ToBF16(x float32) uint16 {
+	bits := math.Float32bits(x)
+	if bits&^(1<<31) > 0x7F800000 {
+		return 0x7FC0
+	}
+	return uint16((bits + 0x7FFF + bits>>16&1) >> 16)
+}
+
+// FromBF16 widens a bfloat16.
+func FromBF16(bits uint16) float32 { return math.Float32frombits(uint32(bits) << 16) }
+
+// Pack writes codes to dst as a stream of two's complement fields: code i starts at bit i×width, lowest bit first.
+func Pack(dst []byte, codes []int8, width int) {
+	if width == 8 {
+		copy(dst, Bytes(codes))
+		return
+	}
+	var pending, count uint
+	mask, at := uint(1)<<width-1, 0
+	for _, code := range codes {
+		pending |= uint(code) & mask << (count & 7)
+		if count += uint(width); count >= 8 {
+			dst[at] = byte(pending)
+			at, pending, count = at+1, pending>>8, count-8
+		}
+	}
+	if count > 0 {
+		dst[at] = byte(pending)
+	}
+}
+
+// Unpack fills codes from the stream that Pack writes.
+func Unpack(codes []int8, src []byte, width int) {
+	if width == 8 {
+		copy(Bytes(codes), src)
+		return
+	}
+	var pending, count uint
+	spare, at := uint(8-width)&7, 0
+	for i := range codes {
+		if count < uint(width) {
+			pending |= uint(src[at]) << (count & 7)
+			at, count = at+1, count+8
+		}
+		codes[i] = int8(pending<<spare) >> spare
+		pending, count = pending>>(width&7), count-uint(width)
+	}
+}
+
+// CeilDiv returns a/b rounded up.
+func CeilDiv(a, b int) int { return (a + b - 1) / b }
+
+// RoundUp returns the least multiple of step that is at least n.
+func RoundUp(n, step int) int { return CeilDiv(n, step) * step }

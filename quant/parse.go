@@ -1,0 +1,153 @@
+package quant
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/vkquant/vkquant/tensor"
+)
+
+const (
+	weightNames = "f32, f16, bf16, fp8, e4m3, e5m2 or int1 to int8"
+	optionNames = "tensor, row, group=N, block=N, sym, asym, scale=, act=, act-group=N, embed= and kv="
+	// actGroupStep lets kernels treat a run of 32 inputs as having one scale.
+	actGroupStep = 32
+)
+
+// ParseScheme parses WEIGHTS[,OPTION…] in any letter case. The empty string keeps weights as stored.
+//
+//	WEIGHTS                            f32, f16, bf16, e4m3 (or fp8), e5m2, int1 … int8
+//	tensor, row, group=N, block=N      what shares a scale
+//	sym, asym                          whether integer codes have zero points
+//	scale=f32|f16|bf16                 the type of the scales
+//	act=auto|none|int8|e4m3|e5m2       dynamic quantization of each token's inputs
+//	act-group=N                        a scale for each N inputs, N a multiple of 32
+//	embed=WEIGHTS                      the embedding table and a tied head
+//	kv=f32|f16|e4m3                    the KV cache
+func ParseScheme(text string) (Scheme, error) {
+	if strings.TrimSpace(text) == "" {
+		return Scheme{}, nil
+	}
+	s, err := parse(strings.Split(strings.ToLower(text), ","))
+	if err != nil {
+		return Scheme{}, fmt.Errorf("scheme %q: %w", text, err)
+	}
+	return s, nil
+}
+
+func parse(words []string) (Scheme, error) {
+	var s Scheme
+	first := strings.TrimSpace(words[0])
+	if s.weights = dtype(first); s.weights == 0 {
+		return s, fmt.Errorf("unknown weight type %q: start with %s", first, weightNames)
+	}
+	seen := map[string]string{}
+	for _, word := range words[1:] {
+		if word = strings.TrimSpace(word); word == "" {
+			continue
+		}
+		subject, err := s.set(word)
+		if err != nil {
+			return s, err
+		}
+		if earlier, ok := seen[subject]; ok && earlier != word {
+			return s, fmt.Errorf("%q and %q both set %s: keep one", earlier, word, subject)
+		}
+		seen[subject] = word
+	}
+	return s, s.check()
+}
+
+// set applies one option, and returns what it decides so that a contradiction can be caught.
+func (s *Scheme) set(word string) (subject string, err error) {
+	key, value, hasValue := strings.Cut(word, "=")
+	key, value = strings.TrimSpace(key), strings.TrimSpace(value)
+	switch {
+	case !hasValue && (key == "tensor" || key == "row"):
+		s.block, s.hasBlock = tensor.Block{}, true
+		if key == "row" {
+			s.block.Rows = 1
+		}
+		return "the granularity", nil
+	case key == "group" || key == "block":
+		s.block.Cols, err = size(key, value)
+		s.block.Rows, s.hasBlock = 1, true
+		if key == "block" {
+			s.block.Rows = s.block.Cols
+		}
+		return "the granularity", err
+	case !hasValue && (key == "sym" || key == "asym"):
+		s.shift, s.hasShift = tensor.Symmetric, true
+		if key == "asym" {
+			s.shift = tensor.ZeroPoint
+		}
+		return "the symmetry", nil
+	case key == "scale":
+		s.scale, err = oneOf(key, value, "f32, f16 or bf16", tensor.F32, tensor.F16, tensor.BF16)
+	case key == "act" && value == "auto":
+		s.act = 0
+	case key == "act" && value == "none":
+		s.act = tensor.F32
+	case key == "act":
+		s.act, err = oneOf(key, value, "auto, none, int8, e4m3 or e5m2", tensor.Int8, tensor.E4M3, tensor.E5M2)
+	case key == "act-group":
+		s.actGroup, err = size(key, value)
+	case key == "embed":
+		if s.embed = dtype(value); s.embed == 0 {
+			err = fmt.Errorf("embed takes %s, not %q", weightNames, value)
+		}
+	case key == "kv":
+		s.kv, err = oneOf(key, value, "f32, f16 or e4m3", tensor.F32, tensor.F16, tensor.E4M3)
+	default:
+		err = fmt.Errorf("unknown option %q: the options are %s", word, optionNames)
+	}
+	return key, err
+}
+
+func (s *Scheme) check() error {
+	quantizesInputs := s.act != 0 && s.act != tensor.F32
+	switch {
+	case s.weights.IsFloat() && (s.hasBlock || s.hasShift || s.scale != 0):
+		return fmt.Errorf("%v weights have no scales, so they take no granularity, symmetry or scale type", s.weights)
+	case s.weights.IsFloat() && quantizesInputs:
+		return fmt.Errorf("act=%v needs int or fp8 weights, not %v", s.act, s.weights)
+	case s.weights.IsFloat8() && s.shift == tensor.ZeroPoint:
+		return fmt.Errorf("%v has no zero points: drop asym", s.weights)
+	case s.actGroup != 0 && !quantizesInputs:
+		return errors.New("act-group needs act=int8, act=e4m3 or act=e5m2")
+	case s.actGroup%actGroupStep != 0:
+		return fmt.Errorf("act-group must be a multiple of %d, not %d", actGroupStep, s.actGroup)
+	}
+	return nil
+}
+
+func dtype(name string) tensor.DType {
+	if name == "fp8" {
+		return tensor.E4M3
+	}
+	for d := tensor.Int1; d <= tensor.F32; d++ {
+		if d.String() == name {
+			return d
+		}
+	}
+	return 0
+}
+
+func oneOf(key, value, names string, allowed ...tensor.DType) (tensor.DType, error) {
+	for _, d := range allowed {
+		if dtype(value) == d {
+			return d, nil
+		}
+	}
+	return 0, fmt.Errorf("%s takes %s, not %q", key, names, value)
+}
+
+func size(key, value string) (int, error) {
+	n, err := strconv.ParseInt(value, 10, 32)
+	if err != nil || n < 1 {
+		return 0, fmt.Errorf("%s takes a positive whole number, as in %[1]s=128, not %q", key, value)
+	}
+	return int(n), nil
+}

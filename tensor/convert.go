@@ -1,0 +1,120 @@
+package tensor
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/vkquant/vkquant/internal/codec"
+)
+
+// Unpack returns each element's decoded code, and each block's scale and zero point, in row-major order.
+// A dense tensor has no scales or zero points. Symmetric blocks have zero points of 0.
+func (t *Tensor) Unpack() (codes, scales, zeros []float32, err error) {
+	l, err := t.Layout()
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	codes = decode(t.Format.Code, t.Data, l.Rows, l.Cols)
+	if !t.Format.Quantized() {
+		return codes, nil, nil, nil
+	}
+	zeros = make([]float32, l.Grid.Rows*l.Grid.Cols)
+	for i, z := range t.Zeros {
+		zeros[i] = float32(int8(z))
+	}
+	return codes, decode(t.Format.Scale, t.Scales, l.Grid.Rows, l.Grid.Cols), zeros, nil
+}
+
+// Float32 returns a copy of the tensor's values. Quantized values are rounded to Format.Model.
+func (t *Tensor) Float32() ([]float32, error) {
+	values, scales, zeros, err := t.Unpack()
+	if err != nil || !t.Format.Quantized() {
+		return values, err
+	}
+	l, _ := t.Layout()
+	for r := range l.Rows {
+		row := values[r*l.Cols:][:l.Cols]
+		for g := range l.Grid.Cols {
+			block := r/l.Block.Rows*l.Grid.Cols + g
+			for c := g * l.Block.Cols; c < min((g+1)*l.Block.Cols, l.Cols); c++ {
+				row[c] = t.Format.Model.Round((row[c] - zeros[block]) * scales[block])
+			}
+		}
+	}
+	return values, nil
+}
+
+// Int32 returns a copy of an Int32 tensor's values.
+func (t *Tensor) Int32() ([]int32, error) {
+	if _, err := t.Layout(); err != nil {
+		return nil, err
+	}
+	if t.Format.Code != Int32 {
+		return nil, fmt.Errorf("tensor is %v, not int32", t.Format)
+	}
+	return slices.Clone(codec.View[int32](t.Data)), nil
+}
+
+// Cast returns the tensor's values as a new dense tensor of a float or float8 type, rounded as PyTorch's plain cast does.
+func (t *Tensor) Cast(to DType) (*Tensor, error) {
+	if !to.IsFloat() && !to.IsFloat8() {
+		return nil, fmt.Errorf("cannot cast to %v: integers need scales, which package quant chooses", to)
+	}
+	values, err := t.Float32()
+	if err != nil {
+		return nil, err
+	}
+	out := &Tensor{Shape: slices.Clone(t.Shape), Format: Format{Code: to}}
+	switch to {
+	case F32:
+		out.Data = codec.Bytes(values)
+	case F16:
+		out.Data = codec.Bytes(convert(values, codec.ToF16))
+	case BF16:
+		out.Data = codec.Bytes(convert(values, codec.ToBF16))
+	default:
+		out.Data = convert(values, to.float8().Cast)
+	}
+	return out, nil
+}
+
+func decode(d DType, data []byte, rows, cols int) []float32 {
+	out := make([]float32, rows*cols)
+	switch d {
+	case F32:
+		copy(codec.Bytes(out), data)
+	case F16:
+		for i := range out {
+			out[i] = codec.FromF16(uint16(data[2*i]) | uint16(data[2*i+1])<<8)
+		}
+	case BF16:
+		for i := range out {
+			out[i] = codec.FromBF16(uint16(data[2*i]) | uint16(data[2*i+1])<<8)
+		}
+	case E4M3, E5M2:
+		for i, code := range data {
+			out[i] = d.float8().Decode(code)
+		}
+	case Int32:
+		for i, v := range codec.View[int32](data) {
+			out[i] = float32(v)
+		}
+	default:
+		codes, rowBytes := make([]int8, cols), codec.CeilDiv(cols*d.Bits(), 8)
+		for r := range rows {
+			codec.Unpack(codes, data[r*rowBytes:], d.Bits())
+			for c, code := range codes {
+				out[r*cols+c] = float32(code)
+			}
+		}
+	}
+	return out
+}
+
+func convert[T any](values []float32, f func(float32) T) []T {
+	out := make([]T, len(values))
+	for i, v := range values {
+		out[i] = f(v)
+	}
+	return out
+}
