@@ -48,7 +48,7 @@ func (p *Plan) Check(call *Call) error {
 			len(p.Symbols), len(p.Inputs), len(p.Outputs), len(call.Sizes), len(call.Inputs), len(call.Outputs))
 	}
 	for i, n := range call.Sizes {
-		if n < 0 || n > p.Capacity[i] || p.exact[i] && n != p.Capacity[i] {
+		if n < 0 || n > p.Capacity[i] || p.Exact[i] && n != p.Capacity[i] {
 			return fmt.Errorf("size %s is %d, but the program was compiled for %d", p.Symbols[i], n, p.Capacity[i])
 		}
 	}

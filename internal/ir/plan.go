@@ -15,9 +15,10 @@ type Plan struct {
 	// Symbols names the sizes of a call, and Capacity holds the most that each may be.
 	Symbols  []string
 	Capacity []int
-	Guard    bool
+	// Exact marks the symbols that are inside some shape, so that a run cannot shorten them.
+	Exact []bool
+	Guard bool
 
-	exact  []bool // symbols that are inside some shape, so that a run cannot shorten them
 	ranges []indexCheck
 	slots  []*Slot
 }
@@ -107,7 +108,7 @@ func NewPlan(g *Graph, opts CompileOptions) (*Plan, error) {
 		return nil, err
 	}
 	b := binder{Plan: &Plan{Guard: opts.Guard}, bind: opts.Bind, values: map[binding]*Value{}}
-	b.Symbols, b.exact = Symbols(g)
+	b.Symbols, b.Exact = Symbols(g)
 	for _, symbol := range b.Symbols {
 		if opts.Sizes[symbol] < 1 {
 			return nil, fmt.Errorf("the size %q needs a positive value, not %d", symbol, opts.Sizes[symbol])

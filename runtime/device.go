@@ -1,0 +1,192 @@
+// Package runtime chooses a device and runs graphs on it.
+//
+// Everything here may be called from several goroutines. Runs on one device take turns.
+package runtime
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+
+	"github.com/vkquant/vkquant/internal/hostmem"
+	"github.com/vkquant/vkquant/internal/ir"
+)
+
+// Errors to test for with errors.Is.
+var (
+	// ErrDeviceLost means that the driver reset the GPU. The next run opens a device again and reloads its session.
+	ErrDeviceLost = ir.ErrDeviceLost
+	// ErrOutOfMemory means that the device cannot hold what was asked of it.
+	ErrOutOfMemory = ir.ErrOutOfMemory
+	// ErrClosed means that the device or session was closed.
+	ErrClosed = ir.ErrClosed
+)
+
+// Options chooses and configures a device. The zero value picks the best one and logs nothing.
+type Options struct {
+	// Device is "auto" (the default), "gpu", "gpu:N", "cpu" or "reference". "auto" takes a discrete GPU, then an
+	// integrated one, then the CPU, and never a software driver. "gpu" takes one if that is all there is, and never falls back.
+	Device string
+	// Threads is the number of CPU threads. The default is GOMAXPROCS.
+	Threads int
+	// Tier forces a family of kernels, one of Info.Tiers.
+	Tier string
+	// NoFuse runs each node as a kernel of its own.
+	NoFuse bool
+	// Validate turns on Vulkan's validation layer, whose messages go to Logger.
+	Validate bool
+	// ShaderDir is a folder of .spv files that replace the embedded ones of the same names.
+	ShaderDir string
+	// GetInstanceProcAddr is the address of the caller's vkGetInstanceProcAddr, to use in place of the system's loader.
+	GetInstanceProcAddr uintptr
+	// Logger is told which device was chosen and why, and of any recovery.
+	Logger *slog.Logger
+}
+
+// Info describes a device.
+type Info struct {
+	// ID is the value of Options.Device that selects it.
+	ID   string
+	Name string
+	// Kind is "discrete", "integrated", "virtual", "software", "cpu" or "reference".
+	Kind string
+	// Tiers lists the families of kernels that it uses, fastest first.
+	Tiers []string
+	// Memory is the bytes that it can still give, or 0 if unknown.
+	Memory int64
+	// MaxBuffer is the most bytes that one state tensor may hold, or 0 for no limit.
+	MaxBuffer int64
+	// ActivationGroup is positive if integer weights run fastest on int8 activations in groups of that size.
+	ActivationGroup int
+	// Limits holds other figures of the hardware, by name.
+	Limits map[string]int64
+}
+
+// Devices lists the Vulkan devices, then the CPU and the reference. Without Vulkan it lists the last two,
+// and the Reason of an "auto" device says why.
+func Devices(opts Options) ([]Info, error) {
+	b := newBackends(opts)
+	gpus, _ := b.listGPUs()
+	var list []Info
+	for _, info := range gpus {
+		list = append(list, Info(info))
+	}
+	for _, name := range []string{"cpu", "reference"} {
+		d, err := Open(Options{Device: name, Threads: opts.Threads})
+		if err != nil {
+			return nil, err
+		}
+		list = append(list, d.Info())
+		if err := d.Close(); err != nil {
+			return nil, err
+		}
+	}
+	return list, nil
+}
+
+// Device is an open GPU, CPU or reference device.
+type Device struct {
+	opts     Options
+	backends backends
+
+	mu       sync.Mutex // guards the fields below and those of the sessions
+	inner    ir.Device  // nil once lost or closed
+	info     Info
+	reason   string
+	sessions map[*Session]bool // nil once closed
+}
+
+// Open opens the device that opts chooses.
+func Open(opts Options) (*Device, error) {
+	opts.Device = cmp.Or(strings.ToLower(strings.TrimSpace(opts.Device)), "auto")
+	opts.Tier = strings.ToLower(strings.TrimSpace(opts.Tier))
+	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	if opts.Threads < 0 {
+		return nil, fmt.Errorf("the thread count must be positive, not %d", opts.Threads)
+	}
+	return open(opts, newBackends(opts))
+}
+
+func open(opts Options, b backends) (*Device, error) {
+	d := &Device{opts: opts, backends: b, sessions: map[*Session]bool{}}
+	if err := d.connect(); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// connect opens the device, if it is not open.
+func (d *Device) connect() error {
+	if d.sessions == nil {
+		return fmt.Errorf("the device is %w", ErrClosed)
+	}
+	if d.inner != nil {
+		return nil
+	}
+	inner, reason, err := d.backends.open(d.opts.Device)
+	if err != nil {
+		return err
+	}
+	if d.info.ID != "" {
+		d.opts.Logger.Warn(fmt.Sprintf("%s was lost: reloading on %s", d.info.ID, inner.Info().ID))
+	}
+	d.inner, d.info, d.reason = inner, Info(inner.Info()), reason
+	message := fmt.Sprintf("using %s (%s)", d.info.ID, d.info.Name)
+	if d.opts.Device == "auto" {
+		message += ": " + reason
+	}
+	d.opts.Logger.Info(message)
+	return nil
+}
+
+// noteLoss drops a lost device and all that was on it, so that the next call starts afresh.
+func (d *Device) noteLoss(err error) error {
+	if errors.Is(err, ErrDeviceLost) {
+		_ = d.disconnect() // it can only repeat that the device is lost
+	}
+	return err
+}
+
+func (d *Device) disconnect() error {
+	if d.inner == nil {
+		return nil
+	}
+	for s := range d.sessions {
+		s.programs, s.buffers = nil, nil
+	}
+	inner := d.inner
+	d.inner = nil
+	return inner.Close()
+}
+
+// Info describes the device. It can change after a loss, if the choice was "auto".
+func (d *Device) Info() Info {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.inner != nil {
+		d.info = Info(d.inner.Info())
+	}
+	if d.info.Kind == "reference" {
+		d.info.Memory = hostmem.Available()
+	}
+	return d.info
+}
+
+// Reason says why this device was chosen.
+func (d *Device) Reason() string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.reason
+}
+
+// Close frees the device and its sessions, after any run in progress.
+func (d *Device) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	err := d.disconnect()
+	d.sessions = nil
+	return err
+}

@@ -1,0 +1,194 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/bits"
+	"slices"
+
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/tensor"
+)
+
+// maxPrograms bounds the compiled programs, and so the scratch memory, that a session keeps.
+const maxPrograms = 6
+
+// program is the graph compiled for one set of outputs and one bucket of sizes.
+type program struct {
+	ir.Program
+	call ir.Call
+}
+
+// Run computes all the graph's outputs from its inputs. Both go by the names of their nodes.
+func (s *Session) Run(ctx context.Context, inputs map[string]*tensor.Tensor) (map[string]*tensor.Tensor, error) {
+	outputs := map[string]*tensor.Tensor{}
+	for _, n := range s.graph.Outputs {
+		outputs[n.Name] = &tensor.Tensor{}
+	}
+	if err := s.RunInto(ctx, inputs, outputs); err != nil {
+		return nil, err
+	}
+	return outputs, nil
+}
+
+// RunInto computes only the outputs named, into the tensors given, whose shapes and formats it sets.
+// It reuses their memory, so repeated runs of like sizes allocate nothing.
+func (s *Session) RunInto(ctx context.Context, inputs, outputs map[string]*tensor.Tensor) error {
+	s.device.mu.Lock()
+	defer s.device.mu.Unlock()
+	return s.device.noteLoss(s.run(ctx, inputs, outputs))
+}
+
+func (s *Session) run(ctx context.Context, inputs, outputs map[string]*tensor.Tensor) error {
+	if err := s.ready(ctx); err != nil {
+		return err
+	}
+	if err := s.checkInputs(inputs); err != nil {
+		return err
+	}
+	p, err := s.program(inputs, outputs)
+	if err != nil {
+		return err
+	}
+	plan := p.Plan()
+	for i, symbol := range plan.Symbols {
+		p.call.Sizes[i] = s.size(symbol, inputs)
+	}
+	for i, v := range plan.Inputs {
+		p.call.Inputs[i] = inputs[v.Name].Data
+	}
+	for i, v := range plan.Outputs {
+		t, bytes := outputs[v.Name], 4*v.Elements(p.call.Sizes)
+		if t == nil {
+			return fmt.Errorf("the tensor for output %s is nil", v.Name)
+		}
+		*t = tensor.Tensor{Shape: append(t.Shape[:0], v.Shape...), Format: v.Format, Data: slices.Grow(t.Data[:0], bytes)[:bytes]}
+		t.Shape[0], p.call.Outputs[i] = v.Leading(p.call.Sizes), t.Data
+	}
+	err = p.Run(ctx, &p.call)
+	clear(p.call.Inputs)
+	clear(p.call.Outputs)
+	return err
+}
+
+func (s *Session) checkInputs(inputs map[string]*tensor.Tensor) error {
+	for _, n := range s.inputs {
+		t := inputs[n.Name]
+		if t == nil {
+			return fmt.Errorf("input %s (%v) is missing", n.Name, n.Type)
+		}
+		if _, err := t.Layout(); err != nil {
+			return fmt.Errorf("input %s: %w", n.Name, err)
+		}
+		if t.Format != n.Type.Format || len(t.Shape) != len(n.Type.Shape) {
+			return fmt.Errorf("input %s must be %v, not %v %v", n.Name, n.Type, t.Format, t.Shape)
+		}
+		for axis, d := range n.Type.Shape {
+			if d.Symbol != "" {
+				d.Size = s.size(d.Symbol, inputs)
+			}
+			if t.Shape[axis] != d.Size {
+				return fmt.Errorf("input %s must be %v with %d on axis %d, not %v", n.Name, n.Type, d.Size, axis, t.Shape)
+			}
+		}
+	}
+	if len(inputs) > len(s.inputs) {
+		for name := range inputs {
+			if !slices.ContainsFunc(s.inputs, func(n *ir.Node) bool { return n.Name == name }) {
+				return fmt.Errorf("the graph has no input %q", name)
+			}
+		}
+	}
+	return nil
+}
+
+// size returns a symbol's value, from the first input that has it.
+func (s *Session) size(symbol string, inputs map[string]*tensor.Tensor) int {
+	for _, n := range s.inputs {
+		if axis := slices.Index(n.Type.Shape, ir.Dim{Symbol: symbol}); axis >= 0 {
+			return inputs[n.Name].Shape[axis]
+		}
+	}
+	return 0
+}
+
+// capacity buckets a size that runs may shorten, so that few programs serve all sizes.
+func capacity(size int, exact bool) int {
+	if exact {
+		return size
+	}
+	return 1 << bits.Len(uint(max(size, 1)-1))
+}
+
+// program returns the program for these outputs and sizes, compiling it if need be.
+func (s *Session) program(inputs, outputs map[string]*tensor.Tensor) (*program, error) {
+	i := slices.IndexFunc(s.programs, func(p *program) bool { return s.serves(p, inputs, outputs) })
+	if i < 0 {
+		if err := s.dropPrograms(maxPrograms - 1); err != nil {
+			return nil, err
+		}
+		p, err := s.compile(inputs, outputs)
+		if errors.Is(err, ErrOutOfMemory) && len(s.programs) > 0 && s.dropPrograms(0) == nil {
+			p, err = s.compile(inputs, outputs)
+		}
+		if err != nil {
+			return nil, err
+		}
+		i, s.programs = len(s.programs), append(s.programs, p)
+	}
+	p := s.programs[i]
+	copy(s.programs[1:], s.programs[:i])
+	s.programs[0] = p
+	return p, nil
+}
+
+func (s *Session) serves(p *program, inputs, outputs map[string]*tensor.Tensor) bool {
+	plan := p.Plan()
+	for _, v := range plan.Outputs {
+		if _, wanted := outputs[v.Name]; !wanted {
+			return false
+		}
+	}
+	for i, symbol := range plan.Symbols {
+		if plan.Capacity[i] != capacity(s.size(symbol, inputs), plan.Exact[i]) {
+			return false
+		}
+	}
+	return len(plan.Outputs) == len(outputs)
+}
+
+func (s *Session) compile(inputs, outputs map[string]*tensor.Tensor) (*program, error) {
+	g, err := ir.Prune(s.graph, slices.Sorted(maps.Keys(outputs)))
+	if err != nil {
+		return nil, err
+	}
+	symbols, exact := ir.Symbols(g)
+	sizes := map[string]int{}
+	for i, symbol := range symbols {
+		sizes[symbol] = capacity(s.size(symbol, inputs), exact[i])
+	}
+	compiled, err := s.device.inner.Compile(g, ir.CompileOptions{
+		Sizes: sizes, NoFuse: s.device.opts.NoFuse,
+		Bind: func(n *ir.Node, use ir.Use) (ir.Buffer, error) { return s.buffers[binding{n.Name, use}], nil },
+	})
+	if err != nil {
+		return nil, err
+	}
+	plan := compiled.Plan()
+	return &program{Program: compiled, call: ir.Call{
+		Sizes: make([]int, len(plan.Symbols)), Inputs: make([][]byte, len(plan.Inputs)), Outputs: make([][]byte, len(plan.Outputs)),
+	}}, nil
+}
+
+// dropPrograms closes all but the keep most recently used.
+func (s *Session) dropPrograms(keep int) error {
+	var errs []error
+	for len(s.programs) > keep {
+		last := len(s.programs) - 1
+		errs = append(errs, s.programs[last].Close())
+		s.programs = slices.Delete(s.programs, last, last+1)
+	}
+	return errors.Join(errs...)
+}
