@@ -29,6 +29,9 @@ type Header struct {
 // Link adds a struct that is in no chain yet to this one's.
 func (h *Header) Link(other *Header) { other.next, h.next = h.next, other }
 
+// SetNext makes a whole chain follow this struct, and leaves that chain as it is.
+func (h *Header) SetNext(chain *Header) { h.next = chain }
+
 // CString returns a NUL-terminated copy of s.
 func CString(s string) *byte { return &append([]byte(s), 0)[0] }
 
