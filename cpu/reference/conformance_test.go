@@ -1,0 +1,15 @@
+package reference_test
+
+import (
+	"testing"
+
+	"github.com/vkquant/vkquant/cpu/reference"
+	"github.com/vkquant/vkquant/internal/conformance"
+)
+
+// Against itself the reference passes trivially, but the known faults have right values of their own.
+func TestConformance(t *testing.T) {
+	device := reference.New()
+	defer device.Close()
+	conformance.Run(t, device, conformance.Options{Variants: 8, BatchInvariant: true})
+}
