@@ -105,11 +105,6 @@ func (d *Device) create() error {
 	}
 	d.handle, d.vk = handle, in.loader.Device(in.handle, handle)
 	d.vk.GetDeviceQueue(handle, d.queueFamily, 0, &d.queue)
-	for i := range d.fences {
-		if err := check("vkCreateFence", d.vk.CreateFence(handle, vk.FenceCreateInfo{}.New(), &d.fences[i])); err != nil {
-			return err
-		}
-	}
 	return d.transfers.create(d, 1)
 }
 
@@ -146,7 +141,9 @@ func (d *Device) destroy() {
 		return
 	}
 	d.closed = true
-	d.vk.DeviceWaitIdle(d.handle) // fails only if the device is lost, when it is idle too
+	if d.lost.Load() {
+		d.vk.DeviceWaitIdle(d.handle) // a failed wait may have left work in flight
+	}
 	for r := range d.recordings {
 		r.destroy()
 	}

@@ -79,7 +79,7 @@ func (d *Device) execute(ctx context.Context, buffers []vk.CommandBuffer) error 
 		switch {
 		case err == nil && submitted < len(buffers) && submitted-finished < len(d.fences):
 			if err = cmp.Or(d.usable(), ctx.Err()); err == nil {
-				err = d.submit(&buffers[submitted], d.fences[submitted%len(d.fences)])
+				err = d.submit(&buffers[submitted], &d.fences[submitted%len(d.fences)])
 			}
 			if err == nil {
 				submitted++
@@ -93,9 +93,15 @@ func (d *Device) execute(ctx context.Context, buffers []vk.CommandBuffer) error 
 	}
 }
 
-func (d *Device) submit(cb *vk.CommandBuffer, fence vk.Fence) error {
+func (d *Device) submit(cb *vk.CommandBuffer, fence *vk.Fence) error {
+	// Not made in Open: RADV without its GPU has no fences, and is still of use for compiling pipelines.
+	if *fence == 0 {
+		if err := check("vkCreateFence", d.vk.CreateFence(d.handle, vk.FenceCreateInfo{}.New(), fence)); err != nil {
+			return err
+		}
+	}
 	d.scratch.submit.PCommandBuffers = cb
-	r := d.vk.QueueSubmit(d.queue, 1, d.scratch.submit, fence)
+	r := d.vk.QueueSubmit(d.queue, 1, d.scratch.submit, *fence)
 	if r == vk.ErrorDeviceLost {
 		return d.lose("vkQueueSubmit", r)
 	}
