@@ -1,0 +1,48 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/vkquant/vkquant/internal/textfile"
+	"github.com/vkquant/vkquant/model"
+)
+
+type tokenizeCommand struct {
+	Model  string  `arg:"" help:"A Hugging Face id or a folder."`
+	Prompt *string `short:"p" placeholder:"TEXT" xor:"text" help:"The text. Default: standard input."`
+	File   *string `placeholder:"F" xor:"text" help:"A file that holds the text."`
+}
+
+func (c *tokenizeCommand) Run(a *app) error {
+	text, err := c.read(a)
+	if err != nil {
+		return err
+	}
+	ctx, stop := interruptible()
+	defer stop()
+	t, err := model.LoadTokenizer(ctx, c.Model, a.options())
+	if err != nil {
+		return err
+	}
+	stop()
+	ids := append([]int{}, t.Encode(text)...)
+	if a.JSON {
+		return a.printJSON(map[string]any{"tokens": ids})
+	}
+	_, err = fmt.Fprintln(a.stdout, strings.Trim(fmt.Sprint(ids), "[]"))
+	return err
+}
+
+func (c *tokenizeCommand) read(a *app) (string, error) {
+	switch {
+	case c.Prompt != nil:
+		return *c.Prompt, nil
+	case c.File != nil:
+		return textfile.Read(*c.File)
+	case isTerminal(a.stdin):
+		return "", errors.New("there is no text: give -p TEXT or --file F, or pipe it in")
+	}
+	return textfile.Decode(a.stdin)
+}

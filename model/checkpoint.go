@@ -1,0 +1,53 @@
+package model
+
+import (
+	"context"
+	"strings"
+
+	"github.com/vkquant/vkquant/model/internal/hub"
+	"github.com/vkquant/vkquant/model/internal/weights"
+)
+
+// checkpoint is a model's files. Opening one fetches only its config, so that a model that cannot run
+// is refused before its weights are downloaded.
+type checkpoint struct {
+	config
+	name string
+	repo *hub.Repo // nil for a random model
+}
+
+func openRepo(ctx context.Context, name string, opts Options) (*hub.Repo, error) {
+	return hub.Open(ctx, name, hub.Options{Logger: opts.Logger, Progress: func(p hub.Progress) {
+		if opts.Progress != nil {
+			opts.Progress(Progress(p))
+		}
+	}})
+}
+
+func openCheckpoint(ctx context.Context, name string, opts Options) (c checkpoint, err error) {
+	c.name = name
+	if shape, ok := strings.CutPrefix(name, randomPrefix); ok {
+		c.config, err = randomConfig(shape)
+		return c, err
+	}
+	if c.repo, err = openRepo(ctx, name, opts); err != nil {
+		return c, err
+	}
+	path, err := c.repo.File(ctx, "config.json")
+	if err != nil {
+		return c, err
+	}
+	c.config, err = readConfig(path)
+	return c, err
+}
+
+func (c checkpoint) openWeights(ctx context.Context) (weights.Set, error) {
+	if c.repo == nil {
+		return weights.Random(), nil
+	}
+	dir, err := c.repo.Weights(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return weights.OpenDir(dir, c.prefix)
+}

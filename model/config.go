@@ -1,0 +1,154 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/textfile"
+	"github.com/vkquant/vkquant/model/internal/weights"
+)
+
+// family is an architecture's config, decoded from config.json.
+type family interface {
+	// outline checks the config and returns its sizes.
+	outline(k *checker) outline
+	// build adds the network to n. It stops at the first nil node, so a false layer count costs nothing.
+	build(n *net)
+}
+
+func newFamily(modelType string) family {
+	switch modelType {
+	case "llama":
+		return newLlama()
+	case "gpt2":
+		return newGPT2()
+	}
+	return nil
+}
+
+const familyNames = "llama and gpt2"
+
+// outline is what all families have in common.
+type outline struct {
+	vocab, hidden, inner, layers, heads, kvHeads, headDim, positions weights.Axis
+
+	activation  ir.Activate
+	frequencies []float32
+	// prefix starts the names of all tensors but the head's, and buffers end the names of those that are no weights.
+	prefix  string
+	buffers []string
+}
+
+// config is a checked config.json.
+type config struct {
+	outline
+	family    family
+	modelType string
+	ends      []int
+}
+
+func readConfig(path string) (config, error) {
+	var keys map[string]any
+	if err := textfile.ReadJSON(path, &keys); err != nil {
+		return config{}, err
+	}
+	modelType, _ := keys["model_type"].(string)
+	k, f := &checker{}, newFamily(modelType)
+	k.supported(keys)
+	if keys["model_type"] == nil {
+		k.failf("model_type is missing; the supported types are %s", familyNames)
+	} else if f == nil {
+		k.failf("model_type is %#v, and only %s are supported", keys["model_type"], familyNames)
+	}
+	c := config{family: f, modelType: modelType}
+	if k.err == nil {
+		var tokens struct {
+			Ends oneOrMany[int] `json:"eos_token_id"`
+		}
+		if err := cmp.Or(textfile.ReadJSON(path, f), textfile.ReadJSON(path, &tokens)); err != nil {
+			return config{}, err
+		}
+		c.outline, c.ends = f.outline(k), tokens.Ends
+	}
+	if k.err != nil {
+		return config{}, fmt.Errorf("%s: %w", path, k.err)
+	}
+	return c, nil
+}
+
+// checker keeps the first fault of a config.
+type checker struct{ err error }
+
+func (k *checker) failf(format string, args ...any) {
+	k.err = cmp.Or(k.err, fmt.Errorf(format, args...))
+}
+
+// supported refuses the keys that would change the result of any family.
+func (k *checker) supported(keys map[string]any) {
+	for _, key := range slices.Sorted(maps.Keys(keys)) {
+		switch value := keys[key]; key {
+		case "num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts":
+			if count, _ := value.(float64); count > 1 {
+				k.failf("%s is %v (model_type %v), and mixtures of experts are not supported", key, count, keys["model_type"])
+			}
+		case "quantization_config", "compression_config", "quantization":
+			if value != nil {
+				k.failf("%s marks a quantized checkpoint, which cannot be read: load the model that it was made from, with a scheme", key)
+			}
+		case "is_causal":
+			if value == false {
+				k.failf("is_causal is false, and only causal attention is supported")
+			}
+		}
+	}
+}
+
+// axis returns a size that is at least 1, even after a fault, so that later checks may divide by it.
+func (k *checker) axis(key string, size int) weights.Axis {
+	if size < 1 || size > math.MaxInt32 {
+		k.failf("%s must be from 1 to %d, not %d", key, math.MaxInt32, size)
+		size = 1
+	}
+	return weights.Axis{Size: size, Key: key}
+}
+
+func (k *checker) positive(key string, value float64) {
+	if value <= 0 {
+		k.failf("%s must be positive, not %g", key, float32(value))
+	}
+}
+
+// heads returns the count of KV heads and the width of a head, which a config may leave to follow from the rest.
+func (k *checker) heads(hidden, heads weights.Axis, kvHeads, headDim *int) (kv, width weights.Axis) {
+	kv = k.axis("num_key_value_heads", *cmp.Or(kvHeads, &heads.Size))
+	if heads.Size%kv.Size != 0 {
+		k.failf("%s (%d) must be a multiple of %s (%d)", heads.Key, heads.Size, kv.Key, kv.Size)
+	}
+	if headDim != nil {
+		width = k.axis("head_dim", *headDim)
+	} else {
+		if hidden.Size%heads.Size != 0 {
+			k.failf("%s (%d) must be a multiple of %s (%d)", hidden.Key, hidden.Size, heads.Key, heads.Size)
+		}
+		width = k.axis(hidden.Key+"/"+heads.Key, hidden.Size/heads.Size)
+	}
+	if width.Size%4 != 0 || width.Size > ir.MaxHeadDim {
+		k.failf("%s is %d, and heads must be a multiple of 4 wide, up to %d", width.Key, width.Size, ir.MaxHeadDim)
+	}
+	return kv, width
+}
+
+func (k *checker) activation(key, name string) ir.Activate {
+	switch name {
+	case "silu", "swish":
+		return ir.Activate{Function: ir.SiLU}
+	case "gelu_new", "gelu_pytorch_tanh", "gelu_fast":
+		return ir.Activate{Function: ir.GELU}
+	}
+	k.failf("%s is %q, and only silu, swish, gelu_new, gelu_pytorch_tanh and gelu_fast are supported", key, name)
+	return ir.Activate{}
+}

@@ -1,0 +1,187 @@
+package model
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/vkquant/vkquant/model/internal/engine"
+	"github.com/vkquant/vkquant/model/internal/sample"
+	"github.com/vkquant/vkquant/model/internal/tokenizer"
+)
+
+// Request asks for a reply. It has either Prompt or Messages.
+type Request struct {
+	// Prompt is raw text to continue.
+	Prompt string
+	// Messages is a conversation, for the model's chat template. The cache of the previous chat request is reused
+	// as far as the two agree. A model with no template is given a plain transcript.
+	Messages []Message
+	// DropTurns lets the oldest turns of Messages go when the context is nearly full. System messages stay.
+	DropTurns bool
+
+	// MaxTokens bounds the reply. The default is the model's max_new_tokens, or else the rest of the context.
+	MaxTokens int
+	// Stop lists strings that end the reply. They are never part of its text.
+	Stop     []string
+	Sampling Sampling
+
+	// Stream, if set, is given the text as it comes, in whole characters. An error ends the call and is returned.
+	Stream func(text string) error
+}
+
+// Finish is why a reply ended.
+type Finish string
+
+// The reasons. A reply that an error cut short has none.
+const (
+	FinishEnd     Finish = "end"     // the model gave an end token
+	FinishStop    Finish = "stop"    // a stop string appeared
+	FinishLength  Finish = "length"  // it reached MaxTokens
+	FinishContext Finish = "context" // it filled the context
+)
+
+// Reply is what a model generated.
+type Reply struct {
+	Text string
+	// PromptTokens and Tokens are ids. Tokens includes an end token, and those that spell a stop string.
+	PromptTokens, Tokens []int
+	Finish               Finish
+	// Messages is the request's conversation, less any turns that were dropped, with this reply at its end.
+	Messages []Message
+	// CachedTokens counts the prompt's tokens that were already in the cache.
+	CachedTokens int
+	// PrefillTime is the time to the first token, and DecodeTime that of all later ones. Neither includes Stream.
+	PrefillTime, DecodeTime time.Duration
+}
+
+// Generate answers a request. With an error, such as that of a cancelled context, it returns the reply so far.
+func (m *Model) Generate(ctx context.Context, req Request) (Reply, error) {
+	g, err := m.newGenerator(req)
+	if err != nil {
+		return Reply{}, err
+	}
+	var s *engine.Sequence
+	if len(req.Messages) > 0 {
+		s = m.engine.Resume(g.limit, g.PromptTokens)
+	} else {
+		s = m.engine.Start(g.limit)
+	}
+	defer s.Close()
+	err = g.run(ctx, s)
+	if g.Text = g.text.String(); len(req.Messages) > 0 {
+		g.Messages = append(g.Messages, Message{Role: "assistant", Content: g.Text})
+	}
+	return g.Reply, err
+}
+
+// newGenerator checks a request, gives it the model's defaults and encodes its prompt.
+func (m *Model) newGenerator(req Request) (g *generator, err error) {
+	t := m.text
+	if err := cmp.Or(t.err, req.Validate()); err != nil {
+		return nil, err
+	}
+	req.MaxTokens = cmp.Or(req.MaxTokens, t.generation.MaxTokens, m.info.Context)
+	g = &generator{req: req, ends: t.ends, decoder: t.tokenizer.NewStream(true)}
+	g.stopper.Stops = slices.Concat(req.Stop, t.generation.Stops)
+	if len(req.Messages) > 0 {
+		g.PromptTokens, g.Messages, err = m.fitChat(req)
+		if !m.HasChatTemplate() {
+			g.stopper.Stops = append(g.stopper.Stops, transcriptStop)
+		}
+	} else {
+		g.PromptTokens = t.tokenizer.Encode(req.Prompt, true)
+		for _, id := range g.PromptTokens {
+			g.decoder.Next(id) // so that the reply keeps its leading space
+		}
+	}
+	if err = cmp.Or(err, m.checkTokens(g.PromptTokens, 1)); err != nil {
+		return nil, err
+	}
+	g.limit = len(g.PromptTokens) + min(req.MaxTokens, m.info.Context-len(g.PromptTokens))
+	if settings := t.generation.settings(req.Sampling); settings.NeedsLogits() {
+		g.sampler = sample.New(settings, req.Sampling.seed(), g.PromptTokens)
+	}
+	return g, nil
+}
+
+// Validate reports what is wrong with a request whatever the model, as Generate would.
+func (r Request) Validate() error {
+	switch {
+	case r.Prompt != "" && len(r.Messages) > 0:
+		return errors.New("a request takes a prompt or messages, not both")
+	case r.MaxTokens < 0:
+		return fmt.Errorf("the most tokens to generate must be positive, not %d", r.MaxTokens)
+	case slices.Contains(r.Stop, ""):
+		return errors.New("a stop string must not be empty")
+	}
+	return newGeneration().settings(r.Sampling).Check()
+}
+
+// generator is one reply in the making.
+type generator struct {
+	Reply
+	req     Request
+	ends    []int
+	limit   int             // on the prompt and the reply together
+	sampler *sample.Sampler // nil if the device's ArgMax is the choice
+	decoder *tokenizer.Stream
+	stopper sample.Stopper
+	text    strings.Builder
+}
+
+func (g *generator) run(ctx context.Context, s *engine.Sequence) error {
+	g.CachedTokens = s.Len()
+	input, clock := g.PromptTokens[s.Len():], &g.PrefillTime
+	for g.Finish == "" {
+		start := time.Now()
+		id, logits, err := s.Next(ctx, input, g.sampler != nil)
+		if err != nil {
+			return err
+		}
+		if g.sampler != nil {
+			id = g.sampler.Pick(logits)
+		}
+		*clock += time.Since(start)
+		g.Tokens = append(g.Tokens, id)
+		if err := g.emit(id); err != nil {
+			return err
+		}
+		input, clock = g.Tokens[len(g.Tokens)-1:], &g.DecodeTime
+	}
+	return nil
+}
+
+// emit shows what can be shown of a token, and decides whether the reply is over.
+func (g *generator) emit(id int) error {
+	switch {
+	case slices.Contains(g.ends, id):
+		g.Finish = FinishEnd
+	case len(g.Tokens) == g.req.MaxTokens:
+		g.Finish = FinishLength
+	case len(g.PromptTokens)+len(g.Tokens) == g.limit:
+		g.Finish = FinishContext
+	}
+	var piece string
+	if g.Finish != FinishEnd {
+		piece = g.decoder.Next(id)
+	}
+	if g.Finish != "" {
+		piece += g.decoder.Flush()
+	}
+	piece, stopped := g.stopper.Add(piece)
+	if stopped {
+		g.Finish = FinishStop
+	} else if g.Finish != "" {
+		piece += g.stopper.Flush()
+	}
+	g.text.WriteString(piece)
+	if piece == "" || g.req.Stream == nil {
+		return nil
+	}
+	return g.req.Stream(piece)
+}

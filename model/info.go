@@ -1,0 +1,62 @@
+package model
+
+import "github.com/vkquant/vkquant/runtime"
+
+// Info describes a model in one scheme.
+type Info struct {
+	Name string `json:"name"`
+	// Family is the config's model_type.
+	Family     string `json:"family"`
+	Layers     int    `json:"layers"`
+	Width      int    `json:"width"`
+	Heads      int    `json:"heads"`
+	KVHeads    int    `json:"kv_heads"`
+	Vocabulary int    `json:"vocabulary"`
+	// Context is the longest sequence that was asked for, and MaxContext the longest that the model allows.
+	Context    int `json:"context"`
+	MaxContext int `json:"max_context"`
+
+	// Scheme has every option resolved. Loading with it gives the same weights and activations on any device.
+	Scheme string `json:"scheme"`
+	// Device is the ID of the device that holds the model, and is empty from [Describe].
+	Device string `json:"device,omitempty"`
+
+	// Parameters and WeightBytes count a tied table once. The bytes are packed, with their scales and zero points.
+	Parameters    int64   `json:"parameters"`
+	WeightBytes   int64   `json:"weight_bytes"`
+	BitsPerWeight float64 `json:"bits_per_weight"`
+	// CacheBytes is the KV cache of one full context. MemoryBytes adds the weights and an estimate of scratch.
+	CacheBytes  int64 `json:"cache_bytes"`
+	MemoryBytes int64 `json:"memory_bytes"`
+
+	Weights []Weight `json:"weights"`
+}
+
+// Weight describes one tensor as a device holds it.
+type Weight struct {
+	// Name is ours, and Stored is the checkpoint's.
+	Name   string `json:"name"`
+	Stored string `json:"stored"`
+	// Shape is [outputs, inputs] for a layer's matrix.
+	Shape  []int  `json:"shape"`
+	Format string `json:"format"`
+	Bytes  int64  `json:"bytes"`
+}
+
+func (n *net) info(c checkpoint) Info {
+	info := Info{
+		Name: c.name, Family: c.modelType, Layers: n.layers.Size, Width: n.hidden.Size, Heads: n.heads.Size, KVHeads: n.kvHeads.Size,
+		Vocabulary: n.vocab.Size, Context: n.context, MaxContext: n.positions.Size, Scheme: n.resolved.String(),
+		WeightBytes: n.weightBytes(), CacheBytes: n.cacheBytes(n.context), MemoryBytes: n.memoryBytes(n.context, runtime.Info{}),
+		Weights: n.weights,
+	}
+	for _, w := range n.weights {
+		count := int64(1)
+		for _, size := range w.Shape {
+			count *= int64(size)
+		}
+		info.Parameters += count
+	}
+	info.BitsPerWeight = 8 * float64(info.WeightBytes) / float64(info.Parameters)
+	return info
+}

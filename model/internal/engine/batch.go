@@ -1,0 +1,118 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/vkquant/vkquant/internal/codec"
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/tensor"
+)
+
+// The names of the graph's outputs: the logits of the chosen rows, and their ArgMax.
+const (
+	Logits = "head"
+	Best   = "best"
+)
+
+// minTable is the shortest page table that a step is given, so that short sequences share one program.
+const minTable = 16
+
+var errNaN = errors.New("the model gave NaN logits: its weights are damaged, or a value overflowed in this scheme")
+
+// Inputs are what a step takes: a flat batch of tokens, from any sequences.
+type Inputs struct {
+	// For each token: its id, its position in its sequence, the row of the pools that takes its key and value,
+	// the entry of Pages at which its sequence starts, and how many positions it sees.
+	IDs, Positions, Slots, Firsts, Lengths *ir.Node
+	// Pages lists the pages of each sequence in turn.
+	Pages *ir.Node
+	// Rows lists the tokens that need logits.
+	Rows *ir.Node
+}
+
+// Declare adds a step's inputs to a graph.
+func Declare(b *ir.Builder) Inputs {
+	input := func(name, symbol string) *ir.Node {
+		return b.Add(name, ir.Input{Type: ir.Type{Format: ir.Index, Shape: []ir.Dim{{Symbol: symbol}}}})
+	}
+	return Inputs{
+		IDs: input("ids", "tokens"), Positions: input("positions", "tokens"), Slots: input("slots", "tokens"),
+		Firsts: input("firsts", "tokens"), Lengths: input("lengths", "tokens"),
+		Pages: input("pages", "pages"), Rows: input("rows", "rows"),
+	}
+}
+
+// batch holds the values of a step's inputs and outputs. Its memory is reused from step to step.
+type batch struct {
+	ids, positions, slots, firsts, lengths, pages, rows []int32
+
+	logits, best    tensor.Tensor
+	inputs, outputs map[string]*tensor.Tensor
+}
+
+func (b *batch) reset() {
+	for _, list := range []*[]int32{&b.ids, &b.positions, &b.slots, &b.firsts, &b.lengths, &b.pages, &b.rows} {
+		*list = (*list)[:0]
+	}
+}
+
+// add appends the next tokens of a sequence, of which the last scored need logits.
+func (b *batch) add(s *Sequence, tokens []int, scored int) {
+	for i, id := range tokens {
+		if i >= len(tokens)-scored {
+			b.rows = append(b.rows, int32(len(b.ids)))
+		}
+		position := int32(len(s.tokens) + i)
+		b.ids = append(b.ids, int32(id))
+		b.positions = append(b.positions, position)
+		b.slots = append(b.slots, s.pages[position/ir.PageSize]*ir.PageSize+position%ir.PageSize)
+		b.firsts = append(b.firsts, int32(len(b.pages)))
+		b.lengths = append(b.lengths, position+1)
+	}
+	// Pages not yet written are listed too, so that all chunks of a prompt run one program.
+	b.pages = append(b.pages, s.pages...)
+}
+
+// run computes the batch. The logits leave the device only if they are wanted.
+func (b *batch) run(ctx context.Context, session Session, wantLogits bool) error {
+	if b.inputs == nil {
+		b.inputs, b.outputs = map[string]*tensor.Tensor{}, map[string]*tensor.Tensor{}
+	}
+	for len(b.pages) < minTable {
+		b.pages = append(b.pages, 0)
+	}
+	b.bind("ids", b.ids)
+	b.bind("positions", b.positions)
+	b.bind("slots", b.slots)
+	b.bind("firsts", b.firsts)
+	b.bind("lengths", b.lengths)
+	b.bind("pages", b.pages)
+	b.bind("rows", b.rows)
+
+	clear(b.outputs)
+	b.logits.Data, b.best.Data = b.logits.Data[:0], b.best.Data[:0]
+	if len(b.rows) > 0 {
+		b.outputs[Best] = &b.best
+		if wantLogits {
+			b.outputs[Logits] = &b.logits
+		}
+	}
+	if err := session.RunInto(ctx, b.inputs, b.outputs); err != nil {
+		return err
+	}
+	if slices.Contains(codec.View[int32](b.best.Data), -1) {
+		return errNaN
+	}
+	return nil
+}
+
+func (b *batch) bind(name string, values []int32) {
+	t := b.inputs[name]
+	if t == nil {
+		t = tensor.FromInt32(nil)
+		b.inputs[name] = t
+	}
+	t.Shape[0], t.Data = len(values), codec.Bytes(values)
+}

@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/vkquant/vkquant/internal/codec"
+	"github.com/vkquant/vkquant/internal/ir"
+)
+
+// Sequence is one text's place in the KV cache. It serves one goroutine, and must be closed.
+type Sequence struct {
+	history
+	engine *Engine
+	limit  int  // pages
+	losses int  // the engine's count when the sequence began
+	keep   bool // whether its cache outlives it
+	batch  batch
+}
+
+// Start opens an empty sequence that will take at most limit tokens.
+func (e *Engine) Start(limit int) *Sequence {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.start(limit)
+}
+
+func (e *Engine) start(limit int) *Sequence {
+	s := &Sequence{engine: e, limit: pagesFor(limit), losses: e.losses}
+	e.demand += s.limit
+	return s
+}
+
+// Resume is Start for a turn of a chat. The sequence begins with as much of prompt as the last turn left
+// in the cache, short of the final token, whose logits are still to come.
+func (e *Engine) Resume(limit int, prompt []int) *Sequence {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	shared := 0
+	for shared < min(len(prompt)-1, len(e.kept.tokens)) && prompt[shared] == e.kept.tokens[shared] {
+		shared++
+	}
+	s := e.start(limit)
+	e.cut(&e.kept, shared)
+	s.history, s.keep, e.kept = e.kept, true, history{}
+	return s
+}
+
+// Len returns how many tokens the sequence holds.
+func (s *Sequence) Len() int { return len(s.tokens) }
+
+// Close gives up the sequence's pages.
+func (s *Sequence) Close() {
+	e := s.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if s.keep && s.losses == e.losses {
+		e.cut(&s.history, len(s.tokens))
+		e.kept, s.history = s.history, e.kept
+	}
+	e.cut(&s.history, 0)
+	e.demand -= s.limit
+	s.limit, s.keep = 0, false
+}
+
+// Reserve takes pages for count more tokens at once.
+func (s *Sequence) Reserve(ctx context.Context, count int) error {
+	s.engine.mu.Lock()
+	defer s.engine.mu.Unlock()
+	return s.engine.extend(ctx, &s.history, len(s.tokens)+count)
+}
+
+// Next appends at least one token and returns the likeliest to follow, with all the logits if they are wanted.
+// They are the caller's to change, until the next call.
+func (s *Sequence) Next(ctx context.Context, tokens []int, wantLogits bool) (best int, logits []float32, err error) {
+	if err := s.Reserve(ctx, len(tokens)); err != nil {
+		return 0, nil, err
+	}
+	for chunk := s.engine.config.Chunk; len(tokens) > chunk; tokens = tokens[chunk:] {
+		if err := s.step(ctx, tokens[:chunk], 0, false); err != nil {
+			return 0, nil, err
+		}
+	}
+	if err := s.step(ctx, tokens, 1, wantLogits); err != nil {
+		return 0, nil, err
+	}
+	return int(codec.View[int32](s.batch.best.Data)[0]), codec.View[float32](s.batch.logits.Data), nil
+}
+
+// Score appends tokens and visits the logits that follow each, with its position.
+func (s *Sequence) Score(ctx context.Context, tokens []int, visit func(position int, logits []float32) error) error {
+	if err := s.Reserve(ctx, len(tokens)); err != nil {
+		return err
+	}
+	for chunk := range slices.Chunk(tokens, s.engine.config.ScoredChunk) {
+		position := len(s.tokens)
+		if err := s.step(ctx, chunk, len(chunk), true); err != nil {
+			return err
+		}
+		for row := range slices.Chunk(codec.View[float32](s.batch.logits.Data), s.batch.logits.Shape[1]) {
+			if err := visit(position, row); err != nil {
+				return err
+			}
+			position++
+		}
+	}
+	return nil
+}
+
+func (s *Sequence) step(ctx context.Context, tokens []int, scored int, wantLogits bool) error {
+	e := s.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if s.losses != e.losses {
+		return fmt.Errorf("%w, and the KV cache with it", ir.ErrDeviceLost)
+	}
+	s.batch.reset()
+	s.batch.add(s, tokens, scored)
+	if err := s.batch.run(ctx, e.session, wantLogits); err != nil {
+		return e.noteLoss(err)
+	}
+	s.tokens = append(s.tokens, tokens...)
+	return nil
+}

@@ -1,0 +1,102 @@
+// Package model loads a language model, quantizes it onto a GPU or the CPU, and generates text with it.
+//
+// [Load] takes a Hugging Face id or a folder of safetensors files, of the Llama or GPT-2 family.
+package model
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/vkquant/vkquant/model/internal/engine"
+	"github.com/vkquant/vkquant/model/internal/weights"
+	"github.com/vkquant/vkquant/runtime"
+)
+
+// Errors to test for with errors.Is.
+var (
+	// ErrTooLong means that a prompt does not fit the context.
+	ErrTooLong = errors.New("too long for the context")
+	// ErrOutOfMemory means that the device cannot hold the model, or one more sequence.
+	ErrOutOfMemory = runtime.ErrOutOfMemory
+	// ErrDeviceLost means that the driver reset the GPU. The next call loads the weights again.
+	ErrDeviceLost = runtime.ErrDeviceLost
+	// ErrClosed means that the model was closed.
+	ErrClosed = runtime.ErrClosed
+)
+
+// Model is a language model on a device. It is safe for concurrent use: calls take turns, step by step.
+type Model struct {
+	info   Info
+	log    *slog.Logger
+	text   *text
+	device *runtime.Device
+	engine *engine.Engine
+	set    weights.Set // stays open, because a lost device reads it again
+
+	closing sync.Once
+}
+
+// Info describes the model. Its device can change after [ErrDeviceLost], if the choice was "auto".
+func (m *Model) Info() Info {
+	info := m.info
+	info.Device, info.Weights = m.device.Info().ID, slices.Clone(info.Weights)
+	return info
+}
+
+// Logits runs one forward pass over tokens, and visits in order the logits that follow each position.
+// The slice is valid only during the visit. An error from visit ends the call and is returned.
+func (m *Model) Logits(ctx context.Context, tokens []int, visit func(position int, logits []float32) error) error {
+	if err := m.checkTokens(tokens, 0); err != nil {
+		return err
+	}
+	s := m.engine.Start(len(tokens))
+	defer s.Close()
+	return s.Score(ctx, tokens, visit)
+}
+
+// checkTokens reports a prompt that the model cannot take, with room for that many more tokens.
+func (m *Model) checkTokens(tokens []int, room int) error {
+	if len(tokens) == 0 {
+		return errors.New("the prompt is empty")
+	}
+	if err := m.checkLength(len(tokens), room); err != nil {
+		return err
+	}
+	for i, id := range tokens {
+		if id < 0 || id >= m.info.Vocabulary {
+			return fmt.Errorf("token %d of the prompt has the id %d, but the vocab_size of %s is %d", i, id, m.info.Name, m.info.Vocabulary)
+		}
+	}
+	return nil
+}
+
+func (m *Model) checkLength(tokens, room int) error {
+	if tokens <= m.info.Context-room {
+		return nil
+	}
+	advice := "shorten it, since that is the model's limit"
+	if m.info.Context < m.info.MaxContext {
+		advice = fmt.Sprintf("shorten it or raise the context, up to %d", m.info.MaxContext)
+	}
+	if tokens <= m.info.Context {
+		advice = "it leaves no room for a reply, so " + advice
+	}
+	return fmt.Errorf("a prompt of %d tokens is %w of %d: %s", tokens, ErrTooLong, m.info.Context, advice)
+}
+
+// Close frees the device and the model's files, after any step in progress. Calls still running return [ErrClosed].
+func (m *Model) Close() (err error) {
+	m.closing.Do(func() {
+		if m.device != nil {
+			err = m.device.Close()
+		}
+		if m.set != nil {
+			err = errors.Join(err, m.set.Close())
+		}
+	})
+	return err
+}

@@ -1,0 +1,86 @@
+package model
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/vkquant/vkquant/quant"
+	"github.com/vkquant/vkquant/runtime"
+)
+
+// Default is the model that an empty name stands for.
+const Default = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+// defaultContext keeps the memory check modest for models that allow far more.
+const defaultContext = 4096
+
+// Options says how to load a model. The zero value keeps the weights as stored, on the best device, and logs nothing.
+type Options struct {
+	// Scheme is how to quantize, such as "fp8" or "int4,group=32,asym". See [quant.ParseScheme].
+	Scheme string
+	// Method is how codes are chosen. See [quant.Method].
+	Method string
+	// Skip lists layers to leave as stored. A pattern is a glob that matches whole dotted parts of our name for a layer
+	// (layers.0.mlp.down) or of the checkpoint's (lm_head). A tied embedding and head are skipped together.
+	Skip []string
+	// FloatActivations makes act=auto mean none on every device, so that all compute the same thing.
+	FloatActivations bool
+	// Context is the longest sequence, in tokens. The default is 4,096, or the model's limit if that is less.
+	Context int
+
+	// Device is "auto" (the default), "gpu", "gpu:N", "cpu" or "reference". "auto" takes the best real GPU,
+	// or the CPU if there is none or the model does not fit on it.
+	Device string
+	// Threads is the number of CPU threads. The default is GOMAXPROCS.
+	Threads int
+	// Tier, NoFuse, Validate and ShaderDir help to find a fault, and GetInstanceProcAddr supplies a Vulkan loader.
+	// See [runtime.Options].
+	Tier                string
+	NoFuse, Validate    bool
+	ShaderDir           string
+	GetInstanceProcAddr uintptr
+
+	// Logger is told the device and scheme that were chosen, and of anything done otherwise than asked.
+	Logger *slog.Logger
+	// Progress is called as files download and as weights load, one call at a time.
+	Progress func(Progress)
+}
+
+// check fills in the defaults, and reports what is wrong whatever the model.
+func (o *Options) check() (recipe, error) {
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	o.Device = cmp.Or(strings.ToLower(strings.TrimSpace(o.Device)), "auto")
+	r := recipe{method: quant.Method(strings.ToLower(strings.TrimSpace(o.Method))), skip: o.Skip, context: o.Context}
+	if o.Context < 0 {
+		return r, fmt.Errorf("the context must be positive, not %d", o.Context)
+	}
+	var err error
+	r.scheme, err = quant.ParseScheme(o.Scheme)
+	return r, cmp.Or(err, r.method.Validate())
+}
+
+// fitContext settles the recipe's context for a model.
+func (r *recipe) fitContext(c checkpoint) error {
+	if r.context > c.positions.Size {
+		return fmt.Errorf("a context of %d is more than %s allows: its %s is %d", r.context, c.name, c.positions.Key, c.positions.Size)
+	}
+	r.context = cmp.Or(r.context, min(defaultContext, c.positions.Size))
+	return nil
+}
+
+func (o Options) open(device string) (*runtime.Device, error) {
+	return runtime.Open(runtime.Options{
+		Device: device, Threads: o.Threads, Tier: o.Tier, NoFuse: o.NoFuse, Validate: o.Validate, ShaderDir: o.ShaderDir,
+		GetInstanceProcAddr: o.GetInstanceProcAddr, Logger: slog.New(withoutInfo{o.Logger.Handler()}),
+	})
+}
+
+// withoutInfo drops the runtime's word on its choice of device, which stands only once the model is known to fit.
+type withoutInfo struct{ slog.Handler }
+
+func (h withoutInfo) Enabled(ctx context.Context, level slog.Level) bool {
+	return level != slog.LevelInfo && h.Handler.Enabled(ctx, level)
+}

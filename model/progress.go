@@ -1,0 +1,55 @@
+package model
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/vkquant/vkquant/tensor"
+)
+
+// Progress tells how far a download, or the loading of weights onto the device, has come.
+type Progress struct {
+	// File is the file being downloaded. It is empty while loading.
+	File string
+	// Done and Total count bytes. Total is −1 if a server does not give it.
+	Done, Total int64
+}
+
+// meter counts the weights that a device has read.
+type meter struct {
+	mu          sync.Mutex
+	report      func(Progress)
+	done, total int64
+}
+
+// watch starts the count. A nil report ends it.
+func (m *meter) watch(total int64, report func(Progress)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.report, m.done, m.total = report, 0, total
+}
+
+func (m *meter) add(bytes int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.report != nil && m.done < m.total {
+		m.done = min(m.done+int64(bytes), m.total)
+		m.report(Progress{Done: m.done, Total: m.total})
+	}
+}
+
+// metered is a weight that counts what is read of it, and whose errors name its file.
+type metered struct {
+	tensor.Source
+	where string
+	meter *meter
+}
+
+func (m *metered) ReadRows(lo, hi int) (*tensor.Tensor, error) {
+	part, err := m.Source.ReadRows(lo, hi)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", m.where, err)
+	}
+	m.meter.add(len(part.Data) + len(part.Scales) + len(part.Zeros))
+	return part, nil
+}

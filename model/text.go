@@ -1,0 +1,133 @@
+package model
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/vkquant/vkquant/internal/textfile"
+	"github.com/vkquant/vkquant/model/internal/chat"
+	"github.com/vkquant/vkquant/model/internal/hub"
+	"github.com/vkquant/vkquant/model/internal/tokenizer"
+)
+
+// Tokenizer turns text into a model's ids and back. It is safe for concurrent use.
+type Tokenizer struct{ inner *tokenizer.Tokenizer }
+
+// LoadTokenizer reads a model's tokenizer, and no weights. Of opts it uses Logger and Progress.
+func LoadTokenizer(ctx context.Context, name string, opts Options) (*Tokenizer, error) {
+	if strings.HasPrefix(name, randomPrefix) {
+		return nil, noTokenizer(name)
+	}
+	repo, err := openRepo(ctx, cmp.Or(name, Default), opts)
+	if err != nil {
+		return nil, err
+	}
+	path, err := repo.File(ctx, "tokenizer.json")
+	if err != nil {
+		return nil, err
+	}
+	config, err := optionalFile(ctx, repo, "tokenizer_config.json")
+	if err != nil {
+		return nil, err
+	}
+	inner, err := tokenizer.Load(path, config)
+	if err != nil {
+		return nil, err
+	}
+	return &Tokenizer{inner}, nil
+}
+
+// Tokenizer returns the model's tokenizer, or why it has none.
+func (m *Model) Tokenizer() (*Tokenizer, error) {
+	if m.text.err != nil {
+		return nil, m.text.err
+	}
+	return &Tokenizer{m.text.tokenizer}, nil
+}
+
+// Encode returns the ids of text, with BOS if the tokenizer adds it, and no chat template.
+func (t *Tokenizer) Encode(text string) []int { return t.inner.Encode(text, true) }
+
+// Decode returns the text of ids, special tokens included.
+func (t *Tokenizer) Decode(ids []int) string { return t.inner.Decode(ids, false) }
+
+// text is what a model needs to read and write text. A fault in its files is kept for the calls that need them.
+type text struct {
+	tokenizer  *tokenizer.Tokenizer
+	generation generation
+	ends       []int
+	err        error
+
+	template    *chat.Template
+	templateErr error
+	noTemplate  sync.Once
+}
+
+func noTokenizer(name string) error {
+	return fmt.Errorf("%s has no tokenizer, so it cannot take text: it serves for benchmarks and logits", name)
+}
+
+// optionalFile returns "" for a file that the model does not have.
+func optionalFile(ctx context.Context, repo *hub.Repo, name string) (string, error) {
+	path, err := repo.File(ctx, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return path, err
+}
+
+// fetchText fails only if a download does.
+func fetchText(ctx context.Context, c checkpoint, log *slog.Logger) (*text, error) {
+	if c.repo == nil {
+		return &text{err: noTokenizer(c.name)}, nil
+	}
+	path, err := c.repo.File(ctx, "tokenizer.json")
+	if errors.Is(err, fs.ErrNotExist) {
+		return &text{err: err}, nil
+	}
+	fetch := func(name string) (path string) {
+		if err == nil {
+			path, err = optionalFile(ctx, c.repo, name)
+		}
+		return path
+	}
+	config, generation, jinja := fetch("tokenizer_config.json"), fetch("generation_config.json"), fetch("chat_template.jinja")
+	if err != nil {
+		return nil, err
+	}
+	t := &text{}
+	t.template, t.templateErr = chat.Load(config, jinja)
+	if t.tokenizer, t.err = tokenizer.Load(path, config); t.err == nil {
+		t.generation, t.err = readGeneration(generation, log)
+	}
+	if t.err == nil {
+		t.ends = slices.Concat(c.ends, t.generation.Ends, t.namedEnd(config))
+	}
+	return t, nil
+}
+
+// namedEnd returns the id of tokenizer_config.json's eos_token, which for some chat models is the only record of it.
+func (t *text) namedEnd(path string) []int {
+	var config struct {
+		End any `json:"eos_token"`
+	}
+	if path == "" || textfile.ReadJSON(path, &config) != nil {
+		return nil
+	}
+	if object, ok := config.End.(map[string]any); ok {
+		config.End = object["content"]
+	}
+	if token, _ := config.End.(string); token != "" {
+		if id, ok := t.tokenizer.ID(token); ok {
+			return []int{id}
+		}
+	}
+	return nil
+}
