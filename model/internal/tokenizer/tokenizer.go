@@ -3,6 +3,9 @@
 // Text passes through these stages, one to a file:
 //
 //	added tokens → normalizer → normalized added tokens → pre-tokenizer → model → post-processor
+//
+// Character classes and normal forms follow Go's Unicode tables. The tokenizers library has newer classes and older
+// normal forms, so ids can differ round the rare characters that only one side knows.
 package tokenizer
 
 import (
