@@ -48,11 +48,12 @@ func parse(words []string) (Scheme, error) {
 		if word = strings.TrimSpace(word); word == "" {
 			continue
 		}
+		before := s
 		subject, err := s.set(word)
 		if err != nil {
 			return s, err
 		}
-		if earlier, ok := seen[subject]; ok && earlier != word {
+		if earlier, ok := seen[subject]; ok && s != before {
 			return s, fmt.Errorf("%q and %q both set %s: keep one", earlier, word, subject)
 		}
 		seen[subject] = word

@@ -3,7 +3,6 @@ package quant
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 
@@ -33,10 +32,10 @@ func Quantize(src tensor.Source, scheme string, method Method) (*tensor.Tensor, 
 	if err != nil {
 		return nil, err
 	}
-	if src == nil {
-		return nil, errors.New("quantize: the tensor is nil")
+	stored, _, err := slab.Layout(src)
+	if err != nil {
+		return nil, err
 	}
-	stored, _ := src.Describe()
 	lazy, err := Lazy(src, s.WeightFormat(stored), method)
 	if err != nil {
 		return nil, err
@@ -46,12 +45,10 @@ func Quantize(src tensor.Source, scheme string, method Method) (*tensor.Tensor, 
 
 // Lazy returns a source that converts the rows of src to format as they are read. A dense format is a plain cast.
 // Reading fails on a NaN, an infinity, or a value too large for the format.
+// A source that is already in the format is returned as it is, unchecked.
 func Lazy(src tensor.Source, format tensor.Format, method Method) (tensor.Source, error) {
 	if err := method.Validate(); err != nil {
 		return nil, err
-	}
-	if src == nil {
-		return nil, errors.New("quantize: the tensor is nil")
 	}
 	stored, from, err := slab.Layout(src)
 	if err != nil {

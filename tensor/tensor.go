@@ -87,7 +87,7 @@ func (t *Tensor) ReadRows(lo, hi int) (*Tensor, error) {
 	if lo < 0 || hi < lo || hi > l.Rows {
 		return nil, fmt.Errorf("rows %d to %d are outside a tensor of %d rows", lo, hi, l.Rows)
 	}
-	part := &Tensor{Shape: []int{hi - lo, l.Cols}, Format: t.Format, Data: t.Data[lo*l.RowBytes : hi*l.RowBytes]}
+	part := &Tensor{Shape: []int{hi - lo, l.Cols}, Format: t.Format, Data: slices.Clip(t.Data[lo*l.RowBytes : hi*l.RowBytes])}
 	if !t.Format.Quantized() || lo == hi {
 		return part, nil
 	}
@@ -96,9 +96,9 @@ func (t *Tensor) ReadRows(lo, hi int) (*Tensor, error) {
 	}
 	first, end := lo/l.Block.Rows*l.Grid.Cols, codec.CeilDiv(hi, l.Block.Rows)*l.Grid.Cols
 	size := t.Format.Scale.Bits() / 8
-	part.Scales = t.Scales[first*size : end*size]
+	part.Scales = slices.Clip(t.Scales[first*size : end*size])
 	if t.Format.Shift == ZeroPoint {
-		part.Zeros = t.Zeros[first:end]
+		part.Zeros = slices.Clip(t.Zeros[first:end])
 	}
 	return part, nil
 }

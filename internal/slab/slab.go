@@ -14,6 +14,11 @@ const elements = 1 << 20
 
 // Layout returns the format and layout of the tensor that src gives.
 func Layout(src tensor.Source) (tensor.Format, tensor.Layout, error) {
+	if t, whole := src.(*tensor.Tensor); whole || src == nil {
+		format, _ := t.Describe()
+		l, err := t.Layout() // which also checks the planes
+		return format, l, err
+	}
 	format, shape := src.Describe()
 	l, err := format.Layout(shape...)
 	return format, l, err
@@ -78,7 +83,10 @@ func All(ctx context.Context, src tensor.Source) (*tensor.Tensor, error) {
 		return nil, err
 	}
 	l, _ := out.Layout()
-	return out, Each(ctx, src, 0, l.Rows, 1, func(row int, part *tensor.Tensor) error { return Paste(out, row, part) })
+	if err := Each(ctx, src, 0, l.Rows, 1, func(row int, part *tensor.Tensor) error { return Paste(out, row, part) }); err != nil {
+		return nil, err
+	}
+	return out, nil
 }
 
 // Paste copies the matrix part over dst's rows from row on.
