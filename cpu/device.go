@@ -1,8 +1,21 @@
 // Package cpu is the fast CPU device. Programs reach it through package runtime, as the device "cpu".
+// docs/cpu.md describes its layouts, kernels and order of summation.
 package cpu
 
 import (
-	"github.com/vkquant/vkquant/cpu/reference"
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"github.com/vkquant/vkquant/cpu/internal/kernel"
+	"github.com/vkquant/vkquant/cpu/internal/pool"
+	"github.com/vkquant/vkquant/cpu/internal/vmem"
+	"github.com/vkquant/vkquant/internal/hostmem"
 	"github.com/vkquant/vkquant/internal/ir"
 )
 
@@ -14,5 +27,84 @@ type Options struct {
 	Tier string
 }
 
-// New opens the device. Until its kernels exist it runs the reference's.
-func New(Options) (ir.Device, error) { return reference.New(), nil }
+// maxThreads is far above any processor's count, and keeps a slip of the keyboard from exhausting memory.
+const maxThreads = 4096
+
+type device struct {
+	name    string
+	tiers   []string
+	kernels *kernel.Set
+	threads int
+	heap    vmem.Heap
+
+	mu       sync.Mutex // held by a run, and guards all below
+	pool     *pool.Pool // nil once closed
+	buffers  map[*buffer]bool
+	programs map[*program]bool
+	// arena serves every program, since runs take turns.
+	arena     vmem.Block
+	workspace vmem.Block
+	scratch   []scratch
+}
+
+// scratch is one worker's memory, in the device's workspace.
+type scratch struct {
+	linear    linearScratch
+	attention attentionScratch
+}
+
+// New opens the device.
+func New(opts Options) (ir.Device, error) {
+	if opts.Threads < 0 || opts.Threads > maxThreads {
+		return nil, fmt.Errorf("the thread count must be from 1 to %d, not %d", maxThreads, opts.Threads)
+	}
+	d := &device{
+		name: processorName(), threads: cmp.Or(opts.Threads, runtime.GOMAXPROCS(0)),
+		buffers: map[*buffer]bool{}, programs: map[*program]bool{},
+	}
+	sets := kernel.Sets()
+	for _, s := range sets {
+		d.tiers = append(d.tiers, s.Name)
+	}
+	chosen := slices.Index(d.tiers, cmp.Or(opts.Tier, d.tiers[0]))
+	if chosen < 0 {
+		return nil, fmt.Errorf("this CPU has no tier %q: it has %s", opts.Tier, strings.Join(d.tiers, ", "))
+	}
+	d.tiers, d.kernels = d.tiers[chosen:], sets[chosen]
+	var err error
+	if d.workspace, err = d.heap.Sparse(d.threads * int(unsafe.Sizeof(scratch{}))); err != nil {
+		return nil, err
+	}
+	d.scratch = unsafe.Slice((*scratch)(unsafe.Pointer(&d.workspace.Data[0])), d.threads)
+	d.pool = pool.New(d.threads)
+	return d, nil
+}
+
+func (d *device) Info() ir.Info {
+	return ir.Info{
+		ID: "cpu", Name: d.name, Kind: "cpu", Tiers: slices.Clone(d.tiers), Memory: hostmem.Available(),
+		ActivationGroup: kernel.Block, Limits: map[string]int64{"threads": int64(d.threads)},
+	}
+}
+
+func (d *device) checkOpen() error {
+	if d.pool == nil {
+		return fmt.Errorf("the device is %w", ir.ErrClosed)
+	}
+	return nil
+}
+
+func (d *device) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.pool == nil {
+		return nil
+	}
+	d.pool.Close()
+	errs := []error{d.arena.Free(), d.workspace.Free()}
+	for b := range d.buffers {
+		errs = append(errs, b.free())
+	}
+	d.pool, d.programs, d.scratch = nil, nil, nil
+	return errors.Join(errs...)
+}

@@ -1,0 +1,38 @@
+package cpu
+
+import (
+	"testing"
+
+	"github.com/vkquant/vkquant/cpu/internal/kernel"
+	"github.com/vkquant/vkquant/internal/conformance"
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/testenv"
+)
+
+func open(t testing.TB, opts Options) ir.Device {
+	t.Helper()
+	d, err := New(opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := d.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return d
+}
+
+func TestConformance(t *testing.T) {
+	for i, set := range kernel.Sets() {
+		t.Run(set.Name, func(t *testing.T) {
+			d := open(t, Options{Tier: set.Name, Threads: 2 + i})
+			ran := conformance.Run(t, d, conformance.Options{BatchInvariant: true, Large: testenv.Full()})
+			for _, r := range table() {
+				if ran[r.name] == 0 {
+					t.Errorf("no case ran %s", r.name)
+				}
+			}
+		})
+	}
+}

@@ -1,0 +1,161 @@
+// Package kernel holds the CPU's inner loops, once in Go and once for each instruction set.
+// The Go twins define them, and docs/cpu.md draws the layouts that they read.
+//
+// Assembly checks no bounds: callers pass slices that are long enough.
+package kernel
+
+import (
+	"math"
+
+	"github.com/vkquant/vkquant/tensor"
+)
+
+const (
+	// Lanes is the number of weight rows in a panel. Each lane sums one output, so no kernel adds across lanes.
+	Lanes = 16
+	// Block is the number of columns that one integer sum covers.
+	Block = 32
+	// Line is the size of a quad: four columns of a panel at one byte a code, row by row.
+	Line = 4 * Lanes
+	// BlockCodes is the number of codes in a block of a panel.
+	BlockCodes = Lanes * Block
+	// NarrowRecord is the size of a block of x as 32 int8, their f32 scale and their f32 sum.
+	NarrowRecord = Block + 8
+	// WideRecord is the size of a block of x as 32 int16, less their zero point, and their f32 scale.
+	WideRecord = 2*Block + 4
+	// NarrowBits is the widest code whose products with a narrow record can be summed in 16 bits.
+	NarrowBits = 4
+)
+
+// Vector holds one f32 for each row of a panel.
+type Vector = [Lanes]float32
+
+// Affine holds the scales, then the zero points, of a block of a panel. Nothing but Widen needs whole zero points.
+type Affine = [2]Vector
+
+// codes is the length of a table that a tensor.DType indexes.
+const codes = tensor.F32 + 1
+
+// Set is one tier's routines. Strides count elements of their slice.
+type Set struct {
+	Name string
+
+	// Decode widens a rows × cols matrix to f32. It is set for the float codes, and reads Int8 as unsigned.
+	// Cols is a multiple of Lanes: see Convert.
+	Decode [codes]func(dst []float32, src []byte, rows, cols, dstStride, srcStride int)
+	// Unpack spreads blocks of Int1 to Int7 to one byte a code, filling dst.
+	Unpack [codes]func(dst, src []byte)
+	// Widen turns one unpacked block for each affine into pairs of int16, less their zero points.
+	Widen func(dst []int16, src []byte, affines []Affine)
+	// Float turns the quads of src into a Vector for each column, less zero.
+	Float func(dst []float32, src []byte, zero *Vector)
+
+	// StageNarrow and StageWide write a record for each block of codes. Block i has the scale scales[i×step].
+	StageNarrow func(dst, codes []byte, scales []float32, step int)
+	StageWide   func(dst, codes []byte, scales []float32, step, zero int)
+
+	// GemmNarrow and GemmWide add to c[t], block by block, sum × (w's scale × x's scale), where sum is the
+	// integer product of the block of w with token t's record, zero points included.
+	GemmNarrow func(c []Vector, w []byte, affines []Affine, x []byte, xStride int)
+	GemmWide   func(c []Vector, w []int16, affines []Affine, x []byte, xStride int)
+	// GemmFloat adds (Σ w[i] × x[t, i]) × (wScale × xScales[t]) to Lanes values of each row t of c, summing i < k in order.
+	GemmFloat func(c, w, x []float32, wScale *Vector, xScales []float32, tokens, k, cStride, wStride, xStride, scaleStride int)
+	// MatVecInt sets c to the bits that GemmNarrow or GemmWide would add to 0, from a packed panel and the narrow
+	// records in x. Each run of group blocks moves on Lanes scales of scaleType, and zeroStep zero points.
+	MatVecInt [codes]func(c *Vector, w, scales, zeros, x []byte, scaleType uint8, group, zeroStep int)
+	// MatVecFloat does to c[0] and c[1] what Decode and GemmFloat would, for one token and two panels.
+	// The panels must not hold e4m3's NaN.
+	MatVecFloat [codes]func(c *[2]Vector, w0, w1 []byte, x []float32, wScales *[2]Vector, xScale float32)
+	// Finish writes c[t] + bias + row t of residual, unless that is empty, to row t of dst.
+	Finish func(dst, residual []float32, c []Vector, bias *Vector, stride int)
+	// Transpose turns Lanes rows of cols values, a multiple of Lanes, into a Vector for each column.
+	Transpose func(dst, src []float32, cols int)
+
+	// The elementwise routines fill dst, and an element's result does not depend on its place.
+	Add, Mul func(dst, x, y []float32)
+	// Scale is x × a, and Blend is x × a + y × b.
+	Scale func(dst, x []float32, a float32)
+	Blend func(dst, x, y []float32, a, b float32)
+	// SiLU and GELU ignore limit, and SoftCap is limit × tanh(x / limit).
+	SiLU, GELU, SoftCap func(dst, x []float32, limit float32)
+	// Normalize is (x − mean) × scale × weight.
+	Normalize func(dst, x, weight []float32, mean, scale float64)
+	// Rotate applies RoPE to one head.
+	Rotate func(dst, x, angles []float32)
+
+	// Sum returns Σ x, and Squares Σ (x − mean)².
+	Sum     func(x []float32) float64
+	Squares func(x []float32, mean float64) float64
+	// Max returns the greatest value, or NaN if there is one.
+	Max func(x []float32) float32
+	// Index returns the first place of value, or −1.
+	Index func(x []float32, value float32) int
+	// Exp replaces x by exp(x − peak) and returns the sum.
+	Exp func(x []float32, peak float32) float32
+	// Range returns the greatest magnitudes among the negative and the other values. NaN is above all.
+	Range func(x []float32) (below, above float32)
+
+	// QuantizeGroups quantizes each Block of x to symmetric int8.
+	QuantizeGroups func(dst []byte, scales, x []float32)
+	// EncodeInt8 writes round(x × multiplier) + zero, kept within least to 127. The products must be small and finite.
+	EncodeInt8 func(dst []byte, x []float32, multiplier, zero, least float32)
+	// Encode writes x × multiplier as E4M3, E5M2 or F16, saturating.
+	Encode [codes]func(dst []byte, x []float32, multiplier float32)
+}
+
+// Sets returns the tiers that this processor can run, fastest first. Each starts as a copy of the one after it
+// and replaces what it can do better.
+func Sets() []*Set {
+	twins := goSet()
+	return append(vectorSets(twins), &twins)
+}
+
+// Convert is Decode for any number of columns.
+func (s *Set) Convert(code tensor.DType, dst []float32, src []byte, rows, cols, dstStride, srcStride int) {
+	whole := cols &^ (Lanes - 1)
+	if whole > 0 {
+		s.Decode[code](dst, src, rows, whole, dstStride, srcStride)
+	}
+	if whole < cols {
+		decode(code, dst[whole:], src[whole*code.Bits()/8:], rows, cols-whole, dstStride, srcStride)
+	}
+}
+
+// LeastScale is the floor of an int8 activation's scale.
+const LeastScale = 0x1p-126
+
+// NaN is the scale of a block whose range is not finite.
+func NaN() float32 { return math.Float32frombits(0x7FC00000) }
+
+func goSet() Set {
+	s := Set{
+		Name: "go", Widen: widen, Float: toFloat, StageNarrow: stageNarrow, StageWide: stageWide,
+		GemmNarrow: gemmNarrow, GemmWide: gemmWide, GemmFloat: gemmFloat, Finish: finish, Transpose: transpose,
+		Add: add, Mul: mul, Scale: scale, Blend: blend, SiLU: silu, GELU: gelu, SoftCap: softCap,
+		Normalize: normalize, Rotate: rotate, Sum: sum, Squares: squares, Max: maximum, Index: index, Exp: exp,
+		Range: span, QuantizeGroups: quantizeGroups, EncodeInt8: encodeInt8,
+	}
+	for code := tensor.Int1; code <= tensor.F32; code++ {
+		if code >= tensor.Int8 {
+			s.Decode[code] = func(dst []float32, src []byte, rows, cols, dstStride, srcStride int) {
+				decode(code, dst, src, rows, cols, dstStride, srcStride)
+			}
+		} else {
+			s.Unpack[code] = func(dst, src []byte) { unpack(code.Bits(), dst, src) }
+		}
+		if code.IsInt() {
+			s.MatVecInt[code] = func(c *Vector, w, scales, zeros, x []byte, scaleType uint8, group, zeroStep int) {
+				matVecInt(code.Bits(), c, w, scales, zeros, x, tensor.DType(scaleType), group, zeroStep)
+			}
+		} else {
+			s.MatVecFloat[code] = func(c *[2]Vector, w0, w1 []byte, x []float32, wScales *[2]Vector, xScale float32) {
+				matVecFloat(code, &c[0], w0, x, &wScales[0], xScale)
+				matVecFloat(code, &c[1], w1, x, &wScales[1], xScale)
+			}
+		}
+		if code.IsFloat8() || code == tensor.F16 {
+			s.Encode[code] = func(dst []byte, x []float32, multiplier float32) { encode(code, dst, x, multiplier) }
+		}
+	}
+	return s
+}

@@ -1,0 +1,134 @@
+package kernel
+
+import (
+	"encoding/binary"
+
+	"github.com/vkquant/vkquant/tensor"
+)
+
+// Each product here is written float32(a*b), which stops the compiler from fusing it in one place and not in another.
+
+func gemmNarrow(c []Vector, w []byte, affines []Affine, x []byte, xStride int) {
+	for t := range c {
+		for b := range affines {
+			narrowBlock(&c[t], w[b*BlockCodes:], &affines[b], x[t*xStride+b*NarrowRecord:])
+		}
+	}
+}
+
+func narrowBlock(c *Vector, w []byte, a *Affine, record []byte) {
+	// One 64-bit product serves two rows, in its halves.
+	const lowBytes = 0xFF_000000FF
+	var sums [Lanes / 2]int64
+	for quad := range Block / 4 {
+		line, x := (*[Line]byte)(w[quad*Line:]), (*[4]byte)(record[4*quad:])
+		x0, x1, x2, x3 := int64(int8(x[0])), int64(int8(x[1])), int64(int8(x[2])), int64(int8(x[3]))
+		for i := range sums {
+			u := int64(binary.LittleEndian.Uint64(line[8*i:]))
+			sums[i] += u&lowBytes*x0 + u>>8&lowBytes*x1 + u>>16&lowBytes*x2 + u>>24&lowBytes*x3
+		}
+	}
+	xScale, xSum := getFloat(record[Block:]), getFloat(record[Block+4:])
+	for lane := range c {
+		pair := sums[lane/2]
+		if lane%2 == 1 {
+			pair = (pair - int64(int32(pair))) >> 32
+		}
+		total := float32(int32(pair)) - float32(a[1][lane]*xSum)
+		c[lane] += float32(total * float32(a[0][lane]*xScale))
+	}
+}
+
+func gemmWide(c []Vector, w []int16, affines []Affine, x []byte, xStride int) {
+	for t := range c {
+		for b := range affines {
+			record := x[t*xStride+b*WideRecord:]
+			var sums [Lanes]int32
+			for pair := range Block / 2 {
+				line, both := (*[2 * Lanes]int16)(w[b*BlockCodes+pair*2*Lanes:]), binary.LittleEndian.Uint32(record[4*pair:])
+				x0, x1 := int32(int16(both)), int32(both)>>16
+				for lane := range sums {
+					sums[lane] += int32(line[2*lane])*x0 + int32(line[2*lane+1])*x1
+				}
+			}
+			xScale := getFloat(record[2*Block:])
+			for lane, total := range sums {
+				c[t][lane] += float32(float32(total) * float32(affines[b][0][lane]*xScale))
+			}
+		}
+	}
+}
+
+func matVecInt(bits int, c *Vector, w, scales, zeros, x []byte, scaleType tensor.DType, group, zeroStep int) {
+	var a Affine
+	var tile [BlockCodes]byte
+	*c = Vector{}
+	for b := range len(x) / NarrowRecord {
+		if b%group == 0 {
+			decode(scaleType, a[0][:], scales[b/group*Lanes*scaleType.Bits()/8:], 1, Lanes, 0, 0)
+			decode(tensor.Int8, a[1][:], zeros[b/group*zeroStep:], 1, Lanes, 0, 0)
+		}
+		block := w[b*bits*Line:]
+		if bits < 8 {
+			unpack(bits, tile[:], block)
+			block = tile[:]
+		}
+		narrowBlock(c, block, &a, x[b*NarrowRecord:])
+	}
+}
+
+func gemmFloat(c, w, x []float32, wScale *Vector, xScales []float32, tokens, k, cStride, wStride, xStride, scaleStride int) {
+	for t := range tokens {
+		var sums Vector
+		accumulate(&sums, w, x[t*xStride:][:k], wStride)
+		addScaled((*Vector)(c[t*cStride:]), &sums, wScale, xScales[t*scaleStride])
+	}
+}
+
+// accumulate takes eight lanes at a time, so that their sums stay in registers.
+func accumulate(sums *Vector, w, x []float32, wStride int) {
+	for lane := 0; lane < Lanes; lane += 8 {
+		s := (*[8]float32)(sums[lane:])
+		s0, s1, s2, s3, s4, s5, s6, s7 := s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]
+		for i, v := range x {
+			col := (*[8]float32)(w[i*wStride+lane:])
+			s0, s1, s2, s3 = s0+float32(col[0]*v), s1+float32(col[1]*v), s2+float32(col[2]*v), s3+float32(col[3]*v)
+			s4, s5, s6, s7 = s4+float32(col[4]*v), s5+float32(col[5]*v), s6+float32(col[6]*v), s7+float32(col[7]*v)
+		}
+		*s = [8]float32{s0, s1, s2, s3, s4, s5, s6, s7}
+	}
+}
+
+func addScaled(c, sums, wScale *Vector, xScale float32) {
+	for lane, total := range sums {
+		c[lane] += float32(total * float32(wScale[lane]*xScale))
+	}
+}
+
+func matVecFloat(code tensor.DType, c *Vector, w []byte, x []float32, wScale *Vector, xScale float32) {
+	var sums Vector
+	var tile [BlockCodes]float32
+	for lo := 0; lo < len(x); lo += Block {
+		part := x[lo:min(lo+Block, len(x))]
+		decode(code, tile[:], w[lo*Lanes*code.Bits()/8:], 1, len(part)*Lanes, 0, 0)
+		accumulate(&sums, tile[:], part, Lanes)
+	}
+	addScaled(c, &sums, wScale, xScale)
+}
+
+func finish(dst, residual []float32, c []Vector, bias *Vector, stride int) {
+	FinishPart(dst, residual, c, bias[:], stride)
+}
+
+// FinishPart is Finish for the last panel of a matrix, which has as many rows as bias.
+func FinishPart(dst, residual []float32, c []Vector, bias []float32, stride int) {
+	for t := range c {
+		for lane, b := range bias {
+			y := c[t][lane] + b
+			if len(residual) > 0 {
+				y += residual[t*stride+lane]
+			}
+			dst[t*stride+lane] = y
+		}
+	}
+}

@@ -1,0 +1,5 @@
+package cpu
+
+import "runtime"
+
+func processorName() string { return runtime.GOARCH + " processor" }

@@ -1,0 +1,100 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/vkquant/vkquant/internal/codec"
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/tensor"
+)
+
+// byRow returns a step that calls do for each live row of v.
+func (n node) byRow(v *value, do func(r int)) func() {
+	grain := perPiece(v.Layout.Cols)
+	body := func(_, lo, hi int) {
+		for r := lo; r < hi; r++ {
+			do(r)
+		}
+	}
+	return func() { n.each(v.rows(), grain, body) }
+}
+
+func buildEmbedding(n node) func() {
+	table, ids := n.in[0].buffer.matrix, n.in[1]
+	return n.byRow(n.out, func(r int) { table.Row(n.out.row(r), int(ids.ints()[r])) })
+}
+
+func buildGather(n node) func() {
+	return n.byRow(n.out, func(r int) { copy(n.out.row(r), n.in[0].row(int(n.in[1].ints()[r]))) })
+}
+
+func buildRMSNorm(n node) func() {
+	epsilon := n.step.Op.(ir.RMSNorm).Epsilon
+	return n.byRow(n.out, func(r int) { n.normalize(r, 0, epsilon) })
+}
+
+func buildLayerNorm(n node) func() {
+	epsilon := n.step.Op.(ir.LayerNorm).Epsilon
+	return n.byRow(n.out, func(r int) {
+		x, y := n.in[0].row(r), n.out.row(r)
+		n.normalize(r, n.Sum(x)/float64(len(x)), epsilon)
+		n.Add(y, y, n.in[2].floats())
+	})
+}
+
+func (n node) normalize(r int, mean float64, epsilon float32) {
+	x := n.in[0].row(r)
+	variance := n.Squares(x, mean) / float64(len(x))
+	n.Normalize(n.out.row(r), x, n.in[1].floats(), mean, 1/math.Sqrt(variance+float64(epsilon)))
+}
+
+func buildRoPE(n node) func() {
+	return n.byRow(n.out, func(r int) {
+		x, y, angles := n.in[0].row(r), n.out.row(r), n.in[1].row(r)
+		for at := 0; at < len(x); at += len(angles) {
+			n.Rotate(y[at:][:len(angles)], x[at:], angles)
+		}
+	})
+}
+
+func buildStore(n node) func() {
+	state, x, slots := n.in[0], n.in[1], n.in[2]
+	code, rowBytes := state.Format.Code, state.Layout.RowBytes
+	write := n.byRow(x, func(r int) {
+		if dst := state.data[int(slots.ints()[r])*rowBytes:][:rowBytes]; code == tensor.F32 {
+			copy(dst, codec.Bytes(x.row(r)))
+		} else {
+			n.Encode[code](dst, x.row(r), 1)
+		}
+	})
+	return func() {
+		for _, slot := range slots.ints()[:slots.leading] {
+			state.buffer.written = max(state.buffer.written, (int(slot)+1)*rowBytes)
+		}
+		write()
+	}
+}
+
+func buildBinary(n node, op func(dst, x, y []float32)) func() {
+	body := func(_, lo, hi int) { op(n.out.floats()[lo:hi], n.in[0].floats()[lo:hi], n.in[1].floats()[lo:hi]) }
+	return func() { n.each(n.out.elements(), pieceElements, body) }
+}
+
+func buildActivate(n node) func() {
+	op := n.step.Op.(ir.Activate)
+	function := map[ir.Function]func(dst, x []float32, limit float32){ir.SiLU: n.SiLU, ir.GELU: n.GELU, ir.SoftCap: n.SoftCap}[op.Function]
+	body := func(_, lo, hi int) {
+		y := n.out.floats()[lo:hi]
+		if function(y, n.in[0].floats()[lo:hi], op.Cap); op.Gated {
+			n.Mul(y, y, n.in[1].floats()[lo:hi])
+		}
+	}
+	return func() { n.each(n.out.elements(), pieceElements/2, body) }
+}
+
+func buildArgMax(n node) func() {
+	return n.byRow(n.in[0], func(r int) {
+		x := n.in[0].row(r)
+		n.out.ints()[r] = int32(n.Index(x, n.Max(x))) // a NaN is the maximum and equals nothing
+	})
+}
