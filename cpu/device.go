@@ -14,6 +14,7 @@ import (
 
 	"github.com/vkquant/vkquant/cpu/internal/kernel"
 	"github.com/vkquant/vkquant/cpu/internal/pool"
+	"github.com/vkquant/vkquant/cpu/internal/processor"
 	"github.com/vkquant/vkquant/cpu/internal/vmem"
 	"github.com/vkquant/vkquant/internal/hostmem"
 	"github.com/vkquant/vkquant/internal/ir"
@@ -59,7 +60,7 @@ func New(opts Options) (ir.Device, error) {
 		return nil, fmt.Errorf("the thread count must be from 1 to %d, not %d", maxThreads, opts.Threads)
 	}
 	d := &device{
-		name: processorName(), threads: cmp.Or(opts.Threads, runtime.GOMAXPROCS(0)),
+		name: processor.Name(), threads: cmp.Or(opts.Threads, runtime.GOMAXPROCS(0)),
 		buffers: map[*buffer]bool{}, programs: map[*program]bool{},
 	}
 	sets := kernel.Sets()

@@ -1,3 +1,5 @@
+//go:build !amd64
+
 package kernel
 
 func vectorSets(Set) []*Set { return nil }

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/vkquant/vkquant/cpu/internal/processor"
 )
 
 const (
@@ -172,7 +174,7 @@ func (p *Pool) spin(id int) bool {
 			if p.ready(id) {
 				return true
 			}
-			relax()
+			processor.Relax()
 		}
 		if start.IsZero() {
 			start = time.Now()

@@ -1,0 +1,53 @@
+package kernel
+
+import (
+	"github.com/vkquant/vkquant/cpu/internal/processor"
+	"github.com/vkquant/vkquant/tensor"
+)
+
+//go:generate go -C ../../../tools run ./asmgen
+
+func vectorSets(s Set) []*Set {
+	if !processor.HasAVX2() {
+		return nil
+	}
+	s.Name = "avx2"
+	s.Decode[tensor.Int8] = decodeUint8AVX2
+	s.Decode[tensor.E4M3], s.MatVecFloat[tensor.E4M3] = decodeE4M3AVX2, matVecE4M3AVX2
+	s.Decode[tensor.E5M2], s.MatVecFloat[tensor.E5M2] = decodeE5M2AVX2, matVecE5M2AVX2
+	s.Decode[tensor.F16], s.MatVecFloat[tensor.F16] = decodeF16AVX2, matVecF16AVX2
+	s.Decode[tensor.BF16], s.MatVecFloat[tensor.BF16] = decodeBF16AVX2, matVecBF16AVX2
+	s.Decode[tensor.F32], s.MatVecFloat[tensor.F32] = decodeF32AVX2, matVecF32AVX2
+	s.Unpack[tensor.Int1], s.MatVecInt[tensor.Int1] = unpackInt1AVX2, matVecInt1AVX2
+	s.Unpack[tensor.Int2], s.MatVecInt[tensor.Int2] = unpackInt2AVX2, matVecInt2AVX2
+	s.Unpack[tensor.Int3], s.MatVecInt[tensor.Int3] = unpackInt3AVX2, matVecInt3AVX2
+	s.Unpack[tensor.Int4], s.MatVecInt[tensor.Int4] = unpackInt4AVX2, matVecInt4AVX2
+	s.Unpack[tensor.Int5], s.MatVecInt[tensor.Int5] = unpackInt5AVX2, matVecInt5AVX2
+	s.Unpack[tensor.Int6], s.MatVecInt[tensor.Int6] = unpackInt6AVX2, matVecInt6AVX2
+	s.Unpack[tensor.Int7], s.MatVecInt[tensor.Int7] = unpackInt7AVX2, matVecInt7AVX2
+	s.MatVecInt[tensor.Int8] = matVecInt8AVX2
+	s.Widen, s.Float, s.Transpose = widenAVX2, toFloatAVX2, transposeAVX2
+	s.StageNarrow, s.StageWide = stageNarrowAVX2, stageWideAVX2
+	s.GemmNarrow, s.GemmWide, s.GemmFloat, s.Finish = gemmNarrowAVX2, gemmWideAVX2, gemmFloatAVX2, finishAVX2
+
+	s.Add, s.Mul, s.Scale, s.Blend = addAVX2, mulAVX2, scaleAVX2, blendAVX2
+	s.SiLU, s.GELU, s.SoftCap = siluAVX2, geluAVX2, softCapAVX2
+	s.Normalize, s.Rotate, s.Sum, s.Squares = normalizeAVX2, rotateAVX2, sumAVX2, squaresAVX2
+	s.Max, s.Index, s.Exp, s.Range = maximumAVX2, indexAVX2, expAVX2, spanAVX2
+
+	// The encoders do whole eights, and their twins, which give the same bits, do the rest.
+	s.QuantizeGroups = quantizeGroupsAVX2
+	s.EncodeInt8 = func(dst []byte, x []float32, multiplier, zero, least float32) {
+		encodeInt8AVX2(dst, x, multiplier, zero, least)
+		encodeInt8(dst[len(x)&^7:], x[len(x)&^7:], multiplier, zero, least)
+	}
+	for code, eights := range map[tensor.DType]func([]byte, []float32, float32){
+		tensor.E4M3: encodeE4M3AVX2, tensor.E5M2: encodeE5M2AVX2, tensor.F16: encodeF16AVX2,
+	} {
+		s.Encode[code] = func(dst []byte, x []float32, multiplier float32) {
+			eights(dst, x, multiplier)
+			encode(code, dst[len(x)&^7*code.Bits()/8:], x[len(x)&^7:], multiplier)
+		}
+	}
+	return []*Set{&s}
+}

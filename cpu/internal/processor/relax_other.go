@@ -1,0 +1,6 @@
+//go:build !amd64
+
+package processor
+
+// Relax marks a spin loop, where the processor has a use for that.
+func Relax() {}

@@ -1,0 +1,175 @@
+package main
+
+// A microkernel takes a panel through up to tileTokens tokens. Y0 to Y11 hold the sums, two for each token;
+// Y12 and Y13 hold a line of weights, Y14 a token's columns in every lane, and Y15 a product.
+const tileTokens = 6
+
+func (g *gen) gemms() {
+	g.function("gemmNarrow", "(c [][16]float32, w []byte, affines [][2][16]float32, x []byte, xStride int)", func() { g.gemmInt(false) })
+	g.function("gemmWide", "(c [][16]float32, w []int16, affines [][2][16]float32, x []byte, xStride int)", func() { g.gemmInt(true) })
+	g.function("gemmFloat", "(c, w, x []float32, wScale *[16]float32, xScales []float32, tokens, k, cStride, wStride, xStride, scaleStride int)", g.gemmFloat)
+	g.function("finish", "(dst, residual []float32, c [][16]float32, bias *[16]float32, stride int)", g.finish)
+}
+
+// rows addresses the tokens of a tile from two pointers and a stride in bytes.
+type rows struct {
+	*gen
+	pointers []gp
+	stride   gp
+}
+
+func (g *gen) rows(first, stride gp, tokens int) rows {
+	r := rows{g, []gp{g.copyOf(first)}, stride}
+	if tokens > 3 {
+		fourth := g.GP64()
+		g.LEAQ(at(first, 0).Idx(stride, 2), fourth)
+		g.ADDQ(stride, fourth)
+		r.pointers = append(r.pointers, fourth)
+	}
+	return r
+}
+
+func (r rows) at(token, offset int) mem {
+	m := at(r.pointers[token/3], offset)
+	if token%3 == 0 {
+		return m
+	}
+	return m.Idx(r.stride, uint8(token%3))
+}
+
+func (r rows) move(bytes int) {
+	for _, p := range r.pointers {
+		r.advance(p, bytes)
+	}
+}
+
+func (g *gen) skipRows(p, stride gp, count int) {
+	bytes := g.GP64()
+	g.IMUL3Q(imm(count), stride, bytes)
+	g.ADDQ(bytes, p)
+}
+
+// gemmInt sums a block in registers, as 16-bit pairs of bytes or 32-bit pairs of words, and adds it to c in memory.
+func (g *gen) gemmInt(wide bool) {
+	steps, record, multiply, add := quads, narrowRecord, g.VPMADDUBSW, g.VPADDW
+	if wide {
+		steps, record, multiply, add = 2*quads, wideRecord, g.VPMADDWD, g.VPADDD
+	}
+	c, first, stride, left := g.base("c"), g.base("x"), g.arg("xStride"), g.length("c")
+	for _, tokens := range []int{tileTokens, 2, 1} {
+		g.while(left, tokens, func() {
+			w, affines, x := g.base("w"), g.base("affines"), g.rows(first, stride, tokens)
+			g.while(g.length("affines"), 1, func() {
+				for step := range steps {
+					g.VMOVDQU(at(w, step*line), y(12))
+					g.VMOVDQU(at(w, step*line+half), y(13))
+					for i := range 2 * tokens {
+						if i%2 == 0 {
+							g.VPBROADCASTD(x.at(i/2, 4*step), y(14))
+						}
+						if step == 0 {
+							multiply(y(14), y(12+i%2), y(i))
+						} else {
+							multiply(y(14), y(12+i%2), y(15))
+							add(y(15), y(i), y(i))
+						}
+					}
+				}
+				g.rescale(c, affines, x, tokens, 4*steps, wide)
+				g.advance(w, steps*line)
+				g.advance(affines, affine)
+				x.move(record)
+			})
+			g.advance(c, tokens*line)
+			g.skipRows(first, stride, tokens)
+		})
+	}
+}
+
+func (g *gen) rescale(c, affines gp, x rows, tokens, scaleAt int, wide bool) {
+	if !wide {
+		g.VMOVDQU(g.words(1), y(12))
+	}
+	for t := range tokens {
+		if g.VBROADCASTSS(x.at(t, scaleAt), y(14)); !wide {
+			g.VBROADCASTSS(x.at(t, scaleAt+4), y(13))
+		}
+		for h := range 2 {
+			sum, out := y(2*t+h), at(c, t*line+h*half)
+			if !wide {
+				g.VPMADDWD(y(12), sum, sum)
+			}
+			if g.VCVTDQ2PS(sum, sum); !wide {
+				g.VFNMADD231PS(at(affines, line+h*half), y(13), sum)
+			}
+			g.VMULPS(at(affines, h*half), y(14), y(15))
+			g.VFMADD213PS(out, y(15), sum)
+			g.VMOVUPS(sum, out)
+		}
+	}
+}
+
+func (g *gen) gemmFloat() {
+	const unroll = 4
+	c, first, xScales, left := g.base("c"), g.base("x"), g.base("xScales"), g.arg("tokens")
+	wStride, xStride := g.arg("wStride"), g.arg("xStride")
+	g.SHLQ(u8(2), wStride)
+	g.SHLQ(u8(2), xStride)
+	for tokens := tileTokens; tokens > 0; tokens-- {
+		g.while(left, tokens, func() {
+			for i := range 2 * tokens {
+				g.zero(y(i))
+			}
+			w, x, k := g.base("w"), g.rows(first, xStride, tokens), g.arg("k")
+			for _, cols := range []int{unroll, 1} {
+				g.while(k, cols, func() {
+					for col := range cols {
+						g.VMOVUPS(at(w, 0), y(12))
+						g.VMOVUPS(at(w, half), y(13))
+						g.ADDQ(wStride, w)
+						for t := range tokens {
+							g.VBROADCASTSS(x.at(t, 4*col), y(14))
+							g.VFMADD231PS(y(14), y(12), y(2*t))
+							g.VFMADD231PS(y(14), y(13), y(2*t+1))
+						}
+					}
+					x.move(4 * cols)
+				})
+			}
+			wScale, cStride, scaleStride := g.arg("wScale"), g.arg("cStride"), g.arg("scaleStride")
+			for t := range tokens {
+				g.VBROADCASTSS(at(xScales, 0), y(14))
+				for h := range 2 {
+					g.VMULPS(at(wScale, h*half), y(14), y(15))
+					g.VFMADD213PS(at(c, h*half), y(15), y(2*t+h))
+					g.VMOVUPS(y(2*t+h), at(c, h*half))
+				}
+				g.LEAQ(at(c, 0).Idx(cStride, 4), c)
+				g.LEAQ(at(xScales, 0).Idx(scaleStride, 4), xScales)
+			}
+			g.skipRows(first, xStride, tokens)
+		})
+	}
+}
+
+func (g *gen) finish() {
+	dst, residual, c, bias, stride := g.base("dst"), g.base("residual"), g.base("c"), g.arg("bias"), g.arg("stride")
+	left, present := g.length("c"), g.length("residual")
+	loop := func(withResidual bool) {
+		g.while(left, 1, func() {
+			for h := range 2 {
+				g.VMOVUPS(at(c, h*half), y(0))
+				if g.VADDPS(at(bias, h*half), y(0), y(0)); withResidual {
+					g.VADDPS(at(residual, h*half), y(0), y(0))
+				}
+				g.VMOVUPS(y(0), at(dst, h*half))
+			}
+			g.advance(c, line)
+			g.LEAQ(at(dst, 0).Idx(stride, 4), dst)
+			g.LEAQ(at(residual, 0).Idx(stride, 4), residual)
+		})
+	}
+	g.TESTQ(present, present)
+	g.unless(g.JZ, func() { loop(true) })
+	loop(false)
+}
