@@ -34,7 +34,7 @@ func gaussian(n int) []float32 {
 func product(t testing.TB, scheme string, n, k, copies int) *ir.Graph {
 	t.Helper()
 	stored := tensor.Format{Code: tensor.BF16}
-	s := must(quant.Parse(scheme))(t).Resolve(stored, 32)
+	s := must(quant.ParseScheme(scheme))(t).Resolve(stored, 32)
 	format := s.WeightFormat(stored)
 	w := must(slab.All(t.Context(), must(quant.Lazy(tensor.FromFloat32(gaussian(n*k), n, k), format, quant.MinMax))(t)))(t)
 	var b ir.Builder

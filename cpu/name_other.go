@@ -1,5 +1,0 @@
-package cpu
-
-import "runtime"
-
-func processorName() string { return runtime.GOARCH + " processor" }
