@@ -1,0 +1,122 @@
+package bound
+
+import (
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/vkquant/vkquant/cpu/reference"
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/oracle"
+	"github.com/vkquant/vkquant/quant"
+	"github.com/vkquant/vkquant/tensor"
+)
+
+func TestCompareIsNotBlind(t *testing.T) {
+	nan, inf, minusZero := float32(math.NaN()), float32(math.Inf(1)), float32(math.Copysign(0, -1))
+	within := func(limit float64) func(int) float64 { return func(int) float64 { return limit } }
+	for _, c := range []struct {
+		a, b  float32
+		limit func(int) float64
+		match bool
+	}{
+		{nan, 0, nil, false},
+		{nan, 0, within(1), false},
+		{nan, 0, within(math.Inf(1)), false},
+		{nan, inf, within(math.Inf(1)), false},
+		{inf, 0, within(math.Inf(1)), false},
+		{inf, -inf, within(math.Inf(1)), false},
+		{1, 2, within(math.NaN()), false},
+		{1, 2, within(0.999), false},
+		{1, 1 + 0x1p-23, nil, false},
+		{0, minusZero, nil, false},
+		{0, minusZero, within(0), true},
+		{1, 2, within(1), true},
+		{nan, -nan, nil, true},
+		{inf, inf, within(0), true},
+	} {
+		for _, pair := range [][2]float32{{c.a, c.b}, {c.b, c.a}} {
+			err := Compare([]float32{7, pair[0]}, []float32{7, pair[1]}, c.limit)
+			if !c.match {
+				oracle.Refused(t, err, "1 is ")
+			} else if err != nil {
+				t.Error(err)
+			}
+		}
+	}
+	oracle.Refused(t, Compare(nil, []float32{0}, nil), "count is 0, want 1")
+}
+
+// float32Product sums in order, as the plainest kernel would, after passing each factor and partial sum through a rounding.
+func float32Product(x, w []float32, k int, factor, sum tensor.DType) *tensor.Tensor {
+	var out []float32
+	for a := range slices.Chunk(x, k) {
+		for b := range slices.Chunk(w, k) {
+			var total float32
+			for i := range a {
+				total = sum.Round(total + factor.Round(a[i])*factor.Round(b[i]))
+			}
+			out = append(out, total)
+		}
+	}
+	return tensor.FromFloat32(out, len(x)/k, len(w)/k)
+}
+
+func TestTheProductsBoundAdmitsOnlyDeclaredRounding(t *testing.T) {
+	const k = 96
+	x := oracle.Seeded(1, 1, 9, k)
+	for _, scheme := range []string{"f32", "e4m3", "int8", "int2"} {
+		w := oracle.Must(quant.Quantize(oracle.Seeded(2, 1, 9, k), scheme, quant.MinMax))(t)
+		values := oracle.Must(w.Float32())(t)
+		for _, c := range []struct {
+			factor, sum, declared tensor.DType
+			right                 bool
+		}{
+			{tensor.F32, tensor.F32, 0, true},
+			{tensor.F16, tensor.F32, tensor.F16, true},
+			{tensor.F16, tensor.F32, 0, false},
+			{tensor.F32, tensor.F16, 0, false},
+			{tensor.F16, tensor.BF16, tensor.F16, false},
+		} {
+			err := Check(ir.Linear{}, c.declared, []*tensor.Tensor{x, w}, float32Product(floats(x), values, k, c.factor, c.sum))
+			if (err == nil) != c.right {
+				t.Errorf("%s with %v factors and %v sums, declared as %v: got %v", scheme, c.factor, c.sum, c.declared, err)
+			}
+		}
+	}
+}
+
+func TestCheckFindsOneWrongElementInEachOp(t *testing.T) {
+	type inputs = []*tensor.Tensor
+	x, y, vector := oracle.Seeded(1, 1, 2, 32), oracle.Seeded(2, 1, 2, 32), oracle.Seeded(3, 1, 32)
+	pool, zeros := oracle.Seeded(4, 1, ir.PageSize, 8), tensor.FromInt32([]int32{0, 0})
+	for op, in := range map[ir.Op]inputs{
+		ir.Linear{}:                 {x, oracle.Seeded(5, 1, 32, 32)},
+		ir.RMSNorm{Epsilon: 1e-5}:   {x, vector},
+		ir.LayerNorm{Epsilon: 1e-5}: {x, vector, vector},
+		ir.RoPE{}:                   {x, y},
+		ir.Add{}:                    {x, y},
+		ir.Gather{}:                 {x, zeros},
+
+		ir.Activate{Function: ir.SiLU, Gated: true}:                {x, y},
+		ir.Activate{Function: ir.SoftCap, Cap: 5}:                  {x},
+		ir.Attention{Heads: 4, KVHeads: 1, HeadDim: 8, Scale: 0.3}: {x, pool, pool, zeros, zeros, tensor.FromInt32([]int32{3, 16})},
+	} {
+		got := oracle.Must(reference.Eval(op, in))(t)
+		oracle.Must(0, Check(op, 0, in, got))(t)
+		floats(got)[40] += 1e-3
+		oracle.Refused(t, Check(op, 0, in, got), "element 40 is")
+		got.Shape = []int{32, 2}
+		oracle.Refused(t, Check(op, 0, in, got), "[32 2]", "[2 32]")
+	}
+}
+
+func TestCheckReadsEveryPlane(t *testing.T) {
+	op := ir.Quantize{Format: tensor.Format{Code: tensor.Int8, Scale: tensor.F32, Model: tensor.F32, Block: tensor.Block{Rows: 1}, Shift: tensor.ZeroPoint}}
+	in := []*tensor.Tensor{oracle.Seeded(1, 1, 2, 32)}
+	for plane, want := range []string{"element 0", "scale 0", "zero point 0"} {
+		got := oracle.Must(reference.Eval(op, in))(t)
+		[][]byte{got.Data, got.Scales, got.Zeros}[plane][0] ^= 1
+		oracle.Refused(t, Check(op, 0, in, got), want, "exactly")
+	}
+}

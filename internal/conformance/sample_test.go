@@ -1,0 +1,53 @@
+package conformance
+
+import (
+	"fmt"
+	"testing"
+)
+
+// distinct counts the different choices that rows make on some axes.
+func distinct(rows [][]int, axes ...int) int {
+	seen := map[string]bool{}
+	for _, row := range rows {
+		key := ""
+		for _, axis := range axes {
+			key += fmt.Sprint(row[axis], ",")
+		}
+		seen[key] = true
+	}
+	return len(seen)
+}
+
+func TestVariantsTogetherCoverEveryPair(t *testing.T) {
+	t.Setenv("VKQUANT_TEST_FULL", "")
+	for _, axes := range [][]int{{3}, {1, 1}, {2, 2, 2, 2, 2}, {13, 7, 5, 2, 3, 1, 6}} {
+		for _, variants := range []int{1, 4} {
+			var rows [][]int
+			for variant := range variants {
+				for _, c := range (&suite{Options: Options{Variant: variant, Variants: variants}}).cases(1, axes...) {
+					rows = append(rows, append(c, variant))
+				}
+			}
+			sizes, largest := append(axes[:len(axes):len(axes)], variants), 0
+			for i := range sizes {
+				for j := range i {
+					if got := distinct(rows, i, j); got != sizes[i]*sizes[j] {
+						t.Errorf("axes %d and %d of %v meet in %d ways", j, i, sizes, got)
+					}
+					largest = max(largest, sizes[i]*sizes[j])
+				}
+			}
+			if len(rows) > 2*largest+2 {
+				t.Errorf("%v took %d rows, where its largest pair of axes needs %d", sizes, len(rows), largest)
+			}
+		}
+	}
+}
+
+func TestAFullRunCrossesTheLeadingAxes(t *testing.T) {
+	t.Setenv("VKQUANT_TEST_FULL", "1")
+	rows := (&suite{Options: Options{Variant: 1, Variants: 3}}).cases(3, 5, 4, 3, 2)
+	if got := distinct(rows, 0, 1, 2); got != 5*4*3 {
+		t.Errorf("got %d of 60 combinations", got)
+	}
+}
