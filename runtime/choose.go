@@ -50,7 +50,7 @@ func (b backends) open(name string) (ir.Device, string, error) {
 	if name != "gpu" && (!indexed || err != nil || index < 0) {
 		return nil, "", fmt.Errorf("unknown device %q: use auto, gpu, gpu:N, cpu or reference", name)
 	}
-	gpus, err := b.listGPUs()
+	gpus, err := b.gpus()
 	switch {
 	case err != nil:
 		return nil, "", err
@@ -63,9 +63,18 @@ func (b backends) open(name string) (ir.Device, string, error) {
 	return d, asked, err
 }
 
+// gpus lists at least one Vulkan device, or says why it cannot.
+func (b backends) gpus() ([]ir.Info, error) {
+	list, err := b.listGPUs()
+	if err == nil && len(list) == 0 {
+		err = errors.New("no Vulkan device was found")
+	}
+	return list, err
+}
+
 // auto takes the best real GPU that opens, or else the CPU.
 func (b backends) auto() (ir.Device, string, error) {
-	gpus, why := b.listGPUs()
+	gpus, why := b.gpus()
 	for _, index := range rank(gpus) {
 		if gpus[index].Kind == "software" {
 			why = cmp.Or(why, fmt.Errorf("%s is a software driver, which is slower than the CPU kernels", gpus[index].Name))
@@ -78,7 +87,7 @@ func (b backends) auto() (ir.Device, string, error) {
 		why = cmp.Or(why, err)
 	}
 	d, err := b.openCPU()
-	return d, fmt.Sprint("no usable GPU: ", cmp.Or(why, errors.New("none was found"))), err
+	return d, fmt.Sprint("no usable GPU: ", why), err
 }
 
 // rank orders indices of gpus from best to worst: by kind, then by memory.

@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -18,6 +20,7 @@ import (
 // Errors to test for with errors.Is.
 var (
 	// ErrDeviceLost means that the driver reset the GPU. The next run opens a device again and reloads its session.
+	// Every session that held state gives this error once, because its state is gone.
 	ErrDeviceLost = ir.ErrDeviceLost
 	// ErrOutOfMemory means that the device cannot hold what was asked of it.
 	ErrOutOfMemory = ir.ErrOutOfMemory
@@ -87,7 +90,7 @@ func Devices(opts Options) ([]Info, error) {
 	return list, nil
 }
 
-// Device is an open GPU, CPU or reference device.
+// Device is an open GPU, CPU or reference device. A nil or zero Device is closed.
 type Device struct {
 	opts     Options
 	backends backends
@@ -116,6 +119,15 @@ func open(opts Options, b backends) (*Device, error) {
 		return nil, err
 	}
 	return d, nil
+}
+
+// lock waits for the device's turn, and returns the device to use and unlock.
+func (d *Device) lock() *Device {
+	if d == nil {
+		d = &Device{}
+	}
+	d.mu.Lock()
+	return d
 }
 
 // connect opens the device, if it is not open.
@@ -155,6 +167,7 @@ func (d *Device) disconnect() error {
 		return nil
 	}
 	for s := range d.sessions {
+		s.stateLost = s.stateLost || s.buffers != nil && len(s.stateRows) > 0
 		s.programs, s.buffers = nil, nil
 	}
 	inner := d.inner
@@ -164,7 +177,7 @@ func (d *Device) disconnect() error {
 
 // Info describes the device. It can change after a loss, if the choice was "auto".
 func (d *Device) Info() Info {
-	d.mu.Lock()
+	d = d.lock()
 	defer d.mu.Unlock()
 	if d.inner != nil {
 		d.info = Info(d.inner.Info())
@@ -172,19 +185,21 @@ func (d *Device) Info() Info {
 	if d.info.Kind == "reference" {
 		d.info.Memory = hostmem.Available()
 	}
-	return d.info
+	info := d.info
+	info.Tiers, info.Limits = slices.Clone(info.Tiers), maps.Clone(info.Limits)
+	return info
 }
 
 // Reason says why this device was chosen.
 func (d *Device) Reason() string {
-	d.mu.Lock()
+	d = d.lock()
 	defer d.mu.Unlock()
 	return d.reason
 }
 
 // Close frees the device and its sessions, after any run in progress.
 func (d *Device) Close() error {
-	d.mu.Lock()
+	d = d.lock()
 	defer d.mu.Unlock()
 	err := d.disconnect()
 	d.sessions = nil

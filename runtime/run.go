@@ -24,10 +24,13 @@ type program struct {
 // Run computes all the graph's outputs from its inputs. Both go by the names of their nodes.
 func (s *Session) Run(ctx context.Context, inputs map[string]*tensor.Tensor) (map[string]*tensor.Tensor, error) {
 	outputs := map[string]*tensor.Tensor{}
-	for _, n := range s.graph.Outputs {
-		outputs[n.Name] = &tensor.Tensor{}
-	}
-	if err := s.RunInto(ctx, inputs, outputs); err != nil {
+	err := s.use(ctx, func() error {
+		for _, n := range s.graph.Outputs {
+			outputs[n.Name] = &tensor.Tensor{}
+		}
+		return s.run(ctx, inputs, outputs)
+	})
+	if err != nil {
 		return nil, err
 	}
 	return outputs, nil
@@ -36,15 +39,10 @@ func (s *Session) Run(ctx context.Context, inputs map[string]*tensor.Tensor) (ma
 // RunInto computes only the outputs named, into the tensors given, whose shapes and formats it sets.
 // It reuses their memory, so repeated runs of like sizes allocate nothing.
 func (s *Session) RunInto(ctx context.Context, inputs, outputs map[string]*tensor.Tensor) error {
-	s.device.mu.Lock()
-	defer s.device.mu.Unlock()
-	return s.device.noteLoss(s.run(ctx, inputs, outputs))
+	return s.use(ctx, func() error { return s.run(ctx, inputs, outputs) })
 }
 
 func (s *Session) run(ctx context.Context, inputs, outputs map[string]*tensor.Tensor) error {
-	if err := s.ready(ctx); err != nil {
-		return err
-	}
 	if err := s.checkInputs(inputs); err != nil {
 		return err
 	}

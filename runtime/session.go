@@ -10,7 +10,7 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// Session is a graph whose parameters and state are on a device.
+// Session is a graph whose parameters and state are on a device. A nil or zero Session is closed.
 type Session struct {
 	device *Device
 	graph  *ir.Graph
@@ -18,6 +18,7 @@ type Session struct {
 
 	buffers   map[binding]ir.Buffer // nil while not loaded
 	stateRows map[string]int
+	stateLost bool       // the device was lost, and this session's caller has not been told
 	programs  []*program // the most recently used first
 }
 
@@ -26,10 +27,17 @@ type binding struct {
 	use  ir.Use
 }
 
+var errNilContext = errors.New("the context is nil: pass context.Background()")
+
 // Load copies a graph's parameters to the device, one piece at a time.
 func (d *Device) Load(ctx context.Context, g *graph.Graph) (*Session, error) {
+	d = d.lock()
+	defer d.mu.Unlock()
 	s := &Session{device: d, graph: ir.Unseal((*ir.Sealed)(g)), stateRows: map[string]int{}}
-	if s.graph == nil {
+	switch {
+	case ctx == nil:
+		return nil, errNilContext
+	case s.graph == nil:
 		return nil, errors.New("the graph was not built")
 	}
 	for _, n := range s.graph.Nodes {
@@ -40,8 +48,6 @@ func (d *Device) Load(ctx context.Context, g *graph.Graph) (*Session, error) {
 			s.stateRows[n.Name] = ir.PageSize
 		}
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
 	if err := s.load(ctx); err != nil {
 		return nil, d.noteLoss(err)
 	}
@@ -59,15 +65,37 @@ func (d *Device) Run(ctx context.Context, g *graph.Graph, inputs map[string]*ten
 	return outputs, errors.Join(err, s.Close())
 }
 
-// ready loads the session again if its device was lost.
-func (s *Session) ready(ctx context.Context) error {
-	if !s.device.sessions[s] {
+// lock waits for the device's turn, and returns the session to use and whose device to unlock.
+func (s *Session) lock() *Session {
+	if s == nil || s.device == nil {
+		s = &Session{device: &Device{}}
+	}
+	s.device.mu.Lock()
+	return s
+}
+
+// use calls work in the device's turn, after loading the session again if its device was lost.
+func (s *Session) use(ctx context.Context, work func() error) error {
+	s = s.lock()
+	defer s.device.mu.Unlock()
+	var err error
+	switch {
+	case ctx == nil:
+		return errNilContext
+	case !s.device.sessions[s]:
 		return fmt.Errorf("the session is %w", ErrClosed)
+	case s.stateLost:
+		s.stateLost = false
+		return fmt.Errorf("%w during another session's call, and this session's state with it", ErrDeviceLost)
+	case s.buffers == nil:
+		err = s.load(ctx)
 	}
-	if s.buffers != nil {
-		return nil
+	if err == nil {
+		err = work()
 	}
-	return s.load(ctx)
+	err = s.device.noteLoss(err)
+	s.stateLost = false // err tells the caller
+	return err
 }
 
 func (s *Session) load(ctx context.Context) error {
@@ -125,15 +153,10 @@ func (s *Session) unload() error {
 // GrowState lengthens each state tensor, such as a pool of KV cache pages, to at least rows, keeping what it holds.
 // State does not survive [ErrDeviceLost].
 func (s *Session) GrowState(ctx context.Context, rows int) error {
-	s.device.mu.Lock()
-	defer s.device.mu.Unlock()
-	return s.device.noteLoss(s.growState(ctx, rows))
+	return s.use(ctx, func() error { return s.growState(rows) })
 }
 
-func (s *Session) growState(ctx context.Context, rows int) error {
-	if err := s.ready(ctx); err != nil {
-		return err
-	}
+func (s *Session) growState(rows int) error {
 	for name, have := range s.stateRows {
 		b := s.buffers[binding{name, ir.Plain}]
 		if b == nil || have >= rows {
@@ -149,7 +172,7 @@ func (s *Session) growState(ctx context.Context, rows int) error {
 
 // Bytes returns the device memory that the session's parameters and state take.
 func (s *Session) Bytes() int64 {
-	s.device.mu.Lock()
+	s = s.lock()
 	defer s.device.mu.Unlock()
 	var total int64
 	for _, b := range s.buffers {
@@ -160,7 +183,7 @@ func (s *Session) Bytes() int64 {
 
 // Close frees what the session holds on its device.
 func (s *Session) Close() error {
-	s.device.mu.Lock()
+	s = s.lock()
 	defer s.device.mu.Unlock()
 	delete(s.device.sessions, s)
 	return s.unload()
