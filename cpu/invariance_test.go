@@ -1,0 +1,165 @@
+package cpu
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/vkquant/vkquant/cpu/internal/kernel"
+	"github.com/vkquant/vkquant/cpu/reference"
+	"github.com/vkquant/vkquant/internal/bound"
+	"github.com/vkquant/vkquant/internal/codec"
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/slab"
+	"github.com/vkquant/vkquant/quant"
+	"github.com/vkquant/vkquant/tensor"
+)
+
+// These cases cross this device's own boundaries, which the conformance suite cannot know: tiles, chunks and spans.
+
+func eachTier(t *testing.T, test func(t *testing.T, tier string)) {
+	for _, set := range kernel.Sets() {
+		t.Run(set.Name, func(t *testing.T) { test(t, set.Name) })
+	}
+}
+
+// apply runs op on a new device. Weights and quantized tensors are parameters, and f16 ones are state.
+func apply(t *testing.T, opts Options, op ir.Op, in ...*tensor.Tensor) *tensor.Tensor {
+	t.Helper()
+	var b ir.Builder
+	var nodes []*ir.Node
+	call, sources := &ir.Call{}, map[string]tensor.Source{}
+	for i, v := range in {
+		var leaf ir.Op = ir.Input{Type: ir.Type{Format: v.Format, Shape: ir.Fixed(v.Shape...)}}
+		switch {
+		case v.Format.Quantized() || ir.UseOf(op, i) == ir.Weights:
+			leaf = ir.Param{Source: v}
+		case v.Format.Code == tensor.F16:
+			leaf = ir.State{Code: tensor.F16, Cols: v.Shape[1]}
+		default:
+			call.Inputs = append(call.Inputs, v.Data)
+		}
+		nodes = append(nodes, b.Add(fmt.Sprint("in", i), leaf))
+		sources[nodes[i].Name] = v
+	}
+	d := must(New(opts))(t)
+	defer d.Close()
+	p := must(d.Compile(must(b.Finish(b.Add("out", op, nodes...)))(t), ir.CompileOptions{
+		Guard: true, Bind: func(n *ir.Node, use ir.Use) (ir.Buffer, error) { return d.Upload(t.Context(), sources[n.Name], use) },
+	}))(t)
+	out := must(tensor.New(ir.Float, p.Plan().Outputs[0].Shape...))(t)
+	call.Outputs = [][]byte{out.Data}
+	must(0, p.Run(t.Context(), call))(t)
+	return out
+}
+
+func quantized(t *testing.T, f tensor.Format, rows, cols int) *tensor.Tensor {
+	t.Helper()
+	return must(slab.All(t.Context(), must(quant.Lazy(tensor.FromFloat32(gaussian(rows*cols), rows, cols), f, quant.MinMax))(t)))(t)
+}
+
+func grouped(code tensor.DType, group int, shift tensor.Shift, scale tensor.DType) tensor.Format {
+	return tensor.Format{Code: code, Scale: scale, Model: tensor.F32, Block: tensor.Block{Rows: 1, Cols: group}, Shift: shift}
+}
+
+// sameInPieces checks that run gives the bits of whole on a few stretches of tokens, at other thread counts.
+func sameInPieces(t *testing.T, whole *tensor.Tensor, run func(threads, lo, hi int) *tensor.Tensor) {
+	t.Helper()
+	m := whole.Shape[0]
+	for i, piece := range [][2]int{{0, 1}, {m - 1, m}, {127, 130}, {128, 129}, {m - 7, m}, {101, 134}} {
+		if got := run(1+i%5, piece[0], piece[1]); !bytes.Equal(got.Data, must(whole.ReadRows(piece[0], piece[1]))(t).Data) {
+			t.Errorf("tokens %v alone differ from those of the whole batch", piece)
+		}
+	}
+}
+
+func TestLinearAcrossTiles(t *testing.T) {
+	const m, n, k = 2*maxTokens + 5, 40, 2190
+	int8x := grouped(tensor.Int8, 32, tensor.Symmetric, tensor.F32)
+	eachTier(t, func(t *testing.T, tier string) {
+		for _, c := range [][2]tensor.Format{
+			{int8x, grouped(tensor.Int4, 96, tensor.ZeroPoint, tensor.BF16)},
+			{int8x, grouped(tensor.Int7, 0, tensor.ZeroPoint, tensor.F16)},
+			{grouped(tensor.Int8, 64, tensor.ZeroPoint, tensor.F16), grouped(tensor.Int8, 32, tensor.ZeroPoint, tensor.F32)},
+			{grouped(tensor.Int8, 50, tensor.ZeroPoint, tensor.BF16), grouped(tensor.Int3, 7, tensor.ZeroPoint, tensor.F32)},
+			{grouped(tensor.E5M2, 96, tensor.Symmetric, tensor.F32), grouped(tensor.E4M3, 100, tensor.Symmetric, tensor.BF16)},
+			{ir.Float, {Code: tensor.BF16}},
+		} {
+			x, w := quantized(t, c[0], m, k), quantized(t, c[1], n, k)
+			whole := apply(t, Options{Tier: tier, Threads: 1}, ir.Linear{}, x, w)
+			if err := bound.Check(ir.Linear{}, 0, []*tensor.Tensor{x, w}, whole); err != nil {
+				t.Errorf("%v: %v", c, err)
+			}
+			sameInPieces(t, whole, func(threads, lo, hi int) *tensor.Tensor {
+				return apply(t, Options{Tier: tier, Threads: threads}, ir.Linear{}, must(x.ReadRows(lo, hi))(t), w)
+			})
+		}
+	})
+}
+
+func TestIntegerSumsAreExactForAnyGroup(t *testing.T) {
+	const k = 250
+	extreme := func(rows, group int) *tensor.Tensor {
+		v := must(tensor.New(grouped(tensor.Int8, group, tensor.ZeroPoint, tensor.F32), rows, k))(t)
+		copy(v.Data, bytes.Repeat([]byte{0x80}, len(v.Data)))
+		copy(v.Zeros, bytes.Repeat([]byte{0x7F}, len(v.Zeros)))
+		copy(v.Scales, codec.Bytes(slices.Repeat([]float32{1}, len(v.Zeros))))
+		return v
+	}
+	eachTier(t, func(t *testing.T, tier string) {
+		for _, group := range []int{0, 32, 16, 7, 249} {
+			got := apply(t, Options{Tier: tier}, ir.Linear{}, extreme(1, 0), extreme(1, group))
+			if y := codec.View[float32](got.Data)[0]; y != k*255*255 {
+				t.Errorf("groups of %d sum to %v, want %d", group, y, k*255*255)
+			}
+		}
+	})
+}
+
+// sequence returns the inputs of an Attention for the tokens at positions lo to hi−1, on pages in reverse order.
+func sequence(q, keys, values *tensor.Tensor, lo, hi int) []*tensor.Tensor {
+	pages, lengths := make([]int32, keys.Shape[0]/ir.PageSize), make([]int32, hi-lo)
+	for i := range pages {
+		pages[i] = int32(len(pages) - 1 - i)
+	}
+	for i := range lengths {
+		lengths[i] = int32(lo + i + 1)
+	}
+	queries, _ := q.ReadRows(lo, hi)
+	return []*tensor.Tensor{queries, keys, values, tensor.FromInt32(pages), tensor.FromInt32(make([]int32, hi-lo)), tensor.FromInt32(lengths)}
+}
+
+func TestAttentionAcrossSpans(t *testing.T) {
+	const m, rows = 2*spanLength + 21, 2*spanLength + 32
+	eachTier(t, func(t *testing.T, tier string) {
+		for _, op := range []ir.Attention{
+			{Heads: 6, KVHeads: 2, HeadDim: 20, Scale: 1},
+			{Heads: 2, KVHeads: 2, HeadDim: 32, Scale: 0.2, Window: 150},
+			{Heads: maxQueries + 3, KVHeads: 1, HeadDim: 4, Scale: 0.5, Window: 3},
+			{Heads: 1, KVHeads: 1, HeadDim: 16, Scale: 0.5, Window: 5},
+		} {
+			q, f16 := quantized(t, ir.Float, m, op.Heads*op.HeadDim), tensor.Format{Code: tensor.F16}
+			keys := quantized(t, f16, rows, op.KVHeads*op.HeadDim)
+			values := must(quantized(t, f16, rows+1, op.KVHeads*op.HeadDim).ReadRows(1, rows+1))(t)
+			in := sequence(q, keys, values, 0, m)
+			whole := apply(t, Options{Tier: tier, Threads: 2}, op, in...)
+			if err := bound.Check(op, 0, in, whole); err != nil {
+				t.Errorf("%+v: %v", op, err)
+			}
+			sameInPieces(t, whole, func(threads, lo, hi int) *tensor.Tensor {
+				return apply(t, Options{Tier: tier, Threads: threads}, op, sequence(q, keys, values, lo, hi)...)
+			})
+
+			// A NaN among the values reaches the tokens that see it, and leaves the others' bits alone.
+			codec.View[uint16](values.Data)[100*op.KVHeads*op.HeadDim] = 0x7E00
+			got := codec.View[float32](apply(t, Options{Tier: tier}, op, in...).Data)
+			for i, want := range codec.View[float32](must(reference.Eval(op, in))(t).Data) {
+				if clean := codec.View[float32](whole.Data)[i]; math.IsNaN(float64(want)) != math.IsNaN(float64(got[i])) || !math.IsNaN(float64(want)) && got[i] != clean {
+					t.Fatalf("%+v: element %d is %v beside a NaN, and %v without it", op, i, got[i], clean)
+				}
+			}
+		}
+	})
+}
