@@ -6,6 +6,7 @@ import (
 
 	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/oracle"
+	"github.com/vkquant/vkquant/internal/testenv"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -28,13 +29,18 @@ func TestEmbeddingsAreTorchaos(t *testing.T) {
 		digests.Expect(t, name, 1, "scales", table.Scales)
 		digests.Expect(t, name, 2, "zero points", zeros)
 
-		ids := make([]int32, table.Shape[0])
-		for i := range ids {
-			ids[i] = int32(len(ids) - 1 - i)
+		// Only a full run looks up more than every 13th row of the large table.
+		stride, result := 1, 3
+		if c[0] == "large" && !testenv.Full() {
+			stride, result = 13, 4
+		}
+		var ids []int32
+		for id := table.Shape[0] - 1; id >= 0; id -= stride {
+			ids = append(ids, int32(id))
 		}
 		var b graph.Builder
 		s := load(t, d, &b, b.Embedding("rows", b.Param("table", table), b.Input("ids", tensor.Int32, graph.Size(len(ids)))))
 		out := oracle.Must(s.Run(t.Context(), tensors{"ids": tensor.FromInt32(ids)}))(t)
-		digests.Expect(t, name, 3, "rows", out["rows"].Data)
+		digests.Expect(t, name, result, "rows", out["rows"].Data)
 	})
 }

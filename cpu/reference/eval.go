@@ -81,7 +81,7 @@ func row(t *tensor.Tensor, r int) (*tensor.Tensor, error) {
 }
 
 func lookup(table, ids *tensor.Tensor) (*tensor.Tensor, error) {
-	var out []float32
+	out := make([]float32, 0, len(ints(ids))*width(table))
 	for _, id := range ints(ids) {
 		entry, err := row(table, int(id))
 		if err != nil {

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 )
 
@@ -28,7 +29,7 @@ func TestVariantsTogetherCoverEveryPair(t *testing.T) {
 					rows = append(rows, append(c, variant))
 				}
 			}
-			sizes, largest := append(axes[:len(axes):len(axes)], variants), 0
+			sizes, largest := slices.Concat(axes, []int{variants}), 0
 			for i := range sizes {
 				for j := range i {
 					if got := distinct(rows, i, j); got != sizes[i]*sizes[j] {

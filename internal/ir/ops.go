@@ -46,39 +46,39 @@ type State struct {
 	Cols int
 }
 
-// Embedding(table, ids) dequantizes rows of a Param, rounding to its model type.
+// Embedding (table, ids) dequantizes rows of a Param, rounding to its model type.
 type Embedding struct{}
 
-// Gather(x, rows) copies the chosen rows of a matrix.
+// Gather (x, rows) copies the chosen rows of a matrix.
 type Gather struct{}
 
-// Quantize(x) quantizes with scales taken from x itself, by the rule of minmax.Activations.
+// Quantize (x) quantizes with scales taken from x itself, by the rule of minmax.Activations.
 // Scales are f32. Int8 is asymmetric by row or symmetric by row or group; float8 takes any block.
 // Blocks span a whole row or a multiple of 32 columns.
 type Quantize struct{ Format tensor.Format }
 
-// Linear(x, w[, bias][, residual]) is x·wᵀ + bias + residual, for a Param w of shape [N, K].
+// Linear (x, w[, bias][, residual]) is x·wᵀ + bias + residual, for a Param w of shape [N, K].
 // Either operand may be quantized, and the product uses their unrounded values: that makes it the weight-only
 // linear, the integer linear (int8 × int1..8) and the float8 scaled matmul.
 type Linear struct{ Bias, Residual bool }
 
-// RMSNorm(x, weight) is x / √(mean(x²) + Epsilon) × weight.
+// RMSNorm (x, weight) is x / √(mean(x²) + Epsilon) × weight.
 type RMSNorm struct{ Epsilon float32 }
 
-// LayerNorm(x, weight, bias) is (x − mean) / √(variance + Epsilon) × weight + bias.
+// LayerNorm (x, weight, bias) is (x − mean) / √(variance + Epsilon) × weight + bias.
 type LayerNorm struct{ Epsilon float32 }
 
-// RoPE(x, angles) rotates elements i and i+D/2 of each head of x. A row of angles is D/2 cosines, then D/2 sines.
+// RoPE (x, angles) rotates elements i and i+D/2 of each head of x. A row of angles is D/2 cosines, then D/2 sines.
 type RoPE struct{}
 
-// Store(state, x, slots) writes row t of x to row slots[t] of a State, saturating, and gives the updated state.
+// Store (state, x, slots) writes row t of x to row slots[t] of a State, saturating, and gives the updated state.
 // Slots must be distinct.
 type Store struct{}
 
 // PageSize is the number of tokens in a page of the KV cache.
 const PageSize = 16
 
-// Attention(q, keys, values, pages, firsts, lengths) attends over paged State.
+// Attention (q, keys, values, pages, firsts, lengths) attends over paged State.
 // Token t sees positions 0 to lengths[t]−1 of its sequence, or only the last Window of them if Window is positive.
 // Position p is in row pages[firsts[t] + p/PageSize] × PageSize + p%PageSize of keys and values.
 // Query head h reads KV head h / (Heads/KVHeads). Scores are multiplied by Scale.
@@ -88,10 +88,10 @@ type Attention struct {
 	Scale                   float32
 }
 
-// Add(a, b) sums two values of one shape.
+// Add (a, b) sums two values of one shape.
 type Add struct{}
 
-// Mul(a, b) multiplies two values of one shape.
+// Mul (a, b) multiplies two values of one shape.
 type Mul struct{}
 
 // Function is an elementwise nonlinearity.
@@ -106,12 +106,12 @@ const (
 
 func (f Function) String() string { return [...]string{"none", "silu", "gelu", "softcap"}[f&3] }
 
-// Activate(x[, up]) is Function(x), times up if Gated.
+// Activate (x[, up]) is Function(x), times up if Gated.
 type Activate struct {
 	Function Function
 	Cap      float32
 	Gated    bool
 }
 
-// ArgMax(x) gives the int32 index of the first greatest value in each row of a matrix, or −1 if the row has a NaN.
+// ArgMax (x) gives the int32 index of the first greatest value in each row of a matrix, or −1 if the row has a NaN.
 type ArgMax struct{}

@@ -3,11 +3,21 @@
 from itertools import product
 
 import torch
-from numerics_common import FLOAT8S, FLOATS, awkward, digest, save_digests, save_tensors, seeded
 from torchao.float8.config import ScalingGranularity
 from torchao.float8.float8_scaling_utils import hp_tensor_to_float8_dynamic
 from torchao.float8.float8_training_tensor import LinearMMConfig
 from torchao.float8.float8_utils import amax_to_scale, to_fp8_saturated
+
+# isort: split
+from numerics_common import (
+    FLOAT8S,
+    FLOATS,
+    awkward,
+    digest,
+    save_digests,
+    save_tensors,
+    seeded,
+)
 
 
 def every(dtype: torch.dtype) -> torch.Tensor:
@@ -45,7 +55,7 @@ def scaled(x: torch.Tensor, dtype: torch.dtype, block: str) -> list[str]:
         whole = hp_tensor_to_float8_dynamic(x, dtype, LinearMMConfig(), **rows)
         return [digest(whole._data), digest(whole._scale.reciprocal())]
     kind, size = block.split("=")
-    bands = x.split(int(size) if kind == "block" else 1)
+    bands = torch.split(x, int(size) if kind == "block" else 1)
     tiles = [[hp_tensor_to_float8_dynamic(t, dtype, LinearMMConfig()) for t in band.split(int(size), 1)] for band in bands]
     codes = torch.cat([torch.cat([t._data.view(torch.uint8) for t in band], 1) for band in tiles])
     return [digest(codes), digest(torch.stack([t._scale for band in tiles for t in band]).reciprocal())]

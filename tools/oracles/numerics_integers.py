@@ -3,16 +3,24 @@
 from itertools import product
 
 import torch
-from numerics_common import FLOATS, awkward, digest, pack, save_digests, seeded
 from torch import nn
-from torchao.quantization import IntxWeightOnlyConfig, MappingType, PerAxis, PerGroup, quantize_
+from torchao.quantization import (
+    IntxWeightOnlyConfig,
+    MappingType,
+    PerAxis,
+    PerGroup,
+    quantize_,
+)
+
+# isort: split
+from numerics_common import FLOATS, awkward, digest, pack, save_digests, seeded
 
 BLOCKS = {"group=32": PerGroup(32), "group=128": PerGroup(128), "row": PerAxis(0)}
 MAPPINGS = {"sym": MappingType.SYMMETRIC, "asym": MappingType.ASYMMETRIC}
 
 
 def embedding(table: torch.Tensor, bits: int, block: str, mapping: str, scale: torch.dtype | None = None) -> nn.Module:
-    module = nn.Embedding(*table.shape, _weight=table.clone())
+    module = nn.Embedding(len(table), table.shape[1], _weight=table.clone())
     config = IntxWeightOnlyConfig(
         weight_dtype=getattr(torch, f"int{bits}"),
         granularity=BLOCKS[block],
@@ -32,7 +40,7 @@ def main() -> None:
             weight = module.get_parameter("weight")
             codes, scales, zeros = (getattr(weight, plane) for plane in ("qdata", "scale", "zero_point"))
             assert (scales.dtype, zeros.dtype, rows.dtype) == (FLOATS[scale], torch.int8, FLOATS[model])
-            parts = [pack(codes, bits), scales, zeros, rows.float()]
+            parts = [pack(codes, bits), scales, zeros, rows.float(), rows[::13].float()]
             digests[f"{name}/{model}/int{bits},{block},{mapping},scale={scale}"] = [digest(p) for p in parts]
     save_digests("integers", digests)
 

@@ -1,9 +1,11 @@
 """Write testdata/numerics/ops.safetensors: PyTorch's float64 results for the ops between the products."""
 
 import torch
-from numerics_common import save_tensors, seeded
 from torch.nn import functional
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
+
+# isort: split
+from numerics_common import save_tensors, seeded
 
 TOKENS, HEADS, KV_HEADS, HEAD_DIM, POSITIONS = 5, 6, 2, 8, 37
 EPSILON = 2.0**-10

@@ -4,14 +4,22 @@ from itertools import product
 from unittest import mock
 
 import torch
-from numerics_common import FLOAT8S, awkward, digest, save_digests, save_tensors, seeded
-from numerics_integers import BLOCKS, MAPPINGS, embedding
 from torch import nn
 from torchao.float8.config import ScalingGranularity
 from torchao.float8.float8_scaling_utils import hp_tensor_to_float8_dynamic
-from torchao.float8.float8_training_tensor import GemmInputRole, LinearMMConfig, ScaledMMConfig
+from torchao.float8.float8_training_tensor import (
+    GemmInputRole,
+    LinearMMConfig,
+    ScaledMMConfig,
+)
 from torchao.quantization import Int8DynamicActivationIntxWeightConfig, quantize_
-from torchao.quantization.quantize_.workflows.intx import intx_unpacked_to_int8_tensor as unpacked
+from torchao.quantization.quantize_.workflows.intx import (
+    intx_unpacked_to_int8_tensor as unpacked,
+)
+
+# isort: split
+from numerics_common import FLOAT8S, awkward, digest, save_digests, save_tensors, seeded
+from numerics_integers import BLOCKS, MAPPINGS, embedding
 
 N, K = 17, 256
 WEIGHT, BIAS = seeded(5, N, K) / 16, seeded(6, N)
