@@ -56,7 +56,7 @@ def scaled(x: torch.Tensor, dtype: torch.dtype, block: str) -> list[str]:
         return [digest(whole._data), digest(whole._scale.reciprocal())]
     kind, size = block.split("=")
     bands = torch.split(x, int(size) if kind == "block" else 1)
-    tiles = [[hp_tensor_to_float8_dynamic(t, dtype, LinearMMConfig()) for t in band.split(int(size), 1)] for band in bands]
+    tiles = [[hp_tensor_to_float8_dynamic(t, dtype, LinearMMConfig()) for t in torch.split(band, int(size), 1)] for band in bands]
     codes = torch.cat([torch.cat([t._data.view(torch.uint8) for t in band], 1) for band in tiles])
     return [digest(codes), digest(torch.stack([t._scale for band in tiles for t in band]).reciprocal())]
 
