@@ -3,23 +3,31 @@
 package gpu
 
 import (
-	"errors"
 	"log/slog"
 
-	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/gpu/internal/driver"
 )
 
-// Options configures a device.
+// Options configures a device. Its fields mean what those of runtime.Options do.
 type Options struct {
 	Tier                string
 	Validate            bool
 	ShaderDir           string
 	GetInstanceProcAddr uintptr
 	Logger              *slog.Logger
+
+	// For tests: take a discrete card's memory paths, and allow only what Vulkan guarantees.
+	forceDiscrete, minimumLimits bool
 }
 
-// List describes each Vulkan device, in the order of their indices.
-func List(Options) ([]ir.Info, error) { return nil, errors.New("no Vulkan device") }
-
-// Open opens the device at an index of List.
-func Open(int, Options) (ir.Device, error) { return nil, errors.New("no Vulkan device") }
+func (o Options) instance() (*driver.Instance, error) {
+	return driver.OpenInstance(driver.Options{
+		GetInstanceProcAddr: o.GetInstanceProcAddr, Validate: o.Validate,
+		ForceDiscrete: o.forceDiscrete, MinimumLimits: o.minimumLimits,
+		OnMessage: func(message string) {
+			if o.Logger != nil {
+				o.Logger.Warn("Vulkan validation: " + message)
+			}
+		},
+	})
+}

@@ -41,13 +41,14 @@ func (b *bench) attend(op ir.Attention, code tensor.DType, sequences []int, quer
 	return b.Add("attention", op, q, keys, values, b.indices("pages", "p", pages), b.indices("firsts", "m", firsts), b.indices("lengths", "m", lengths))
 }
 
+var caches = []tensor.DType{tensor.F32, tensor.F16, tensor.E4M3}
+
 func heads(count, kv, dim int) ir.Attention {
 	return ir.Attention{Heads: count, KVHeads: kv, HeadDim: dim, Scale: float32(0.5 / math.Sqrt(float64(dim)))}
 }
 
 func (s *suite) attention(t *testing.T) {
 	shapes := []ir.Attention{heads(9, 3, 64), heads(2, 2, 12), heads(10, 1, 128), heads(2, 1, 256), heads(4, 2, 80)}
-	caches := []tensor.DType{tensor.F32, tensor.F16, tensor.E4M3}
 	batches := []struct {
 		sequences []int
 		queries   int
@@ -63,11 +64,14 @@ func (s *suite) attention(t *testing.T) {
 			b.check(b.attend(op, code, batch.sequences, batch.queries))
 		})
 	}
+}
+
+func (s *suite) cache(t *testing.T) {
 	t.Run("stale memory", func(t *testing.T) {
 		var results [2][]float32
 		for i := range results {
 			b := s.bench(t)
-			out := b.attend(shapes[0], tensor.F16, []int{3}, 3)
+			out := b.attend(heads(9, 3, 64), tensor.F16, []int{3}, 3)
 			for _, pool := range b.states {
 				if i == 1 {
 					clear(pool.Data)

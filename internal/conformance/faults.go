@@ -52,7 +52,11 @@ func (s *suite) accumulator(t *testing.T, m int) {
 		b := s.bench(t)
 		expectAll(t, b.check(b.Add("y", ir.Linear{}, b.input("x", "m", filled(m*4096, 32), 4096), b.param("w", w))), 131072, 0)
 	}
-	// A subgroup narrower or wider than advertised would drop or repeat terms.
+	s.subgroupSum(t, m)
+}
+
+// subgroupSum would drop or repeat terms if a kernel trusted an advertised subgroup size that is not the real one.
+func (s *suite) subgroupSum(t *testing.T, m int) {
 	b, ramp := s.bench(t), make([]float32, m*1000)
 	for i := range ramp {
 		ramp[i] = float32(i%1000 + 1)

@@ -115,7 +115,10 @@ func (s *suite) linear(t *testing.T) {
 			m: []int{3, 130}[c[3]], n: 132, k: 200, bias: c[6] == 1, constant: true,
 		})
 	}
-	// What users get by default runs in every variant.
+}
+
+// defaults covers the formats of the bare schemes, on long rows.
+func (s *suite) defaults(t *testing.T) {
 	int4 := format(tensor.Int4, byGroup(32), tensor.ZeroPoint, tensor.BF16, tensor.BF16)
 	for _, m := range []int{1, 19} {
 		for _, p := range []product{
@@ -130,6 +133,9 @@ func (s *suite) linear(t *testing.T) {
 			s.product(t, p)
 		}
 	}
+	// Enough tiles that a GPU picks its largest.
+	s.product(t, product{x: dynamic(tensor.Int8, byRow), w: symmetric(tensor.Int4, byRow), m: 257, n: 1537, k: 64, bias: true})
+	s.product(t, product{x: ir.Float, w: int4, m: 257, n: 1537, k: 64, residual: true})
 }
 
 // embedding also reads each table as a tied head, from the same buffer.

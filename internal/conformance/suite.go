@@ -16,6 +16,8 @@ type Options struct {
 	Variant, Variants int
 	// BatchInvariant demands that a token's bits do not depend on the batch it is in.
 	BatchInvariant bool
+	// Brief runs only this variant's share of the sample, and leaves the fixed cases to a similar variant.
+	Brief bool
 	// Large adds the cases that outgrow Vulkan's guaranteed limits, which take hundreds of megabytes.
 	Large bool
 }
@@ -33,8 +35,14 @@ func Run(t *testing.T, device ir.Device, opts Options) map[string]int {
 	t.Run("linear", s.linear)
 	t.Run("embedding", s.embedding)
 	t.Run("quantize", s.quantize)
-	t.Run("rows", s.rows)
 	t.Run("attention", s.attention)
+	t.Run("subgroup sum", func(t *testing.T) { s.subgroupSum(t, 1) })
+	if opts.Brief {
+		return s.kernels
+	}
+	t.Run("defaults", s.defaults)
+	t.Run("rows", s.rows)
+	t.Run("cache", s.cache)
 	t.Run("faults", s.faults)
 	t.Run("lifetimes", s.lifetimes)
 	if opts.Large {

@@ -1,0 +1,142 @@
+package gpu
+
+import (
+	"fmt"
+
+	"github.com/vkquant/vkquant/gpu/internal/driver"
+	"github.com/vkquant/vkquant/internal/codec"
+	"github.com/vkquant/vkquant/internal/ir"
+)
+
+// compiler turns a plan into commands.
+type compiler struct {
+	*device
+	sizes, arena *driver.Buffer
+}
+
+// kernel is the device's choice for a step. Its launches can be made only once the arena is laid out.
+type kernel struct {
+	name     string
+	launches func() []launch
+}
+
+func single(name string, l func() launch) kernel {
+	return kernel{name, func() []launch { return []launch{l()} }}
+}
+
+func (c *compiler) choose(plan *ir.Plan, s *ir.Step) (kernel, error) {
+	for _, v := range s.Inputs {
+		if b, ok := v.Buffer.(*buffer); v.Buffer != nil && (!ok || b.device != c.device) {
+			return kernel{}, fmt.Errorf("%s is on another device", v.Name)
+		}
+	}
+	switch op := s.Op.(type) {
+	case ir.Linear:
+		return c.linear(plan, s, op), nil
+	case ir.Attention:
+		return c.attention(plan, s, op), nil
+	case ir.Store:
+		return c.store(s), nil
+	case ir.Embedding, ir.Gather:
+		return c.embedding(s), nil
+	case ir.Quantize:
+		return c.quantize(s), nil
+	case ir.RMSNorm:
+		return c.norm(s, op.Epsilon), nil
+	case ir.LayerNorm:
+		return c.norm(s, op.Epsilon), nil
+	case ir.RoPE:
+		return c.rope(s), nil
+	case ir.Add:
+		return c.elementwise(s, ir.Activate{}, combineAdd), nil
+	case ir.Mul:
+		return c.elementwise(s, ir.Activate{}, combineMultiply), nil
+	case ir.Activate:
+		return c.elementwise(s, op, combineMultiply*flag(op.Gated)), nil
+	case ir.ArgMax:
+		return c.argMax(s), nil
+	}
+	return kernel{}, fmt.Errorf("%s has no kernel for the op %s", c.Name, ir.Kind(s.Op))
+}
+
+func (d *device) Compile(g *ir.Graph, opts ir.CompileOptions) (ir.Program, error) {
+	plan, err := ir.NewPlan(g, opts)
+	if err != nil {
+		return nil, err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	p := &program{compiler: compiler{device: d}, plan: plan}
+	if err := p.build(); err != nil {
+		p.free()
+		return nil, translate(err)
+	}
+	return p, nil
+}
+
+func (p *program) build() (err error) {
+	kernels := make([]kernel, len(p.plan.Steps))
+	for i, s := range p.plan.Steps {
+		if kernels[i], err = p.choose(p.plan, s); err != nil {
+			return fmt.Errorf("node %s: %w", s.Name, err)
+		}
+		s.Kernel = kernels[i].name
+	}
+	// Shaders read values as 16-byte vectors.
+	bytes := p.plan.Allocate(max(p.Limits.OffsetAlignment, 16), func(v *ir.Value) int { return p.plain(v).bytes })
+	if p.arena, err = p.NewBuffer(bytes, driver.Local); err != nil {
+		return fmt.Errorf("the values between nodes: %w", err)
+	}
+	if p.sizes, err = p.NewBuffer(word*(1+len(p.plan.Symbols)), driver.Local); err != nil {
+		return err
+	}
+	if err := p.mapTransfers(); err != nil {
+		return err
+	}
+	p.steps = make([][]driver.Command, len(kernels))
+	for i, s := range p.plan.Steps {
+		for _, l := range kernels[i].launches() {
+			commands, err := p.commands(s.Name, l)
+			if err != nil {
+				return fmt.Errorf("node %s: %w", s.Name, err)
+			}
+			p.steps[i] = append(p.steps[i], commands...)
+		}
+	}
+	return p.record()
+}
+
+// plain returns the layout of a value that is not weights.
+func (d *device) plain(v *ir.Value) planes { return d.planesOf(v.Format, v.Layout, ir.Plain) }
+
+// place returns where a value that is not weights lies.
+func (c *compiler) place(v *ir.Value) *shard {
+	if v.Buffer != nil {
+		return v.Buffer.(*buffer).shards[0]
+	}
+	return &shard{planes: c.plain(v), memory: c.arena, offset: v.Slot.Offset}
+}
+
+// rows returns the view that follows a dense value's rows.
+func (c *compiler) rows(v *ir.Value) view { return c.place(v).codes() }
+
+func (c *compiler) scratch(slot *ir.Slot) view {
+	return view{Range: driver.Range{Buffer: c.arena, Offset: slot.Offset, Size: slot.Size}}
+}
+
+// shardsOf returns a table in pieces that each fit a binding.
+func (c *compiler) shardsOf(table *ir.Value, use ir.Use) []*shard {
+	if use == ir.Weights {
+		return table.Buffer.(*buffer).shards
+	}
+	whole := c.place(table)
+	step := c.alignedStep(1, whole.codeStride)
+	rows := codec.RoundUp(max(largestBinding(&c.Adapter)/whole.codeStride-step, 1), step)
+	var shards []*shard
+	for first := 0; first < whole.host.Rows; first += rows {
+		s := *whole
+		s.firstRow, s.offset, s.host.Rows = first, whole.offset+first*whole.codeStride, min(rows, whole.host.Rows-first)
+		shards = append(shards, &s)
+	}
+	return shards
+}

@@ -1,0 +1,146 @@
+package gpu
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/vkquant/vkquant/gpu/internal/driver"
+	"github.com/vkquant/vkquant/internal/hostmem"
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/shaders"
+)
+
+// List describes each Vulkan device, in the order of their indices. Without an error there is at least one.
+func List(opts Options) ([]ir.Info, error) {
+	opts.Validate = false
+	instance, err := opts.instance()
+	if err != nil {
+		return nil, err
+	}
+	defer instance.Close()
+	var list []ir.Info
+	for i, a := range instance.Adapters() {
+		list = append(list, describe(i, &a, offeredTiers(&a), 0))
+	}
+	return list, nil
+}
+
+func describe(index int, a *driver.Adapter, tiers []string, allocated int) ir.Info {
+	memory := int64(a.MemoryBytes - allocated)
+	if a.HasBudget {
+		memory = int64(a.BudgetBytes - allocated)
+	}
+	// Any other GPU's memory is the host's.
+	if host := hostmem.Available(); a.Kind != driver.Discrete && host > 0 {
+		memory = min(memory, host)
+	}
+	return ir.Info{
+		ID: fmt.Sprint("gpu:", index), Name: a.Name, Kind: a.Kind.String(), Tiers: tiers,
+		Memory: max(memory, 1), MaxBuffer: int64(largestBinding(a)),
+		Limits: map[string]int64{
+			"max_binding_bytes": int64(a.Limits.MaxBinding),
+			"max_invocations":   int64(a.Limits.MaxInvocations),
+			"max_workgroups":    int64(a.Limits.MaxGroups[0]),
+			"shared_bytes":      int64(a.Limits.SharedBytes),
+			"subgroup_size":     int64(a.Subgroup.Size),
+		},
+	}
+}
+
+// largestBinding also keeps every index that a shader forms within 31 bits.
+func largestBinding(a *driver.Adapter) int {
+	return min(a.Limits.MaxBinding, a.Limits.MaxAllocation, 1<<31-1)
+}
+
+type device struct {
+	*driver.Device
+	instance  *driver.Instance
+	index     int
+	tiers     []string
+	shaderDir string
+
+	mu     sync.Mutex // held while mapped memory is in use, so that Close cannot unmap it
+	closed bool
+	spirv  map[string][]byte
+}
+
+// Open opens the device at an index of List.
+func Open(index int, opts Options) (ir.Device, error) {
+	if opts.ShaderDir != "" {
+		if found, _ := fs.Glob(os.DirFS(opts.ShaderDir), "*.spv"); len(found) == 0 {
+			return nil, fmt.Errorf("the shader folder %s has no .spv files", opts.ShaderDir)
+		}
+	}
+	instance, err := opts.instance()
+	if err != nil {
+		return nil, err
+	}
+	d := &device{instance: instance, index: index, shaderDir: opts.ShaderDir, spirv: map[string][]byte{}}
+	if d.Device, err = instance.Open(index); err == nil {
+		d.tiers, err = allowedTiers(&d.Adapter, opts.Tier)
+	}
+	if err == nil && d.Limits.MaxStorageBuffers < bindingsNeeded {
+		err = fmt.Errorf("%s binds %d storage buffers at once, and the kernels need %d", d.Name, d.Limits.MaxStorageBuffers, bindingsNeeded)
+	}
+	if err != nil {
+		instance.Close()
+		return nil, translate(err)
+	}
+	return d, nil
+}
+
+func (d *device) Info() ir.Info { return describe(d.index, &d.Adapter, d.tiers, d.Allocated()) }
+
+func (d *device) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.closed = true
+	d.instance.Close()
+	return nil
+}
+
+// shader returns a shader's SPIR-V, from the user's folder if it is there. The caller holds d.mu.
+func (d *device) shader(name string) (code []byte, err error) {
+	if code = d.spirv[name]; code != nil {
+		return code, nil
+	}
+	if d.shaderDir != "" {
+		code, err = os.ReadFile(filepath.Join(d.shaderDir, name+".spv"))
+	}
+	if d.shaderDir == "" || errors.Is(err, fs.ErrNotExist) {
+		code, err = shaders.SPIRV(name)
+	}
+	d.spirv[name] = code
+	return code, err
+}
+
+// submitCost bounds the work in one submit, in operations, to a small fraction of a second on the slowest
+// device of its kind. Systems reset a GPU that is busy with one for about two seconds.
+func (d *device) submitCost() float64 {
+	return cmp.Or(map[driver.Kind]float64{driver.Discrete: 2e11, driver.Software: 2e9}[d.Kind], 2e10)
+}
+
+// classified is a driver error that also matches one of the errors that all devices share.
+type classified struct {
+	error
+	class error
+}
+
+func (c classified) Unwrap() []error { return []error{c.error, c.class} }
+
+func translate(err error) error {
+	switch {
+	case errors.Is(err, driver.ErrDeviceLost):
+		return classified{err, ir.ErrDeviceLost}
+	case errors.Is(err, driver.ErrOutOfMemory):
+		return classified{err, ir.ErrOutOfMemory}
+	case errors.Is(err, driver.ErrClosed):
+		return classified{err, ir.ErrClosed}
+	}
+	return err
+}

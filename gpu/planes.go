@@ -1,0 +1,122 @@
+package gpu
+
+import (
+	"github.com/vkquant/vkquant/internal/codec"
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/tensor"
+)
+
+const (
+	word = 4
+	// chunk is the run of codes that rows are padded to, and that kernels expect to have one scale.
+	chunk = 32
+)
+
+// planes is how a matrix lies in device memory. shaders/planes.glsl draws it. Strides count bytes.
+type planes struct {
+	format tensor.Format
+	host   tensor.Layout
+
+	codeStride, blockStride, zerosAt int
+	// blocksAt is where the blocks follow the codes, and bytes where they end.
+	blocksAt, bytes int
+}
+
+// planesOf lays out a matrix. Rows that kernels decode in runs are padded; f32 values and KV pools are not.
+func (d *device) planesOf(format tensor.Format, host tensor.Layout, use ir.Use) planes {
+	p := planes{format: format, host: host, codeStride: host.RowBytes}
+	if format.Quantized() || use == ir.Weights && format.Code != tensor.F32 {
+		p.codeStride = codec.RoundUp(host.Cols, chunk) * format.Code.Bits() / 8
+	}
+	p.bytes = host.Rows * p.codeStride
+	if !format.Quantized() {
+		return p
+	}
+	p.zerosAt = codec.RoundUp(p.scaleRowBytes(), word)
+	p.blockStride = p.zerosAt + codec.RoundUp(p.zeroRowBytes(), word)
+	p.blocksAt = codec.RoundUp(p.bytes, d.Limits.OffsetAlignment)
+	p.bytes = p.blocksAt + host.Grid.Rows*p.blockStride
+	return p
+}
+
+func (p planes) scaleRowBytes() int { return p.host.Grid.Cols * p.format.Scale.Bits() / 8 }
+
+func (p planes) zeroRowBytes() int { return p.host.ZeroBytes / max(p.host.Grid.Rows, 1) }
+
+// group returns the columns in a block, or 0 if one spans the row.
+func (p planes) group() int {
+	if p.host.Grid.Cols > 1 {
+		return p.host.Block.Cols
+	}
+	return 0
+}
+
+// fine reports whether a block can end within a chunk.
+func (p planes) fine() bool { return p.group()%chunk != 0 }
+
+// push returns the shaders' Planes struct.
+func (p planes) push() []uint32 {
+	return words(p.codeStride/word, p.blockStride/word, p.zerosAt/word, max(p.host.Block.Rows, 1))
+}
+
+// constants returns an operand's specialization constants.
+func (p planes) constants() []uint32 {
+	return words(int(p.format.Code), int(p.format.Scale), flag(p.format.Shift == tensor.ZeroPoint), p.group())
+}
+
+// pack returns some rows of the matrix as the device holds them.
+func (p planes) pack(rows *tensor.Tensor) (codes, blocks []byte) {
+	l, _ := rows.Layout()
+	codes = rows.Data
+	if p.codeStride != l.RowBytes {
+		codes = make([]byte, l.Rows*p.codeStride)
+		copyRows(codes, p.codeStride, rows.Data, l.RowBytes, l.Rows)
+		// Integer kernels count on padding being zero, and a caller's last byte may have stray bits.
+		for r, used := 0, l.Cols*p.format.Code.Bits()%8; r < l.Rows && used > 0; r++ {
+			codes[r*p.codeStride+l.RowBytes-1] &= 1<<used - 1
+		}
+	}
+	blocks = make([]byte, l.Grid.Rows*p.blockStride)
+	copyRows(blocks, p.blockStride, rows.Scales, p.scaleRowBytes(), l.Grid.Rows)
+	copyRows(blocks[p.zerosAt:], p.blockStride, rows.Zeros, p.zeroRowBytes(), l.Grid.Rows)
+	return codes, blocks
+}
+
+// unpack returns the leading part of the matrix whose device memory is data.
+func (p planes) unpack(data []byte, shape []int) (*tensor.Tensor, error) {
+	t, err := tensor.New(p.format, shape...)
+	if err != nil {
+		return nil, err
+	}
+	if !p.format.Quantized() {
+		copy(t.Data, data)
+		return t, nil
+	}
+	l, _ := t.Layout()
+	copyRows(t.Data, l.RowBytes, data, p.codeStride, l.Rows)
+	copyRows(t.Scales, p.scaleRowBytes(), data[p.blocksAt:], p.blockStride, l.Grid.Rows)
+	copyRows(t.Zeros, p.zeroRowBytes(), data[p.blocksAt+p.zerosAt:], p.blockStride, l.Grid.Rows)
+	return t, nil
+}
+
+// copyRows copies as much of each row as both strides hold.
+func copyRows(dst []byte, dstStride int, src []byte, srcStride, rows int) {
+	for r := range rows {
+		copy(dst[r*dstStride:], src[r*srcStride:][:min(dstStride, srcStride)])
+	}
+}
+
+func words(values ...int) []uint32 {
+	out := make([]uint32, len(values))
+	for i, v := range values {
+		out[i] = uint32(v)
+	}
+	return out
+}
+
+func flag(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,106 @@
+package gpu
+
+import (
+	"slices"
+
+	"github.com/vkquant/vkquant/float8"
+	"github.com/vkquant/vkquant/internal/codec"
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/tensor"
+)
+
+// embedding also serves Gather, whose table is a dense value.
+func (c *compiler) embedding(s *ir.Step) kernel {
+	return kernel{"embedding", func() (launches []launch) {
+		k := s.Output.Layout.Cols
+		for _, table := range c.shardsOf(s.Inputs[0], ir.UseOf(s.Op, 0)) {
+			codes, blocks := c.operand(table)
+			launches = append(launches, launch{
+				shader: "embedding", w: table.planes, constants: words(int(table.format.Model)),
+				push:  append(words(k, table.firstRow, table.host.Rows), table.push()...),
+				views: []view{codes.whole(), blocks, c.rows(s.Inputs[1]).by(word), c.rows(s.Output).written()},
+				rows:  rowsOf(s.Output),
+			}.perThread(c.device, codec.CeilDiv(k, 4)))
+		}
+		return launches
+	}}
+}
+
+func (c *compiler) quantize(s *ir.Step) kernel {
+	return single("quantize", func() launch {
+		x, y := c.place(s.Inputs[0]), c.place(s.Output)
+		xCodes, xBlocks := c.operand(x)
+		codes, blocks := c.operand(y)
+		format := float8.E4M3
+		if y.format.Code == tensor.E5M2 {
+			format = float8.E5M2
+		}
+		threads, block := c.wide(), y.host.Block
+		team := threadsFor(block.Rows*block.Cols/4, chunk/4, threads)
+		return launch{
+			shader: "quantize", threads: threads, x: x.planes, w: y.planes, constants: words(team),
+			push:  slices.Concat(words(x.host.Cols), x.push(), y.push(), floatWords(format.Scale(0))),
+			views: []view{xCodes, xBlocks, codes.written(), blocks.written()},
+			rows:  rowsOf(s.Output), step: block.Rows,
+			groups: func(rows int) int {
+				return codec.CeilDiv(codec.CeilDiv(rows, block.Rows)*y.host.Grid.Cols*team, threads)
+			},
+		}
+	})
+}
+
+func (c *compiler) norm(s *ir.Step, epsilon float32) kernel {
+	shader := c.reducing("norm")
+	return single(shader, func() launch {
+		k, centred, bias := s.Output.Layout.Cols, len(s.Inputs) == 3, c.unused()
+		if centred {
+			bias = c.rows(s.Inputs[2]).whole()
+		}
+		return launch{
+			shader: shader, constants: words(flag(centred)), push: append(words(k), floatWords(epsilon)...),
+			views: []view{c.rows(s.Inputs[0]), c.rows(s.Inputs[1]).whole(), bias, c.rows(s.Output).written()},
+			rows:  rowsOf(s.Output),
+		}.perGroup(k/4, c.wide())
+	})
+}
+
+func (c *compiler) rope(s *ir.Step) kernel {
+	return single("rope", func() launch {
+		k := s.Output.Layout.Cols
+		return launch{
+			shader: "rope", push: words(k, s.Inputs[1].Layout.Cols),
+			views: []view{c.rows(s.Inputs[0]), c.rows(s.Inputs[1]), c.rows(s.Output).written()},
+			rows:  rowsOf(s.Output),
+		}.perThread(c.device, k/2)
+	})
+}
+
+// How elementwise.comp joins its second operand. With 0 there is none.
+const (
+	combineAdd = iota + 1
+	combineMultiply
+)
+
+func (c *compiler) elementwise(s *ir.Step, act ir.Activate, combine int) kernel {
+	return single("elementwise", func() launch {
+		other := c.unused()
+		if combine != 0 {
+			other = c.rows(s.Inputs[1]).by(word)
+		}
+		return launch{
+			shader: "elementwise", constants: words(int(act.Function), combine), push: floatWords(act.Cap),
+			views: []view{c.rows(s.Inputs[0]).by(word), other, c.rows(s.Output).by(word).written()},
+			rows:  extentOf(s.Output, 1),
+		}.perThread(c.device, 1)
+	})
+}
+
+func (c *compiler) argMax(s *ir.Step) kernel {
+	return single("argmax", func() launch {
+		x := s.Inputs[0]
+		return launch{
+			shader: "argmax", push: words(x.Layout.Cols),
+			views: []view{c.rows(x), c.rows(s.Output).by(word).written()}, rows: rowsOf(x),
+		}.perGroup(x.Layout.Cols/4, c.widest())
+	})
+}

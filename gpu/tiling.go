@@ -1,0 +1,58 @@
+package gpu
+
+import (
+	"github.com/vkquant/vkquant/gpu/internal/driver"
+	"github.com/vkquant/vkquant/internal/codec"
+)
+
+// tileMatvec gives each thread 16 bytes of each of a few rows at a time. Fewer rows leave registers for more tokens.
+func tileMatvec(d *device, p product) tiling {
+	rows, run := 4, chunk
+	if p.m > 2 {
+		rows = 2
+	}
+	switch bits := p.w.format.Code.Bits(); {
+	case p.integer():
+	case p.w.fine():
+		run = 4
+	case bits >= 8:
+		run = max(128/bits, 8)
+	}
+	// Two runs a thread halve the share of the closing reduction.
+	threads := threadsFor(p.k/run/2, min(max(d.Subgroup.Size, 32), 128), 128)
+	return tiling{threads: threads, tokens: p.m, rows: rows, constants: words(rows, p.m, run)}
+}
+
+// tileGEMM matches the 8 × 16 threads of gemm.comp.
+func tileGEMM(_ *device, p product) tiling {
+	each := threadsFor(codec.CeilDiv(p.m, 8), 2, 8)
+	return tiling{threads: 128, tokens: 8 * each, rows: 64, constants: words(each)}
+}
+
+// matrixSubgroups is the two by two subgroups of matrix.comp.
+const matrixSubgroups = 4
+
+// tileMatrix gives each subgroup four by four fragments, or two by two if that would leave much of a card idle.
+func tileMatrix(d *device, p product) tiling {
+	shapes := d.MatrixF16
+	if p.integer() {
+		shapes = d.MatrixInt8
+	}
+	f, _ := pickFragment(&d.Adapter, shapes)
+	const enoughTiles = 96
+	side := 4
+	if p.m < 8*f.M || codec.CeilDiv(p.m, 8*f.M)*codec.CeilDiv(p.n, 8*f.N) < enoughTiles ||
+		matrixSharedBytes(f, side) > d.Limits.SharedBytes {
+		side = 2
+	}
+	return tiling{
+		threads: matrixSubgroups * d.Subgroup.Size, subgroup: d.Subgroup.Size,
+		tokens: 2 * side * f.M, rows: 2 * side * f.N, constants: words(f.M, f.N, f.K, side, side),
+	}
+}
+
+// matrixSharedBytes bounds the shared memory of both variants of matrix.comp.
+func matrixSharedBytes(f driver.MatrixShape, side int) int {
+	const rowBytes = 2*chunk + 16
+	return 2*side*(f.M+f.N)*rowBytes + matrixSubgroups*f.M*f.N*word
+}

@@ -1,0 +1,61 @@
+// Decoding of every element type. A kernel passes a specialization constant as the code, so one branch survives.
+
+// The values of tensor.DType. Int1 to Int8 are 1 to 8.
+const uint INT8 = 8, E4M3 = 9, E5M2 = 10, F16 = 11, BF16 = 12, F32 = 13;
+#define BITS_OF(code) ((code) <= INT8 ? (code) : (code) <= E5M2 ? 8u : (code) <= BF16 ? 16u : 32u)
+
+const uint SIGN = 0x80000000u, INFINITY = 0x7F800000u, NAN = 0x7FC00000u;
+
+// The low half of bits, even if the driver flushes f16 subnormals.
+float exactHalf(uint bits) {
+    uint magnitude = bits & 0x7FFFu;
+    float value = magnitude < 0x400u ? float(magnitude) * (1.0 / 16777216.0) : unpackHalf2x16(magnitude).x;
+    return uintBitsToFloat(floatBitsToUint(value) | (bits << 16 & SIGN));
+}
+
+vec2 halves(uint bits) {
+#ifdef EXACT
+    return vec2(exactHalf(bits), exactHalf(bits >> 16));
+#else
+    return unpackHalf2x16(bits);
+#endif
+}
+
+// The e4m3 codes in bytes 0 and 2. Moved into an f16 with the exponent rebiased, a normal code is its value t,
+// and a subnormal one is 2t − 2⁻⁶, so nothing here is ever subnormal.
+vec2 e4m3Pair(uint bits) {
+    uint magnitude = bits & 0x007F007Fu;
+    uint nan = (magnitude + 0x00010001u & 0x00800080u) << 6;
+    vec2 t = unpackHalf2x16((magnitude << 7) + 0x20002000u | nan | (bits & 0x00800080u) << 8);
+    vec2 value = min(abs(t), 2.0 * abs(t) - 1.0 / 64.0);
+    return uintBitsToFloat(floatBitsToUint(value) | floatBitsToUint(t) & SIGN);
+}
+
+// A quad is four consecutive codes, from bit 0 of raw. This returns decode(code) − zero for each.
+vec4 decodeQuad(uint code, uvec4 raw, vec4 zero) {
+    if (code <= INT8) {
+        // The code lands in the mantissa of 2²³, which spares a slow integer conversion.
+        uint half_ = 1u << (code - 1);
+        uvec4 fields = uvec4(raw.x) >> uvec4(0, 1, 2, 3) * code & 2 * half_ - 1;
+        precise vec4 centred = uintBitsToFloat(fields ^ (0x4B000000u | half_)) - (zero + float(8388608 + half_));
+        return centred;
+    }
+    if (code == E4M3) return vec4(e4m3Pair(raw.x), e4m3Pair(raw.x >> 8)).xzyw;
+    if (code == E5M2) return vec4(halves(raw.x << 8 & 0xFF00FF00u), halves(raw.x & 0xFF00FF00u)).xzyw;
+    if (code == F16) return vec4(halves(raw.x), halves(raw.y));
+    if (code == BF16) return uintBitsToFloat(uvec4(raw.x << 16, raw.x & 0xFFFF0000u, raw.y << 16, raw.y & 0xFFFF0000u));
+    return uintBitsToFloat(raw);
+}
+
+// A run is up to 256 bits of consecutive codes, held in registers after one or two wide loads.
+struct Run { uvec4 low, high; };
+
+uint wordOf(Run run, uint i) { return i < 4 ? run.low[i & 3] : run.high[i & 3]; }
+
+uvec4 quadOf(uint code, Run run, uint quad) {
+    if (code == F32) return quad == 0 ? run.low : run.high;
+    uint width = 4 * BITS_OF(code), word = quad * width / 32, shift = quad * width % 32;
+    uint raw = wordOf(run, word) >> shift;
+    if (width < 32 && shift + width > 32) raw |= wordOf(run, word + 1) << (32 - shift);
+    return uvec4(raw, wordOf(run, word + 1), 0, 0);
+}

@@ -1,0 +1,136 @@
+#version 450
+// The product for many tokens on cooperative matrices: f16 with f32 sums, or int8 with int32 sums.
+// Each thread decodes whole 32-column chunks of rows into shared memory. Four subgroups, two by two, then each
+// multiply DOWN × ACROSS fragments. Row scales wait for the end, where sums pass through shared memory
+// because a fragment's layout is the driver's secret.
+//
+// The f16 variant reads x as stage.comp leaves it. The int8 one needs one scale a row on both sides.
+//
+// variant base: -DMATRIX
+// variant int: -DMATRIX -DINTEGER -DDOT
+#include "common.glsl"
+#include "product.glsl"
+
+// The device's fragment is FM × FK by FK × FN.
+layout(constant_id = 14) const uint FM = 16;
+layout(constant_id = 15) const uint FN = 16;
+layout(constant_id = 16) const uint FK = 16;
+layout(constant_id = 17) const uint DOWN = 2;
+layout(constant_id = 18) const uint ACROSS = 2;
+
+const uint TILE_M = 2 * DOWN * FM, TILE_N = 2 * ACROSS * FN, SLICE = 32;
+
+#ifdef INTEGER
+#define FACTOR int8_t
+#define SUM int
+const uint PER_WORD = 4;
+#else
+#define FACTOR float16_t
+#define SUM float
+const uint PER_WORD = 2;
+#endif
+
+// The tile holds x's rows, then w's. The 16 spare bytes in each stagger the banks.
+const uint STRIDE = SLICE / PER_WORD + 4;
+shared uint tile[(TILE_M + TILE_N) * STRIDE];
+shared SUM fragments[4 * FM * FN];
+
+void put(uint row, uint word, uvec4 words) {
+    [[unroll]] for (uint i = 0; i < 4; i++) tile[row * STRIDE + word + i] = words[i];
+}
+
+#ifdef INTEGER
+#include "integer.glsl"
+
+// Each row's share of the zero-point correction. Only the thread that loads a row touches its entry.
+shared int rowSums[TILE_M + TILE_N];
+
+void putChunk(uint row, uint k, Chunk c) {
+    put(row, 0, c.low);
+    put(row, 4, c.high);
+    rowSums[row] = k == 0 ? c.sum : rowSums[row] + c.sum;
+}
+
+void loadX(uint i, uint m, uint k) { putChunk(i, k, xChunk(m, k)); }
+
+void loadW(uint j, uint n, uint k) { putChunk(TILE_M + j, k, wChunk(n, k)); }
+
+float result(int sum, uint i, uint j, uint m, uint n) {
+    return accumulated(uint(centredSum(sum, rowSums[i], xZero(m, 0), rowSums[TILE_M + j], wZero(n, 0) + W_OFFSET)), m, n);
+}
+#else
+#include "staging.glsl"
+
+// Such codes fit f16 exactly, and their scale waits for the end.
+const bool EXACT_CODES = wGROUP == 0 && wCODE != BF16;
+const uint RUN = wBITS == 16 ? 16 : 32;
+
+void loadX(uint i, uint m, uint k) {
+    [[unroll]] for (uint v = 0; v < 4; v++) put(i, 4 * v, xvectors[(m * p.x.codeStride + k / 2) / 4 + v]);
+}
+
+void loadW(uint j, uint n, uint k) {
+    float scale = wScale(n, k) * p.wShrink;
+    vec4 zero = vec4(wZero(n, k));
+    [[unroll]] for (uint start = 0; start < SLICE; start += RUN) {
+        Run run = wRun(n, k + start, RUN);
+        [[unroll]] for (uint q = 0; q < RUN / 4; q += 2) {
+            vec4 a = decodeQuad(wCODE, quadOf(wCODE, run, q), zero), b = decodeQuad(wCODE, quadOf(wCODE, run, q + 1), zero);
+            if (wCODE == BF16) {
+                a *= scale;
+                b *= scale;
+            } else if (!EXACT_CODES) {
+                a = toElevenBits(a * scale);
+                b = toElevenBits(b * scale);
+            }
+            put(TILE_M + j, start / 2 + 2 * q, uvec4(packQuad(a), packQuad(b)));
+        }
+    }
+}
+
+float result(float sum, uint i, uint j, uint m, uint n) {
+    precise float scaled = sum * (EXACT_CODES ? wScale(n, 0) : p.wRestore) * xScale(m, 0);
+    return scaled;
+}
+#endif
+
+void main() {
+    uvec2 origin = tileOrigin(TILE_M, TILE_N);
+    uint live = liveRows(p.rows);
+    if (origin.x >= live || origin.y >= p.n) return;
+
+    uint top = gl_SubgroupID / 2 * DOWN * FM, left = gl_SubgroupID % 2 * ACROSS * FN;
+    coopmat<SUM, gl_ScopeSubgroup, FM, FN, gl_MatrixUseAccumulator> sums[DOWN * ACROSS];
+    [[unroll]] for (uint f = 0; f < DOWN * ACROSS; f++) sums[f] = coopmat<SUM, gl_ScopeSubgroup, FM, FN, gl_MatrixUseAccumulator>(0);
+
+    for (uint k = 0; k < p.k; k += SLICE) {
+        // Rows beyond the edge repeat the last one, and their results are dropped.
+        for (uint j = THREAD; j < TILE_N; j += LOCAL) loadW(j, min(origin.y + j, p.n - 1), k);
+        for (uint i = LOCAL - 1 - THREAD; i < TILE_M; i += LOCAL) loadX(i, min(origin.x + i, live - 1), k);
+        barrier();
+        for (uint word = 0; word < SLICE / PER_WORD; word += FK / PER_WORD) {
+            coopmat<FACTOR, gl_ScopeSubgroup, FK, FN, gl_MatrixUseB> w[ACROSS];
+            [[unroll]] for (uint a = 0; a < ACROSS; a++) {
+                coopMatLoad(w[a], tile, (TILE_M + left + a * FN) * STRIDE + word, STRIDE, gl_CooperativeMatrixLayoutColumnMajor);
+            }
+            [[unroll]] for (uint d = 0; d < DOWN; d++) {
+                coopmat<FACTOR, gl_ScopeSubgroup, FM, FK, gl_MatrixUseA> x;
+                coopMatLoad(x, tile, (top + d * FM) * STRIDE + word, STRIDE, gl_CooperativeMatrixLayoutRowMajor);
+                [[unroll]] for (uint a = 0; a < ACROSS; a++) sums[d * ACROSS + a] = coopMatMulAdd(x, w[a], sums[d * ACROSS + a]);
+            }
+        }
+        barrier();
+    }
+
+    uint mine = gl_SubgroupID * FM * FN;
+    [[unroll]] for (uint f = 0; f < DOWN * ACROSS; f++) {
+        coopMatStore(sums[f], fragments, mine, FN, gl_CooperativeMatrixLayoutRowMajor);
+        barrier();
+        for (uint e = gl_SubgroupInvocationID; e < FM * FN; e += gl_SubgroupSize) {
+            uint i = top + f / ACROSS * FM + e / FN, j = left + f % ACROSS * FN + e % FN;
+            uint m = origin.x + i, n = origin.y + j;
+            if (m < live && n < p.n) finish(m, n, result(fragments[mine + e], i, j, m, n));
+        }
+        barrier();
+    }
+}

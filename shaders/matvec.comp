@@ -1,0 +1,86 @@
+#version 450
+// The product for a few tokens, bound by reading w. A workgroup owns ROWS weight rows. Adjacent threads take
+// adjacent runs of each, so a thread has ROWS wide loads in flight and reads each x once for all of them.
+//
+//            thread 0   thread 1        thread 0
+//   w row 0  [ run    ][ run    ] ... [ run    ] ...
+//   w row 1  [ run    ][ run    ] ... [ run    ] ...
+//
+// variant base:
+// variant subgroup: -DSUBGROUP
+// variant int: -DINTEGER
+// variant int_subgroup: -DINTEGER -DSUBGROUP
+// variant int_dot: -DINTEGER -DSUBGROUP -DDOT
+#include "common.glsl"
+#include "product.glsl"
+
+layout(constant_id = 14) const uint ROWS = 1;
+layout(constant_id = 15) const uint TOKENS = 1;
+// The columns that a thread takes at a time.
+layout(constant_id = 16) const uint RUN = 32;
+
+#define REDUCED (ROWS * TOKENS)
+#include "reduce.glsl"
+
+// Rows and tokens beyond the edge repeat the last one, so that the loops need no branch.
+uint firstRow, lastToken;
+uint rowAt(uint r) { return min(firstRow + r, p.n - 1); }
+uint tokenAt(uint t) { return min(t, lastToken); }
+
+uint sums[REDUCED];
+
+#ifdef INTEGER
+#include "integer.glsl"
+#define HOW (WHOLE ? INTEGER_SUM : SUM)
+
+void addRun(uint k) {
+    Chunk w[ROWS];
+    [[unroll]] for (uint r = 0; r < ROWS; r++) w[r] = wChunk(rowAt(r), k);
+    [[unroll]] for (uint t = 0; t < TOKENS; t++) {
+        Chunk x = xChunk(tokenAt(t), k);
+        [[unroll]] for (uint r = 0; r < ROWS; r++) sums[t * ROWS + r] = accumulate(sums[t * ROWS + r], x, w[r]);
+    }
+}
+#else
+#define HOW SUM
+
+float accumulated(uint bits, uint m, uint n) { return uintBitsToFloat(bits); }
+
+// A run has one scale, which multiplies its sum.
+void addRun(uint k) {
+    Run runs[ROWS];
+    float zeros[ROWS], partial[REDUCED];
+    [[unroll]] for (uint r = 0; r < ROWS && !wFINE; r++) {
+        runs[r] = wRun(rowAt(r), k, RUN);
+        zeros[r] = float(wZero(rowAt(r), k));
+    }
+    [[unroll]] for (uint i = 0; i < REDUCED; i++) partial[i] = 0.0;
+    [[unroll]] for (uint q = 0; q < RUN / 4; q++) {
+        vec4 x[TOKENS];
+        [[unroll]] for (uint t = 0; t < TOKENS; t++) x[t] = xValues(tokenAt(t), k + 4 * q);
+        [[unroll]] for (uint r = 0; r < ROWS; r++) {
+            vec4 w = wFINE ? wValues(rowAt(r), k + 4 * q) : decodeQuad(wCODE, quadOf(wCODE, runs[r], q), vec4(zeros[r]));
+            [[unroll]] for (uint t = 0; t < TOKENS; t++) partial[t * ROWS + r] = addDot(partial[t * ROWS + r], x[t], w);
+        }
+    }
+    [[unroll]] for (uint i = 0; i < REDUCED; i++) {
+        float scale = wFINE ? 1.0 : wScale(rowAt(i % ROWS), k);
+        sums[i] = floatBitsToUint(uintBitsToFloat(sums[i]) + partial[i] * scale);
+    }
+}
+#endif
+
+void main() {
+    uint live = liveRows(p.rows);
+    firstRow = groupIndex() * ROWS;
+    if (live == 0 || firstRow >= p.n) return;
+    lastToken = live - 1;
+
+    [[unroll]] for (uint i = 0; i < REDUCED; i++) sums[i] = 0;
+    for (uint k = THREAD * RUN; k < p.k; k += LOCAL * RUN) addRun(k);
+    [[unroll]] for (uint i = 0; i < REDUCED; i++) offer(HOW, i, sums[i]);
+    barrier();
+
+    uint m = THREAD / ROWS, n = firstRow + THREAD % ROWS;
+    if (m < live && n < p.n) finish(m, n, accumulated(total(HOW, THREAD), m, n));
+}
