@@ -59,9 +59,9 @@ func largestBinding(a *driver.Adapter) int {
 
 type device struct {
 	*driver.Device
+	hardware
 	instance  *driver.Instance
 	index     int
-	tiers     []string
 	shaderDir string
 
 	mu     sync.Mutex // held while mapped memory is in use, so that Close cannot unmap it
@@ -82,6 +82,7 @@ func Open(index int, opts Options) (ir.Device, error) {
 	}
 	d := &device{instance: instance, index: index, shaderDir: opts.ShaderDir, spirv: map[string][]byte{}}
 	if d.Device, err = instance.Open(index); err == nil {
+		d.Adapter = d.Device.Adapter
 		d.tiers, err = allowedTiers(&d.Adapter, opts.Tier)
 	}
 	if err == nil && d.Limits.MaxStorageBuffers < bindingsNeeded {

@@ -54,15 +54,15 @@ type tiling struct {
 type productKernel struct {
 	shader  string
 	tiers   []string // all that it needs
-	applies func(*device, product) bool
-	tile    func(*device, product) tiling
+	applies func(*hardware, product) bool
+	tile    func(*hardware, product) tiling
 	staged  bool // it reads x as stage.comp leaves it
 }
 
-func few(_ *device, p product) bool        { return p.m <= fewTokens }
-func fewInteger(d *device, p product) bool { return few(d, p) && p.integer() }
-func integer(_ *device, p product) bool    { return p.integer() }
-func always(*device, product) bool         { return true }
+func few(_ *hardware, p product) bool        { return p.m <= fewTokens }
+func fewInteger(h *hardware, p product) bool { return few(h, p) && p.integer() }
+func integer(_ *hardware, p product) bool    { return p.integer() }
+func always(*hardware, product) bool         { return true }
 
 // productKernels is searched in order, and ends in a row that serves everything.
 var productKernels = []productKernel{
@@ -79,17 +79,19 @@ var productKernels = []productKernel{
 }
 
 // Grouped integers stay off the matrices, which would have to stop and rescale every 32 columns.
-func fitsInt8Matrices(d *device, p product) bool {
-	_, ok := pickFragment(&d.Adapter, d.MatrixInt8)
-	return ok && d.Features.Int8 && p.whole()
+func fitsInt8Matrices(h *hardware, p product) bool {
+	_, ok := pickFragment(&h.Adapter, h.MatrixInt8)
+	return ok && h.Features.Int8 && p.whole()
 }
 
 // f32 weights ask for f32 arithmetic.
-func fitsF16Matrices(_ *device, p product) bool { return p.w.format.Code != tensor.F32 && !p.w.fine() }
+func fitsF16Matrices(_ *hardware, p product) bool {
+	return p.w.format.Code != tensor.F32 && !p.w.fine()
+}
 
-func (d *device) productKernel(p product) productKernel {
+func (h *hardware) productKernel(p product) productKernel {
 	return productKernels[slices.IndexFunc(productKernels, func(k productKernel) bool {
-		return !slices.ContainsFunc(k.tiers, func(tier string) bool { return !d.has(tier) }) && k.applies(d, p)
+		return !slices.ContainsFunc(k.tiers, func(tier string) bool { return !h.has(tier) }) && k.applies(h, p)
 	})]
 }
 
@@ -124,7 +126,7 @@ func (c *compiler) multiply(s *ir.Step, op ir.Linear, chosen productKernel, p pr
 	}
 	xCodes, xBlocks := c.operand(x)
 	wCodes, wBlocks := c.operand(w)
-	t := chosen.tile(c.device, p)
+	t := chosen.tile(&c.hardware, p)
 	return launch{
 		shader: chosen.shader, threads: t.threads, subgroup: t.subgroup, x: x.planes, w: w.planes,
 		constants: append(words(flag(op.Bias), flag(op.Residual), flag(p.whole())), t.constants...),
@@ -137,9 +139,9 @@ func (c *compiler) multiply(s *ir.Step, op ir.Linear, chosen productKernel, p pr
 }
 
 // stagedPlanes lays out x as f16 with an f32 scale a row, which is no format of package tensor's.
-func (d *device) stagedPlanes(p product) planes {
+func (h *hardware) stagedPlanes(p product) planes {
 	host := tensor.Layout{Rows: p.m, Cols: p.k, Block: tensor.Block{Rows: 1, Cols: p.k}, Grid: tensor.Block{Rows: p.m, Cols: 1}}
-	return d.planesOf(tensor.Format{Code: tensor.F16, Scale: tensor.F32}, host, ir.Plain)
+	return h.planesOf(tensor.Format{Code: tensor.F16, Scale: tensor.F32}, host, ir.Plain)
 }
 
 func (c *compiler) stage(x, staged *shard, rows extent) launch {

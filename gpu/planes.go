@@ -23,7 +23,7 @@ type planes struct {
 }
 
 // planesOf lays out a matrix. Rows that kernels decode in runs are padded; f32 values and KV pools are not.
-func (d *device) planesOf(format tensor.Format, host tensor.Layout, use ir.Use) planes {
+func (h *hardware) planesOf(format tensor.Format, host tensor.Layout, use ir.Use) planes {
 	p := planes{format: format, host: host, codeStride: host.RowBytes}
 	if format.Quantized() || use == ir.Weights && format.Code != tensor.F32 {
 		p.codeStride = codec.RoundUp(host.Cols, chunk) * format.Code.Bits() / 8
@@ -34,7 +34,7 @@ func (d *device) planesOf(format tensor.Format, host tensor.Layout, use ir.Use) 
 	}
 	p.zerosAt = codec.RoundUp(p.scaleRowBytes(), word)
 	p.blockStride = p.zerosAt + codec.RoundUp(p.zeroRowBytes(), word)
-	p.blocksAt = codec.RoundUp(p.bytes, d.Limits.OffsetAlignment)
+	p.blocksAt = codec.RoundUp(p.bytes, h.Limits.OffsetAlignment)
 	p.bytes = p.blocksAt + host.Grid.Rows*p.blockStride
 	return p
 }

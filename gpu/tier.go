@@ -63,4 +63,10 @@ func pickFragment(a *driver.Adapter, shapes []driver.MatrixShape) (best driver.M
 	return best, ok
 }
 
-func (d *device) has(tier string) bool { return slices.Contains(d.tiers, tier) }
+// hardware is all that the choice of kernels and layouts depends on.
+type hardware struct {
+	driver.Adapter
+	tiers []string
+}
+
+func (h *hardware) has(tier string) bool { return slices.Contains(h.tiers, tier) }

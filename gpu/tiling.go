@@ -6,7 +6,7 @@ import (
 )
 
 // tileMatvec gives each thread 16 bytes of each of a few rows at a time. Fewer rows leave registers for more tokens.
-func tileMatvec(d *device, p product) tiling {
+func tileMatvec(h *hardware, p product) tiling {
 	rows, run := 4, chunk
 	if p.m > 2 {
 		rows = 2
@@ -19,12 +19,12 @@ func tileMatvec(d *device, p product) tiling {
 		run = max(128/bits, 8)
 	}
 	// Two runs a thread halve the share of the closing reduction.
-	threads := threadsFor(p.k/run/2, min(max(d.Subgroup.Size, 32), 128), 128)
+	threads := threadsFor(p.k/run/2, min(max(h.Subgroup.Size, 32), 128), 128)
 	return tiling{threads: threads, tokens: p.m, rows: rows, constants: words(rows, p.m, run)}
 }
 
 // tileGEMM matches the 8 × 16 threads of gemm.comp.
-func tileGEMM(_ *device, p product) tiling {
+func tileGEMM(_ *hardware, p product) tiling {
 	each := threadsFor(codec.CeilDiv(p.m, 8), 2, 8)
 	return tiling{threads: 128, tokens: 8 * each, rows: 64, constants: words(each)}
 }
@@ -33,20 +33,20 @@ func tileGEMM(_ *device, p product) tiling {
 const matrixSubgroups = 4
 
 // tileMatrix gives each subgroup four by four fragments, or two by two if that would leave much of a card idle.
-func tileMatrix(d *device, p product) tiling {
-	shapes := d.MatrixF16
+func tileMatrix(h *hardware, p product) tiling {
+	shapes := h.MatrixF16
 	if p.integer() {
-		shapes = d.MatrixInt8
+		shapes = h.MatrixInt8
 	}
-	f, _ := pickFragment(&d.Adapter, shapes)
+	f, _ := pickFragment(&h.Adapter, shapes)
 	const enoughTiles = 96
 	side := 4
 	if p.m < 8*f.M || codec.CeilDiv(p.m, 8*f.M)*codec.CeilDiv(p.n, 8*f.N) < enoughTiles ||
-		matrixSharedBytes(f, side) > d.Limits.SharedBytes {
+		matrixSharedBytes(f, side) > h.Limits.SharedBytes {
 		side = 2
 	}
 	return tiling{
-		threads: matrixSubgroups * d.Subgroup.Size, subgroup: d.Subgroup.Size,
+		threads: matrixSubgroups * h.Subgroup.Size, subgroup: h.Subgroup.Size,
 		tokens: 2 * side * f.M, rows: 2 * side * f.N, constants: words(f.M, f.N, f.K, side, side),
 	}
 }

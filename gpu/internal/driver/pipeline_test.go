@@ -1,32 +1,16 @@
 package driver
 
 import (
-	"crypto/sha256"
-	"fmt"
 	"math"
 	"os"
-	"path/filepath"
-	"strings"
 	"testing"
+
+	"github.com/vkquant/vkquant/internal/testenv"
 
 	"github.com/vkquant/vkquant/gpu/internal/vk"
 )
 
-func TestShadersAreFresh(t *testing.T) {
-	sums, err := os.ReadFile("testdata/spv/SHA256SUMS")
-	ok(t, err)
-	sources, _ := filepath.Glob("testdata/*.comp")
-	outputs, _ := filepath.Glob("testdata/spv/*.spv")
-	var want strings.Builder
-	for _, path := range append(sources, outputs...) {
-		data, err := os.ReadFile(path)
-		ok(t, err)
-		fmt.Fprintf(&want, "%x  %s\n", sha256.Sum256(data), strings.TrimPrefix(filepath.ToSlash(path), "testdata/"))
-	}
-	if string(sums) != want.String() {
-		t.Error("stale: run go -C tools run ./shaderc ../gpu/internal/driver/testdata")
-	}
-}
+func TestShadersAreFresh(t *testing.T) { testenv.FreshShaders(t, "testdata") }
 
 func TestPipelineCache(t *testing.T) {
 	d := testDevice(t, Options{})

@@ -1,0 +1,53 @@
+# `make` builds ./vkquant. `make test` needs only Go and make.
+export CGO_ENABLED = 0
+
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/vkquant
+GOLANGCI_VERSION := v2.15.0
+PYTHON_LINTERS := ruff==0.17.8 mypy==2.5.0
+GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+VENV := $(CACHE)/lint-$(firstword $(shell echo '$(PYTHON_LINTERS)' | cksum))
+SHADER_DIRS := ../shaders ../gpu/internal/driver/testdata
+PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
+
+.PHONY: build test test-full test-race lint generate
+
+build:
+	go build ./cmd/vkquant
+
+test:
+	@tools/run-tests.sh -timeout 20m ./...
+
+# The whole conformance cross product, and longer runs of the real models.
+test-full:
+	@VKQUANT_TEST_FULL=1 tools/run-tests.sh -timeout 3h ./...
+
+# Go's race detector needs a C compiler.
+test-race:
+	@CGO_ENABLED=1 tools/run-tests.sh -race -timeout 20m -run 'Concurren|Close|Loss|Lost' ./...
+
+# Needs micromamba for the shader compiler, and Python for the linters of the oracle scripts.
+lint: $(GOLANGCI) $(VENV)/.complete
+	go mod tidy -diff
+	go vet ./...
+	go vet -tags novulkan ./gpu/... ./cmd/...
+	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} go vet ./... || exit; done
+	$(GOLANGCI) run ./...
+	cd tools && go vet ./... && go test ./... && $(GOLANGCI) run ./...
+	$(VENV)/bin/ruff check --no-cache tools
+	$(VENV)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null tools/oracles
+	go -C tools run ./shaderc -check $(SHADER_DIRS)
+	go -C tools run ./vkgen -check
+	go -C tools run ./asmgen -check
+
+generate:
+	go -C tools run ./shaderc $(SHADER_DIRS)
+	go -C tools run ./vkgen
+	go -C tools run ./asmgen
+
+$(GOLANGCI):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+$(VENV)/.complete:
+	python3 -m venv --clear $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check $(PYTHON_LINTERS)
+	touch $@

@@ -1,0 +1,15 @@
+#!/bin/sh
+# Runs `go test ARGUMENT...` on a software Vulkan driver, then lists what was skipped, which go test does not show.
+set -eu
+
+VKQUANT_TEST_SKIPS=$(mktemp)
+export VKQUANT_TEST_SKIPS
+trap 'rm -f "$VKQUANT_TEST_SKIPS"' EXIT
+
+status=0
+"$(dirname "$0")/with-vulkan.sh" go test -count=1 "$@" || status=$?
+if [ -s "$VKQUANT_TEST_SKIPS" ]; then
+	echo "Skipped, with the number of tests:"
+	sed 's/^[^ ]* //' "$VKQUANT_TEST_SKIPS" | sort | uniq -c
+fi
+exit "$status"
