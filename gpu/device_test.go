@@ -15,10 +15,10 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// ones compiles x·wᵀ for m tokens, with an n×k matrix of ones in a scheme, and returns a call on inputs of one.
-func ones(t *testing.T, d *device, scheme string, m, n, k int) (*program, *ir.Call, error) {
+// ones compiles x·wᵀ for m tokens, with an n×k fp8 matrix of ones, and returns a call on inputs of one.
+func ones(t *testing.T, d *device, m, n, k int) (*program, *ir.Call, error) {
 	t.Helper()
-	w, err := quant.Quantize(tensor.FromFloat32(slices.Repeat([]float32{1}, n*k), n, k), scheme, quant.MinMax)
+	w, err := quant.Quantize(tensor.FromFloat32(slices.Repeat([]float32{1}, n*k), n, k), "fp8", quant.MinMax)
 	check(t, err)
 	var b ir.Builder
 	x := b.Add("x", ir.Input{Type: ir.Type{Format: ir.Float, Shape: ir.Fixed(m, k)}})
@@ -50,7 +50,7 @@ func TestWeightsStayPacked(t *testing.T) {
 func TestLongPromptIsCutIntoBoundedSubmits(t *testing.T) {
 	d := open(t, Options{})
 	const m, n, k = 8192, 1024, 1024
-	p, _, err := ones(t, d, "fp8", m, n, k)
+	p, _, err := ones(t, d, m, n, k)
 	check(t, err)
 	var total float64
 	for _, c := range p.steps[0] {
@@ -65,7 +65,7 @@ func TestLongPromptIsCutIntoBoundedSubmits(t *testing.T) {
 
 func TestLostAndClosedDevices(t *testing.T) {
 	d := open(t, Options{})
-	p, call, err := ones(t, d, "fp8", 1, 4, 32)
+	p, call, err := ones(t, d, 1, 4, 32)
 	check(t, err)
 	check(t, p.Run(t.Context(), call))
 	d.InjectLoss()
@@ -76,7 +76,7 @@ func TestLostAndClosedDevices(t *testing.T) {
 	if err := p.Run(t.Context(), call); !errors.Is(err, ir.ErrClosed) {
 		t.Errorf("a run on a closed device gave %v", err)
 	}
-	if _, _, err := ones(t, d, "fp8", 1, 4, 32); !errors.Is(err, ir.ErrClosed) {
+	if _, _, err := ones(t, d, 1, 4, 32); !errors.Is(err, ir.ErrClosed) {
 		t.Errorf("compiling on a closed device gave %v", err)
 	}
 	check(t, p.Close())
@@ -122,9 +122,9 @@ func TestShaderDirReplacesOnlyItsOwnFiles(t *testing.T) {
 	check(t, err)
 	check(t, os.WriteFile(filepath.Join(dir, "matvec.spv"), code[:24], 0o600))
 	d := open(t, Options{ShaderDir: dir, Tier: tierPortable})
-	if _, _, err := ones(t, d, "fp8", 1, 4, 32); err == nil || !strings.Contains(err.Error(), "matvec") {
+	if _, _, err := ones(t, d, 1, 4, 32); err == nil || !strings.Contains(err.Error(), "matvec") {
 		t.Errorf("a damaged replacement gave %v", err)
 	}
-	_, _, err = ones(t, d, "fp8", 16, 4, 32)
+	_, _, err = ones(t, d, 16, 4, 32)
 	check(t, err)
 }
