@@ -32,7 +32,7 @@ func (a *attention) span(s *attentionScratch, t tile, start int, parts []float32
 		a.readPage(s.rows[:], a.keys, t, start+at, 0, ir.PageSize)
 		a.Transpose(s.keys[:], s.rows[:], a.width)
 		r := skip * t.heads
-		a.GemmFloat(s.scores[r*spanLength+at:], s.keys[:], s.queries[r*a.HeadDim:], &a.scale, a.ones[:],
+		a.GemmFloat(s.scores[r*spanLength+at:], s.keys[:], s.queries[r*a.HeadDim:], &a.scale, a.ones[:], nil,
 			queries-r, a.HeadDim, spanLength, kernel.Lanes, a.HeadDim, 0)
 	}
 
@@ -93,7 +93,7 @@ func (a *attention) finite(s *attentionScratch, lo, hi int) bool {
 // mix adds values lo to hi−1, weighted, to the parts of count queries from the first.
 func (a *attention) mix(s *attentionScratch, parts []float32, first, count, lo, hi int) {
 	for d := 0; d < a.width; d += kernel.Lanes {
-		a.GemmFloat(parts[first*a.part+d:], s.rows[lo*a.width+d:], s.scores[first*spanLength+lo:], &a.ones, a.ones[:],
+		a.GemmFloat(parts[first*a.part+d:], s.rows[lo*a.width+d:], s.scores[first*spanLength+lo:], &a.ones, a.ones[:], nil,
 			count, hi-lo, a.part, a.width, spanLength, 0)
 	}
 }

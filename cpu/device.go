@@ -37,6 +37,8 @@ type device struct {
 	kernels *kernel.Set
 	threads int
 	heap    vmem.Heap
+	// noBias stays zero. Adding it costs less than a second set of kernels.
+	noBias [maxRun * kernel.Lanes]float32
 
 	mu       sync.Mutex // held by a run, and guards all below
 	pool     *pool.Pool // nil once closed

@@ -12,21 +12,27 @@ const (
 	// tileBytes is the size of an unpacked tile of weights: half of the smallest L1 cache in use.
 	tileBytes = 16 << 10
 	// maxTokens is how many tokens share an unpacked tile, and maxPanels how many panels share a stretch of x.
-	maxTokens = 128
+	maxTokens = 24 * kernel.TileTokens
 	maxPanels = 8
 	// cachedX is the most bytes of x that are expected to stay in L2 from one panel to the next.
 	cachedX = 192 << 10
-	// streamBytes is how much of the weights a matrix-vector kernel reads for each piece that it claims.
+	// pieceProducts is the least work in a piece of a GEMM.
+	pieceProducts = 1 << 17
+	// streamBytes is how much of the weights a matrix-vector kernel reads for each piece that it claims,
+	// unless that is more than maxRun panels.
 	streamBytes = 16 << 10
+	maxRun      = 32
+	// maxFew is the most tokens for which unpacking a tile costs more than sharing it saves.
+	maxFew = 4
 )
 
 // linearScratch is a worker's memory for a product. Every field is a whole number of cache lines.
 type linearScratch struct {
-	codes   [tileBytes]byte
+	codes   [2][tileBytes]byte
 	words   [tileBytes / 2]int16
 	floats  [tileBytes / 4]float32
 	affines [tileBytes / kernel.BlockCodes]kernel.Affine
-	pair    [2]kernel.Vector
+	pair    [2]kernel.Affine
 	sums    [maxPanels * maxTokens]kernel.Vector
 	// edge is the last block of a row of x, padded.
 	edge [2 * kernel.Block]byte
@@ -37,7 +43,6 @@ type linear struct {
 	node
 	x, bias, residual *value
 	w                 *panel.Matrix
-	noBias            kernel.Vector
 }
 
 func newLinear(n node) *linear {
@@ -56,7 +61,7 @@ func (l *linear) scratch(worker int) *linearScratch { return &l.device.scratch[w
 // finish writes a panel's sums, for the tokens from first on, with their bias and residual.
 func (l *linear) finish(sums []kernel.Vector, panel, first int) {
 	width, col := l.w.Layout.Rows, panel*kernel.Lanes
-	bias := l.noBias[:min(kernel.Lanes, width-col)]
+	bias := l.device.noBias[:min(kernel.Lanes, width-col)]
 	if l.bias != nil {
 		bias = l.bias.floats()[col:][:len(bias)]
 	}
@@ -71,9 +76,21 @@ func (l *linear) finish(sums []kernel.Vector, panel, first int) {
 	}
 }
 
-// matVec returns a step that streams the panels through body, after stage.
+// finishRun is finish for one token and consecutive panels.
+func (l *linear) finishRun(sums []kernel.Vector, panel, token int) {
+	lo := panel * kernel.Lanes
+	dst, bias := l.out.row(token)[lo:min(lo+len(sums)*kernel.Lanes, l.w.Layout.Rows)], l.device.noBias[:]
+	if l.bias != nil {
+		bias = l.bias.floats()[lo:]
+	}
+	if l.Add(dst, flat(sums), bias); l.residual != nil {
+		l.Add(dst, dst, l.residual.row(token)[lo:])
+	}
+}
+
+// matVec returns a step that streams the panels through body, after stage, at most maxRun at a time.
 func (l *linear) matVec(stage func(), count, bytesEach int, body pool.Body) func() {
-	grain := codec.CeilDiv(streamBytes, bytesEach)
+	grain := min(codec.CeilDiv(streamBytes, bytesEach), maxRun)
 	return func() {
 		if l.x.rows() > 0 {
 			stage()
@@ -83,12 +100,18 @@ func (l *linear) matVec(stage func(), count, bytesEach int, body pool.Body) func
 }
 
 // tileFunc unpacks one chunk of a panel's columns and adds its products to the sums of the tokens from first on.
-type tileFunc func(s *linearScratch, sums []kernel.Vector, panel, chunk, first int)
+// Next is the packed chunk that is likely to follow.
+type tileFunc func(s *linearScratch, sums []kernel.Vector, panel, chunk, first int, next []byte)
 
-// gemm returns a step that runs tile over blocks of tokens, panels and chunks, after stage.
+// gemm returns a step that runs tile over blocks of tokens, panels and chunks of chunkCols columns, after stage.
 // A staged token takes xBytes.
-func (l *linear) gemm(stage func(), xBytes, chunks int, tile tileFunc) func() {
-	panels := l.w.Panels
+func (l *linear) gemm(stage func(), xBytes, chunkCols int, tile tileFunc) func() {
+	panels, chunks := l.w.Panels, codec.CeilDiv(l.w.Layout.Cols, chunkCols)
+	chunkBytes := chunkCols * kernel.Lanes * l.w.Format.Code.Bits() / 8
+	packed := func(panel, chunk int) []byte {
+		rest := l.w.Codes(min(panel, panels-1))[chunk*chunkBytes:]
+		return rest[:min(chunkBytes, len(rest))]
+	}
 	var tokens, share int
 	body := func(worker, lo, hi int) {
 		s := l.scratch(worker)
@@ -101,7 +124,13 @@ func (l *linear) gemm(stage func(), xBytes, chunks int, tile tileFunc) func() {
 					if chunk == 0 {
 						clear(sums)
 					}
-					if tile(s, sums, start+i, chunk, first); chunk == chunks-1 {
+					next := packed(start+i+1, chunk)
+					if i == run-1 && chunk < chunks-1 {
+						next = packed(start, chunk+1)
+					} else if i == run-1 {
+						next = packed(start+run, 0)
+					}
+					if tile(s, sums, start+i, chunk, first, next); chunk == chunks-1 {
 						l.finish(sums, start+i, first)
 					}
 				}
@@ -116,11 +145,11 @@ func (l *linear) gemm(stage func(), xBytes, chunks int, tile tileFunc) func() {
 		}
 		stage()
 		blocks := codec.CeilDiv(rows, maxTokens)
-		tokens, share = codec.CeilDiv(rows, blocks), 1
+		tokens, share = codec.RoundUp(codec.CeilDiv(rows, blocks), kernel.TileTokens), 1
 		count := codec.CeilDiv(rows, tokens) * panels
 		if tokens*xBytes > cachedX {
 			share = min(max(count/(8*l.device.threads), 1), maxPanels)
 		}
-		l.each(count, max(share, 16*streamBytes/(kernel.Lanes*l.w.Layout.Cols*(tokens+8))), body)
+		l.each(count, max(share, pieceProducts/(kernel.Lanes*l.w.Layout.Cols*tokens)), body)
 	}
 }

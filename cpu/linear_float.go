@@ -13,9 +13,13 @@ import (
 // integers exact: 256 × 255 × 255 < 2²⁴.
 const floatChunk = 256
 
-func plainFloatCodes(n node) bool {
-	w := n.in[1].buffer.matrix
-	return !w.Format.Code.IsInt() && !w.HasNaN
+// streamsAsFloats holds for float weights without e4m3's NaN, and for integer ones whose segments are whole quads.
+func streamsAsFloats(n node) bool {
+	x, w := n.in[0].Layout, n.in[1].buffer.matrix
+	if w.Format.Code.IsInt() {
+		return (x.Cols|x.Block.Cols|w.Layout.Block.Cols)%4 == 0
+	}
+	return !w.HasNaN
 }
 
 // flat returns the values of vectors end to end.
@@ -38,6 +42,8 @@ type floatLinear struct {
 	*linear
 	// chunks lists the segments of each chunk.
 	chunks [][]segment
+	// colBytes is the size of a column of a chunk.
+	colBytes int
 	// codes and scales hold a quantized x, with xGroups scales for each token.
 	codes, scales *ir.Slot
 	xGroups       int
@@ -48,6 +54,7 @@ type floatLinear struct {
 func newFloatLinear(n node) *floatLinear {
 	l := &floatLinear{linear: newLinear(n), ones: ones(), stage: func() {}}
 	x, cols := l.x.Layout, l.w.Layout.Cols
+	l.colBytes = kernel.Lanes * codec.CeilDiv(l.w.Format.Code.Bits(), 8)
 	l.chunks = make([][]segment, codec.CeilDiv(cols, floatChunk))
 	for lo := 0; lo < cols; {
 		s := segment{lo: lo, hi: min((lo/floatChunk+1)*floatChunk, cols)}
@@ -96,70 +103,79 @@ func (l *floatLinear) stageRow(r int) {
 	}
 }
 
-// wScales sets dst to the scales of one group of a panel.
-func (l *floatLinear) wScales(dst *kernel.Vector, panel, group int) {
-	if !l.w.Format.Quantized() {
-		*dst = l.ones
+// affine sets dst to the scales and zero points of one group of a panel.
+func (l *floatLinear) affine(dst *kernel.Affine, panel, group int) {
+	w := l.w
+	if !w.Format.Quantized() {
+		dst[0] = l.ones
 		return
 	}
-	scales, _ := l.w.Affines(panel)
-	l.Decode[l.w.Format.Scale](dst[:], scales[group*l.w.ScaleStep:], 1, kernel.Lanes, 0, 0)
+	scales, zeros := w.Affines(panel)
+	if l.Decode[w.Format.Scale](dst[0][:], scales[group*w.ScaleStep:], 1, kernel.Lanes, 0, 0); w.Format.Code.IsInt() {
+		l.Decode[tensor.Int8](dst[1][:], zeros[group*w.ZeroStep:], 1, kernel.Lanes, 0, 0)
+	}
+}
+
+// chunk returns a chunk of a panel in whole bytes: floats as they are, and integers unpacked.
+func (l *floatLinear) chunk(buffer []byte, panel, chunk int) []byte {
+	start := chunk * floatChunk
+	if !l.w.Format.Code.IsInt() {
+		return l.w.Codes(panel)[start*l.colBytes:]
+	}
+	return l.unpack(buffer, panel, start/kernel.Block, codec.CeilDiv(min(start+floatChunk, l.w.Layout.Cols), kernel.Block))
 }
 
 // buildMatVecFloat takes two panels at once, because one has too few sums to hide the latency of an addition.
 // They come from the two halves of the matrix, so that each stream stays sequential.
 func buildMatVecFloat(n node) func() {
 	l := newFloatLinear(n)
-	w, product := l.w, n.MatVecFloat[l.w.Format.Code]
-	half, colBytes := codec.CeilDiv(w.Panels, 2), kernel.Lanes*w.Format.Code.Bits()/8
-	return l.matVec(l.stage, half, 2*len(w.Codes(0)), func(worker, lo, hi int) {
+	panels, product := l.w.Panels, n.MatVecFloat[max(l.w.Format.Code, tensor.Int8)]
+	half := codec.CeilDiv(panels, 2)
+	return l.matVec(l.stage, half, 2*len(l.w.Codes(0)), func(worker, lo, hi int) {
 		s := l.scratch(worker)
 		x, xScales := l.staged()
+		sums, low, high := (*[2]kernel.Vector)(s.sums[:]), s.sums[maxRun:][:hi-lo], s.sums[2*maxRun:][:hi-lo]
 		for p := lo; p < hi; p++ {
-			sums, q, group := (*[2]kernel.Vector)(s.sums[:]), min(p+half, w.Panels-1), -1
+			q, group := min(p+half, panels-1), -1
 			clear(sums[:])
-			for _, chunk := range l.chunks {
-				for _, seg := range chunk {
+			for c, segments := range l.chunks {
+				w0, w1 := l.chunk(s.codes[0][:], p, c), l.chunk(s.codes[1][:], q, c)
+				for _, seg := range segments {
 					if seg.wGroup != group {
 						group = seg.wGroup
-						l.wScales(&s.pair[0], p, group)
-						l.wScales(&s.pair[1], q, group)
+						l.affine(&s.pair[0], p, group)
+						l.affine(&s.pair[1], q, group)
 					}
-					product(sums, w.Codes(p)[seg.lo*colBytes:], w.Codes(q)[seg.lo*colBytes:], x[seg.lo:seg.hi], &s.pair, xScales[seg.xGroup])
+					at := seg.lo % floatChunk * l.colBytes
+					product(sums, w0[at:], w1[at:], x[seg.lo:seg.hi], &s.pair, xScales[seg.xGroup])
 				}
 			}
-			if l.finish(sums[:1], p, 0); q == p+half {
-				l.finish(sums[1:], q, 0)
-			}
+			low[p-lo], high[p-lo] = sums[0], sums[1]
+		}
+		if l.finishRun(low, lo, 0); lo+half < panels {
+			l.finishRun(high, lo+half, 0)
 		}
 	})
 }
 
 func buildGemmFloat(n node) func() {
 	l := newFloatLinear(n)
-	return l.gemm(l.stage, 4*l.w.Layout.Cols, len(l.chunks), l.tile)
+	return l.gemm(l.stage, 4*l.w.Layout.Cols, floatChunk, l.tile)
 }
 
-func (l *floatLinear) tile(s *linearScratch, sums []kernel.Vector, panel, chunk, first int) {
-	code, cols := l.w.Format.Code, l.w.Layout.Cols
+func (l *floatLinear) tile(s *linearScratch, sums []kernel.Vector, panel, chunk, first int, next []byte) {
+	code, cols, affine := l.w.Format.Code, l.w.Layout.Cols, &s.pair[0]
 	x, xScales := l.staged()
-	start := chunk * floatChunk
-	var quads []byte
-	if code.IsInt() {
-		quads = l.unpack(s, panel, start/kernel.Block, codec.CeilDiv(min(start+floatChunk, cols), kernel.Block))
-	}
+	codes := l.chunk(s.codes[0][:], panel, chunk)
 	for _, seg := range l.chunks[chunk] {
-		w := s.floats[:]
-		if code.IsInt() {
-			_, zeros := l.w.Affines(panel)
-			l.Decode[tensor.Int8](s.pair[1][:], zeros[seg.wGroup*l.w.ZeroStep:], 1, kernel.Lanes, 0, 0)
-			l.Float(w, quads[(seg.lo-start)/4*kernel.Line:(seg.hi-start+3)/4*kernel.Line], &s.pair[1])
-			w = w[seg.lo%4*kernel.Lanes:]
+		w, lo, k := s.floats[:], seg.lo%floatChunk, seg.hi-seg.lo
+		if l.affine(affine, panel, seg.wGroup); code.IsInt() {
+			l.Float(w, codes[lo/4*kernel.Line:(lo+k+3)/4*kernel.Line], &affine[1])
+			w = w[lo%4*kernel.Lanes:]
 		} else {
-			l.Decode[code](w, l.w.Codes(panel)[seg.lo*kernel.Lanes*code.Bits()/8:], 1, (seg.hi-seg.lo)*kernel.Lanes, 0, 0)
+			l.Decode[code](w, codes[lo*l.colBytes:], 1, k*kernel.Lanes, 0, 0)
 		}
-		l.wScales(&s.pair[0], panel, seg.wGroup)
-		l.GemmFloat(flat(sums), w, x[first*cols+seg.lo:], &s.pair[0], xScales[first*l.xGroups+seg.xGroup:],
-			len(sums), seg.hi-seg.lo, kernel.Lanes, kernel.Lanes, cols, l.xGroups)
+		l.GemmFloat(flat(sums), w, x[first*cols+seg.lo:], &affine[0], xScales[first*l.xGroups+seg.xGroup:],
+			next[len(next)*lo/floatChunk:], len(sums), k, kernel.Lanes, kernel.Lanes, cols, l.xGroups)
 	}
 }

@@ -56,7 +56,7 @@ func (l *intLinear) stageRow(s *linearScratch, r int) {
 		g += col / kernel.Block
 		l.stageBlocks(dst, codes[:col], codec.View[float32](l.x.scales)[first:], 1, 0)
 	}
-	for scale := s.pair[0][:1]; col < x.Cols; col, g = col+x.Block.Cols, g+1 {
+	for scale := s.pair[0][0][:1]; col < x.Cols; col, g = col+x.Block.Cols, g+1 {
 		zero := int8(0)
 		if scale[0] = kernel.Value(l.x.Format.Scale, l.x.scales, g); len(l.x.zeros) > 0 {
 			zero = int8(l.x.zeros[g])
@@ -85,52 +85,53 @@ func buildMatVecInt(n node) func() {
 	l := newIntLinear(n, kernel.NarrowRecord)
 	w, product := l.w, n.MatVecInt[l.w.Format.Code]
 	return l.matVec(l.stage, w.Panels, len(w.Codes(0)), func(worker, lo, hi int) {
-		sums, x := l.scratch(worker).sums[:l.x.rows()], l.slot(l.records)
+		sums, x, tokens := l.scratch(worker).sums[:], l.slot(l.records), l.x.rows()
 		for p := lo; p < hi; p++ {
 			scales, zeros := w.Affines(p)
-			for t := range sums {
-				product(&sums[t], w.Codes(p), scales, zeros, x[t*l.stride:][:l.stride], uint8(w.Format.Scale), l.group, w.ZeroStep)
+			for t := range tokens {
+				product(&sums[t*maxRun+p-lo], w.Codes(p), scales, zeros, x[t*l.stride:][:l.stride], uint8(w.Format.Scale), l.group, w.ZeroStep)
 			}
-			l.finish(sums, p, 0)
+		}
+		for t := range tokens {
+			l.finishRun(sums[t*maxRun:][:hi-lo], lo, t)
 		}
 	})
 }
 
 func buildGemmNarrow(n node) func() {
 	l := newIntLinear(n, kernel.NarrowRecord)
-	return l.gemmBlocks(tileBytes/kernel.BlockCodes, func(_ *linearScratch, sums []kernel.Vector, w []byte, affines []kernel.Affine, x []byte) {
-		l.GemmNarrow(sums, w, affines, x, l.stride)
+	return l.gemmBlocks(tileBytes/kernel.BlockCodes, func(_ *linearScratch, sums []kernel.Vector, w []byte, affines []kernel.Affine, x, next []byte) {
+		l.GemmNarrow(sums, w, affines, x, next, l.stride)
 	})
 }
 
 func buildGemmWide(n node) func() {
 	l := newIntLinear(n, kernel.WideRecord)
-	return l.gemmBlocks(tileBytes/kernel.BlockCodes/2, func(s *linearScratch, sums []kernel.Vector, w []byte, affines []kernel.Affine, x []byte) {
+	return l.gemmBlocks(tileBytes/kernel.BlockCodes/2, func(s *linearScratch, sums []kernel.Vector, w []byte, affines []kernel.Affine, x, next []byte) {
 		l.Widen(s.words[:], w, affines)
-		l.GemmWide(sums, s.words[:], affines, x, l.stride)
+		l.GemmWide(sums, s.words[:], affines, x, next, l.stride)
 	})
 }
 
 // gemmBlocks returns a step that gives product unpacked tiles of equal size, of at most limit blocks.
-func (l *intLinear) gemmBlocks(limit int, product func(s *linearScratch, sums []kernel.Vector, w []byte, affines []kernel.Affine, x []byte)) func() {
-	chunks := codec.CeilDiv(l.blocks, limit)
-	size := codec.CeilDiv(l.blocks, chunks)
-	return l.gemm(l.stage, l.stride, chunks, func(s *linearScratch, sums []kernel.Vector, panel, chunk, first int) {
+func (l *intLinear) gemmBlocks(limit int, product func(s *linearScratch, sums []kernel.Vector, w []byte, affines []kernel.Affine, x, next []byte)) func() {
+	size := codec.CeilDiv(l.blocks, codec.CeilDiv(l.blocks, limit))
+	return l.gemm(l.stage, l.stride, size*kernel.Block, func(s *linearScratch, sums []kernel.Vector, panel, chunk, first int, next []byte) {
 		lo, hi := chunk*size, min((chunk+1)*size, l.blocks)
 		x := l.slot(l.records)[first*l.stride+lo*l.record:]
-		product(s, sums, l.unpack(s, panel, lo, hi), l.affines(s, panel, lo, hi), x)
+		product(s, sums, l.unpack(s.codes[0][:], panel, lo, hi), l.affines(s, panel, lo, hi), x, next)
 	})
 }
 
 // unpack returns blocks lo to hi−1 of a panel at one byte a code.
-func (l *linear) unpack(s *linearScratch, panel, lo, hi int) []byte {
+func (l *linear) unpack(buffer []byte, panel, lo, hi int) []byte {
 	code, size := l.w.Format.Code, (hi-lo)*kernel.BlockCodes
 	packed := l.w.Codes(panel)[lo*code.Bits()*kernel.Line:]
 	if code == tensor.Int8 {
 		return packed[:size]
 	}
-	l.Unpack[code](s.codes[:size], packed)
-	return s.codes[:size]
+	l.Unpack[code](buffer[:size], packed)
+	return buffer[:size]
 }
 
 // affines returns the scales and zero points of blocks lo to hi−1 of a panel.

@@ -26,7 +26,7 @@ func table() []row {
 		{"linear.matvec.int", when[ir.Linear](fewTokens, integerBlocks, symmetricX), buildMatVecInt},
 		{"linear.gemm.narrow", when[ir.Linear](integerBlocks, symmetricX, narrowCodes), buildGemmNarrow},
 		{"linear.gemm.wide", when[ir.Linear](integerBlocks), buildGemmWide},
-		{"linear.matvec.float", when[ir.Linear](oneToken, plainFloatCodes), buildMatVecFloat},
+		{"linear.matvec.float", when[ir.Linear](oneToken, streamsAsFloats), buildMatVecFloat},
 		{"linear.gemm.float", when[ir.Linear](), buildGemmFloat},
 		{"attention.split", when[ir.Attention](fewTokens), buildSplitAttention},
 		{"attention.tiled", when[ir.Attention](), buildTiledAttention},
@@ -56,7 +56,6 @@ func when[Op ir.Op](conditions ...func(node) bool) func(node) bool {
 	}
 }
 
-// fewTokens holds where unpacking a tile would cost more than sharing it saves.
-func fewTokens(n node) bool { return n.in[0].Layout.Rows <= 4 }
+func fewTokens(n node) bool { return n.in[0].Layout.Rows <= maxFew }
 
 func oneToken(n node) bool { return n.in[0].Layout.Rows == 1 }

@@ -5,9 +5,9 @@ package main
 const tileTokens = 6
 
 func (g *gen) gemms() {
-	g.function("gemmNarrow", "(c [][16]float32, w []byte, affines [][2][16]float32, x []byte, xStride int)", func() { g.gemmInt(false) })
-	g.function("gemmWide", "(c [][16]float32, w []int16, affines [][2][16]float32, x []byte, xStride int)", func() { g.gemmInt(true) })
-	g.function("gemmFloat", "(c, w, x []float32, wScale *[16]float32, xScales []float32, tokens, k, cStride, wStride, xStride, scaleStride int)", g.gemmFloat)
+	g.function("gemmNarrow", "(c [][16]float32, w []byte, affines [][2][16]float32, x, next []byte, xStride int)", func() { g.gemmInt(false) })
+	g.function("gemmWide", "(c [][16]float32, w []int16, affines [][2][16]float32, x, next []byte, xStride int)", func() { g.gemmInt(true) })
+	g.function("gemmFloat", "(c, w, x []float32, wScale *[16]float32, xScales []float32, next []byte, tokens, k, cStride, wStride, xStride, scaleStride int)", g.gemmFloat)
 	g.function("finish", "(dst, residual []float32, c [][16]float32, bias *[16]float32, stride int)", g.finish)
 }
 
@@ -43,6 +43,21 @@ func (r rows) move(bytes int) {
 	}
 }
 
+// fetcher returns what emits a prefetch of the following lines of the argument next, while it has any.
+func (g *gen) fetcher(lines int) func() {
+	next, end := g.base("next"), g.length("next")
+	g.ADDQ(next, end)
+	return func() {
+		g.CMPQ(next, end)
+		g.unless(g.JAE, func() {
+			for i := range lines {
+				g.PREFETCHT1(at(next, i*line))
+			}
+			g.advance(next, lines*line)
+		})
+	}
+}
+
 func (g *gen) skipRows(p, stride gp, count int) {
 	bytes := g.GP64()
 	g.IMUL3Q(imm(count), stride, bytes)
@@ -56,10 +71,12 @@ func (g *gen) gemmInt(wide bool) {
 		steps, record, multiply, add = 2*quads, wideRecord, g.VPMADDWD, g.VPADDD
 	}
 	c, first, stride, left := g.base("c"), g.base("x"), g.arg("xStride"), g.length("c")
+	fetch := g.fetcher(steps / 2)
 	for _, tokens := range []int{tileTokens, 2, 1} {
 		g.while(left, tokens, func() {
 			w, affines, x := g.base("w"), g.base("affines"), g.rows(first, stride, tokens)
 			g.while(g.length("affines"), 1, func() {
+				fetch()
 				for step := range steps {
 					g.VMOVDQU(at(w, step*line), y(12))
 					g.VMOVDQU(at(w, step*line+half), y(13))
@@ -115,6 +132,7 @@ func (g *gen) gemmFloat() {
 	wStride, xStride := g.arg("wStride"), g.arg("xStride")
 	g.SHLQ(u8(2), wStride)
 	g.SHLQ(u8(2), xStride)
+	fetch := g.fetcher(1)
 	for tokens := tileTokens; tokens > 0; tokens-- {
 		g.while(left, tokens, func() {
 			for i := range 2 * tokens {
@@ -123,6 +141,7 @@ func (g *gen) gemmFloat() {
 			w, x, k := g.base("w"), g.rows(first, xStride, tokens), g.arg("k")
 			for _, cols := range []int{unroll, 1} {
 				g.while(k, cols, func() {
+					fetch()
 					for col := range cols {
 						g.VMOVUPS(at(w, 0), y(12))
 						g.VMOVUPS(at(w, half), y(13))
@@ -154,9 +173,17 @@ func (g *gen) gemmFloat() {
 
 func (g *gen) finish() {
 	dst, residual, c, bias, stride := g.base("dst"), g.base("residual"), g.base("c"), g.arg("bias"), g.arg("stride")
-	left, present := g.length("c"), g.length("residual")
+	left, present, ahead := g.length("c"), g.length("residual"), g.GP64()
+	// Each token is on a line of its own, too far from the last for the hardware to foresee.
+	g.IMUL3Q(imm(4*12), stride, ahead)
 	loop := func(withResidual bool) {
 		g.while(left, 1, func() {
+			g.CMPQ(left, imm(12))
+			g.unless(g.JLE, func() {
+				if g.PREFETCHT0(at(dst, 0).Idx(ahead, 1)); withResidual {
+					g.PREFETCHT0(at(residual, 0).Idx(ahead, 1))
+				}
+			})
 			for h := range 2 {
 				g.VMOVUPS(at(c, h*half), y(0))
 				if g.VADDPS(at(bias, h*half), y(0), y(0)); withResidual {

@@ -3,20 +3,19 @@ package main
 import "fmt"
 
 // lookAhead is how far, in bytes, a matrix-vector kernel prefetches. The hardware's own prefetcher stops at each page.
-const lookAhead = 2048
+const lookAhead = 4096
 
 func (g *gen) matVecs() {
 	for bits := 1; bits <= 8; bits++ {
 		g.function(fmt.Sprint("matVecInt", bits), "(c *[16]float32, w, scales, zeros, x []byte, scaleType uint8, group, zeroStep int)",
 			func() { g.matVecInt(bits) })
 	}
+	const pair = "(c *[2][16]float32, w0, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)"
 	for _, code := range floatCodes() {
-		g.function("matVec"+code.name, "(c *[2][16]float32, w0, w1 []byte, x []float32, wScales *[2][16]float32, xScale float32)",
-			func() { g.matVecFloat(code) })
+		g.function("matVec"+code.name, pair, func() { g.matVecFloat(code) })
 	}
+	g.function("matVecQuads", pair, g.matVecQuads)
 }
-
-func (g *gen) prefetch(p gp, offset int) { g.PREFETCHT0(at(p, lookAhead+offset)) }
 
 // matVecInt keeps, for each half: the result in Y0, the scales in Y2, the zero points in Y4 and a block's sums in Y6.
 func (g *gen) matVecInt(bits int) {
@@ -24,12 +23,13 @@ func (g *gen) matVecInt(bits int) {
 	scaleType, zeroStep, inGroup := g.Load(g.Param("scaleType"), g.GP64()), g.arg("zeroStep"), g.GP64()
 	g.XORQ(inGroup, inGroup)
 	g.zero(y(0), y(1))
+	g.planeMasks([]int{bits, 4}[bits/8])
 	g.while(g.length("x"), narrowRecord, func() {
 		g.TESTQ(inGroup, inGroup)
 		g.unless(g.JNZ, func() {
 			g.Load(g.Param("group"), inGroup)
 			g.nextScales(scales, scaleType)
-			g.widenFloats("Uint8", at(zeros, 0), mem{}, y(4), y(5), true)
+			g.widenFloats("Uint8", at(zeros, 0), mem{}, y(4), y(5))
 			g.PREFETCHT0(at(zeros, lookAhead/8))
 			g.ADDQ(zeroStep, zeros)
 		})
@@ -59,7 +59,7 @@ func (g *gen) matVecInt(bits int) {
 func (g *gen) nextScales(scales, scaleType gp) {
 	done := g.label()
 	read := func(code string, size int) {
-		g.widenFloats(code, at(scales, 0), mem{}, y(2), y(3), true)
+		g.widenFloats(code, at(scales, 0), mem{}, y(2), y(3))
 		g.advance(scales, 16*size)
 	}
 	g.PREFETCHT0(at(scales, lookAhead/4))
@@ -86,7 +86,7 @@ func (g *gen) packedSums(bits int, w, x gp) {
 	depth := min(1<<(7-bits), quads)
 	for quad := range quads {
 		if quad < bits {
-			g.prefetch(w, quad*line)
+			g.PREFETCHT0(at(w, lookAhead+quad*line))
 		}
 		g.VPBROADCASTD(at(x, 4*quad), y(12))
 		for h := range 2 {
@@ -101,61 +101,21 @@ func (g *gen) packedSums(bits int, w, x gp) {
 
 // byteSums multiplies each nibble apart, because two whole bytes' products can saturate.
 func (g *gen) byteSums(w, x gp) {
-	g.VMOVDQU(g.bytes(0x0F), y(15))
 	for quad := range quads {
-		g.prefetch(w, quad*line)
+		g.PREFETCHT0(at(w, lookAhead+quad*line))
 		g.VPBROADCASTD(at(x, 4*quad), y(12))
 		for h := range 2 {
 			g.VMOVDQU(at(w, quad*line+h*half), y(13))
 			g.VPSRLW(u8(4), y(13), y(14))
 			for n, nibble := range []vec{y(13), y(14)} {
-				g.VPAND(y(15), nibble, nibble)
-				sumInto(quad == 0, y(8+2*n+h), nibble, func(dst vec) { g.VPMADDUBSW(y(12), nibble, dst) }, g.VPADDW)
+				g.VPAND(planeMask(4), nibble, nibble)
+				sumInto(quad == 0, y(6+2*n+h), nibble, func(dst vec) { g.VPMADDUBSW(y(12), nibble, dst) }, g.VPADDW)
 			}
 		}
 	}
 	for h := range 2 {
-		g.VPMADDWD(g.words(1), y(8+h), y(6+h))
-		g.VPMADDWD(g.words(16), y(10+h), y(13))
+		g.VPMADDWD(g.words(1), y(6+h), y(6+h))
+		g.VPMADDWD(g.words(16), y(8+h), y(13))
 		g.VPADDD(y(13), y(6+h), y(6+h))
-	}
-}
-
-func (g *gen) matVecFloat(code floatCode) {
-	panels, x, k := []gp{g.base("w0"), g.base("w1")}, g.base("x"), g.length("x")
-	var buffer mem
-	if code.size == 1 {
-		buffer = g.alignedLocal()
-	}
-	g.zero(y(0), y(1), y(2), y(3))
-	for _, cols := range []int{4, 1} {
-		g.while(k, cols, func() {
-			for col := range cols {
-				g.VBROADCASTSS(at(x, 4*col), y(6))
-				for p, w := range panels {
-					offset := 16 * code.size * col
-					if offset%line == 0 {
-						g.prefetch(w, offset)
-					}
-					g.widenFloats(code.name, at(w, offset), buffer.Offset(p*half), y(4), y(5), false)
-					g.VFMADD231PS(y(6), y(4), y(2*p))
-					g.VFMADD231PS(y(6), y(5), y(2*p+1))
-				}
-			}
-			for _, w := range panels {
-				g.advance(w, 16*code.size*cols)
-			}
-			g.advance(x, 4*cols)
-		})
-	}
-	c, wScales := g.arg("c"), g.arg("wScales")
-	g.broadcast("xScale", y(6))
-	for i := range 4 {
-		if code.name == "E4M3" {
-			g.VMULPS(g.floats(e4m3Gain), y(i), y(i))
-		}
-		g.VMULPS(at(wScales, i*half), y(6), y(4))
-		g.VFMADD213PS(at(c, i*half), y(4), y(i))
-		g.VMOVUPS(y(i), at(c, i*half))
 	}
 }

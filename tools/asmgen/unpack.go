@@ -19,6 +19,18 @@ func floatCodes() []floatCode {
 // e4m3Gain undoes the difference between the exponent biases of e4m3 and f16.
 const e4m3Gain = 256
 
+// planeMask is the register that holds a plane's bits, where they belong in a code.
+func planeMask(width int) vec { return map[int]vec{1: y(10), 2: y(11), 4: y(15)}[width] }
+
+func (g *gen) planeMasks(bits int) {
+	for width, low := 4, 0; width > 0; width >>= 1 {
+		if bits&width != 0 {
+			g.VMOVDQU(g.bytes((1<<width-1)<<low), planeMask(width))
+			low += width
+		}
+	}
+}
+
 // codes puts one half of a quad of a packed block in dst, one code a byte.
 func (g *gen) codes(bits int, block mem, quad, h int, dst, spare vec) {
 	for width, low := 4, 0; width > 0; width >>= 1 {
@@ -29,41 +41,41 @@ func (g *gen) codes(bits int, block mem, quad, h int, dst, spare vec) {
 		if low > 0 {
 			part = spare
 		}
-		g.VMOVDQU(block.Offset((low+quad*width/8)*line+h*half), part)
-		if shift := quad*width%8 - low; shift > 0 {
-			g.VPSRLW(u8(shift), part, part)
-		} else if shift < 0 {
-			g.VPSLLW(u8(-shift), part, part)
+		var src op = block.Offset((low+quad*width/8)*line + h*half)
+		if shift := quad*width%8 - low; shift != 0 {
+			if g.VMOVDQU(src, part); shift > 0 {
+				g.VPSRLW(u8(shift), part, part)
+			} else {
+				g.VPSLLW(u8(-shift), part, part)
+			}
+			src = part
 		}
-		if g.VPAND(g.bytes((1<<width-1)<<low), part, part); low > 0 {
+		if g.VPAND(src, planeMask(width), part); low > 0 {
 			g.VPOR(part, dst, dst)
 		}
 		low += width
 	}
 }
 
-// alignedLocal returns a line of the stack.
+// alignedLocal returns a half of the stack.
 func (g *gen) alignedLocal() mem {
 	p := g.GP64()
-	g.LEAQ(g.AllocLocal(2*line).Offset(line-1), p)
-	g.ANDQ(imm(-line), p)
+	g.LEAQ(g.AllocLocal(2*half).Offset(half-1), p)
+	g.ANDQ(imm(-half), p)
 	return at(p, 0)
 }
 
 // widenFloats puts 16 codes in lo and hi as f32. Float8 codes go by way of f16 in a buffer, since converting from
-// memory spares the shuffle port. Unless exact is set, e4m3 is e4m3Gain too small and its NaN is misread.
-func (g *gen) widenFloats(code string, src, buffer mem, lo, hi vec, exact bool) {
+// memory spares the shuffle port.
+func (g *gen) widenFloats(code string, src, buffer mem, lo, hi vec) {
 	switch code {
 	case "E4M3":
 		// The shift leaves the sign in bits 15 and 14. Adding one code flips bit 14 only for NaN.
 		g.VPMOVSXBW(src, lo)
-		if g.VPSLLW(u8(7), lo, lo); exact {
-			g.VPADDW(g.words(0x80), lo, hi)
-			g.VPAND(g.words(0x4000), hi, hi)
-			g.VPXOR(hi, lo, lo)
-		} else {
-			g.VPAND(g.words(0xBFFF), lo, lo)
-		}
+		g.VPSLLW(u8(7), lo, lo)
+		g.VPADDW(g.words(0x80), lo, hi)
+		g.VPAND(g.words(0x4000), hi, hi)
+		g.VPXOR(hi, lo, lo)
 		g.VMOVDQU(lo, buffer)
 		src = buffer
 	case "E5M2":
@@ -85,7 +97,7 @@ func (g *gen) widenFloats(code string, src, buffer mem, lo, hi vec, exact bool) 
 		default:
 			g.VCVTPH2PS(src.Offset(16*h), v)
 		}
-		if code == "E4M3" && exact {
+		if code == "E4M3" {
 			g.VMULPS(g.floats(e4m3Gain), v, v)
 		}
 	}
@@ -114,7 +126,7 @@ func (g *gen) decode(code floatCode) {
 	g.while(g.arg("rows"), 1, func() {
 		to, from := g.copyOf(dst), g.copyOf(src)
 		g.while(g.arg("cols"), 16, func() {
-			g.widenFloats(code.name, at(from, 0), buffer, y(0), y(1), true)
+			g.widenFloats(code.name, at(from, 0), buffer, y(0), y(1))
 			g.VMOVUPS(y(0), at(to, 0))
 			g.VMOVUPS(y(1), at(to, half))
 			g.advance(to, line)
@@ -127,10 +139,14 @@ func (g *gen) decode(code floatCode) {
 
 func (g *gen) unpack(bits int) {
 	dst, src := g.base("dst"), g.base("src")
+	g.planeMasks(bits)
 	g.while(g.length("dst"), quads*line, func() {
 		for i := range 2 * quads {
 			g.codes(bits, at(src, 0), i/2, i%2, y(0), y(1))
 			g.VMOVDQU(y(0), at(dst, i*half))
+		}
+		for i := range bits {
+			g.PREFETCHT0(at(src, lookAhead/2+i*line))
 		}
 		g.advance(dst, quads*line)
 		g.advance(src, bits*line)

@@ -57,13 +57,13 @@ func stageNarrowAVX2(dst []byte, codes []byte, scales []float32, step int)
 func stageWideAVX2(dst []byte, codes []byte, scales []float32, step int, zero int)
 
 //go:noescape
-func gemmNarrowAVX2(c [][16]float32, w []byte, affines [][2][16]float32, x []byte, xStride int)
+func gemmNarrowAVX2(c [][16]float32, w []byte, affines [][2][16]float32, x []byte, next []byte, xStride int)
 
 //go:noescape
-func gemmWideAVX2(c [][16]float32, w []int16, affines [][2][16]float32, x []byte, xStride int)
+func gemmWideAVX2(c [][16]float32, w []int16, affines [][2][16]float32, x []byte, next []byte, xStride int)
 
 //go:noescape
-func gemmFloatAVX2(c []float32, w []float32, x []float32, wScale *[16]float32, xScales []float32, tokens int, k int, cStride int, wStride int, xStride int, scaleStride int)
+func gemmFloatAVX2(c []float32, w []float32, x []float32, wScale *[16]float32, xScales []float32, next []byte, tokens int, k int, cStride int, wStride int, xStride int, scaleStride int)
 
 //go:noescape
 func finishAVX2(dst []float32, residual []float32, c [][16]float32, bias *[16]float32, stride int)
@@ -93,19 +93,22 @@ func matVecInt7AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []b
 func matVecInt8AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, scaleType uint8, group int, zeroStep int)
 
 //go:noescape
-func matVecE4M3AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, wScales *[2][16]float32, xScale float32)
+func matVecE4M3AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
 
 //go:noescape
-func matVecE5M2AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, wScales *[2][16]float32, xScale float32)
+func matVecE5M2AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
 
 //go:noescape
-func matVecF16AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, wScales *[2][16]float32, xScale float32)
+func matVecF16AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
 
 //go:noescape
-func matVecBF16AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, wScales *[2][16]float32, xScale float32)
+func matVecBF16AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
 
 //go:noescape
-func matVecF32AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, wScales *[2][16]float32, xScale float32)
+func matVecF32AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
+
+//go:noescape
+func matVecQuadsAVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
 
 //go:noescape
 func addAVX2(dst []float32, x []float32, y []float32)

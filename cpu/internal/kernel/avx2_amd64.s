@@ -4,13 +4,13 @@
 
 // func decodeE4M3AVX2(dst []float32, src []byte, rows int, cols int, dstStride int, srcStride int)
 // Requires: AVX, AVX2, F16C
-TEXT ·decodeE4M3AVX2(SB), NOSPLIT, $128-80
+TEXT ·decodeE4M3AVX2(SB), NOSPLIT, $64-80
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
 	MOVQ dstStride+64(FP), DX
 	MOVQ srcStride+72(FP), BX
-	LEAQ 63(SP), SI
-	ANDQ $-64, SI
+	LEAQ 31(SP), SI
+	ANDQ $-32, SI
 	MOVQ rows+48(FP), DI
 	CMPQ DI, $+1
 	JL   l2
@@ -72,13 +72,13 @@ GLOBL constant2<>(SB), RODATA|NOPTR, $32
 
 // func decodeE5M2AVX2(dst []float32, src []byte, rows int, cols int, dstStride int, srcStride int)
 // Requires: AVX, AVX2, F16C
-TEXT ·decodeE5M2AVX2(SB), NOSPLIT, $128-80
+TEXT ·decodeE5M2AVX2(SB), NOSPLIT, $64-80
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
 	MOVQ dstStride+64(FP), DX
 	MOVQ srcStride+72(FP), BX
-	LEAQ 63(SP), SI
-	ANDQ $-64, SI
+	LEAQ 31(SP), SI
+	ANDQ $-32, SI
 	MOVQ rows+48(FP), DI
 	CMPQ DI, $+1
 	JL   l2
@@ -280,82 +280,82 @@ l2:
 	RET
 
 // func unpackInt1AVX2(dst []byte, src []byte)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·unpackInt1AVX2(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dst_len+8(FP), DX
-	CMPQ DX, $+512
-	JL   l2
+	MOVQ    dst_base+0(FP), AX
+	MOVQ    src_base+24(FP), CX
+	VMOVDQU constant3<>+0(SB), Y10
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, $+512
+	JL      l2
 
 l1:
-	VMOVDQU (CX), Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, (AX)
-	VMOVDQU 32(CX), Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 32(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x01, Y0, Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 64(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x01, Y0, Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 96(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x02, Y0, Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 128(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x02, Y0, Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 160(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x03, Y0, Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 192(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x03, Y0, Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 224(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 256(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 288(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x05, Y0, Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 320(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x05, Y0, Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 352(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x06, Y0, Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 384(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x06, Y0, Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 416(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x07, Y0, Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 448(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x07, Y0, Y0
-	VPAND   constant3<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 480(AX)
-	ADDQ    $+512, AX
-	ADDQ    $+64, CX
-	SUBQ    $+512, DX
-	CMPQ    DX, $+512
-	JGE     l1
+	VPAND      (CX), Y10, Y0
+	VMOVDQU    Y0, (AX)
+	VPAND      32(CX), Y10, Y0
+	VMOVDQU    Y0, 32(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x01, Y0, Y0
+	VPAND      Y0, Y10, Y0
+	VMOVDQU    Y0, 64(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x01, Y0, Y0
+	VPAND      Y0, Y10, Y0
+	VMOVDQU    Y0, 96(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x02, Y0, Y0
+	VPAND      Y0, Y10, Y0
+	VMOVDQU    Y0, 128(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x02, Y0, Y0
+	VPAND      Y0, Y10, Y0
+	VMOVDQU    Y0, 160(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x03, Y0, Y0
+	VPAND      Y0, Y10, Y0
+	VMOVDQU    Y0, 192(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x03, Y0, Y0
+	VPAND      Y0, Y10, Y0
+	VMOVDQU    Y0, 224(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y10, Y0
+	VMOVDQU    Y0, 256(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y10, Y0
+	VMOVDQU    Y0, 288(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x05, Y0, Y0
+	VPAND      Y0, Y10, Y0
+	VMOVDQU    Y0, 320(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x05, Y0, Y0
+	VPAND      Y0, Y10, Y0
+	VMOVDQU    Y0, 352(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x06, Y0, Y0
+	VPAND      Y0, Y10, Y0
+	VMOVDQU    Y0, 384(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x06, Y0, Y0
+	VPAND      Y0, Y10, Y0
+	VMOVDQU    Y0, 416(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x07, Y0, Y0
+	VPAND      Y0, Y10, Y0
+	VMOVDQU    Y0, 448(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x07, Y0, Y0
+	VPAND      Y0, Y10, Y0
+	VMOVDQU    Y0, 480(AX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+512, AX
+	ADDQ       $+64, CX
+	SUBQ       $+512, DX
+	CMPQ       DX, $+512
+	JGE        l1
 
 l2:
 	VZEROUPPER
@@ -368,80 +368,79 @@ DATA constant3<>+24(SB)/8, $0x0101010101010101
 GLOBL constant3<>(SB), RODATA|NOPTR, $32
 
 // func unpackInt2AVX2(dst []byte, src []byte)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·unpackInt2AVX2(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dst_len+8(FP), DX
-	CMPQ DX, $+512
-	JL   l2
+	MOVQ    dst_base+0(FP), AX
+	MOVQ    src_base+24(FP), CX
+	VMOVDQU constant4<>+0(SB), Y11
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, $+512
+	JL      l2
 
 l1:
-	VMOVDQU (CX), Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, (AX)
-	VMOVDQU 32(CX), Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 32(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x02, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 64(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x02, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 96(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 128(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 160(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x06, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 192(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x06, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 224(AX)
-	VMOVDQU 64(CX), Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 256(AX)
-	VMOVDQU 96(CX), Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 288(AX)
-	VMOVDQU 64(CX), Y0
-	VPSRLW  $0x02, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 320(AX)
-	VMOVDQU 96(CX), Y0
-	VPSRLW  $0x02, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 352(AX)
-	VMOVDQU 64(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 384(AX)
-	VMOVDQU 96(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 416(AX)
-	VMOVDQU 64(CX), Y0
-	VPSRLW  $0x06, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 448(AX)
-	VMOVDQU 96(CX), Y0
-	VPSRLW  $0x06, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 480(AX)
-	ADDQ    $+512, AX
-	ADDQ    $+128, CX
-	SUBQ    $+512, DX
-	CMPQ    DX, $+512
-	JGE     l1
+	VPAND      (CX), Y11, Y0
+	VMOVDQU    Y0, (AX)
+	VPAND      32(CX), Y11, Y0
+	VMOVDQU    Y0, 32(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x02, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    Y0, 64(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x02, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    Y0, 96(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    Y0, 128(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    Y0, 160(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x06, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    Y0, 192(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x06, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    Y0, 224(AX)
+	VPAND      64(CX), Y11, Y0
+	VMOVDQU    Y0, 256(AX)
+	VPAND      96(CX), Y11, Y0
+	VMOVDQU    Y0, 288(AX)
+	VMOVDQU    64(CX), Y0
+	VPSRLW     $0x02, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    Y0, 320(AX)
+	VMOVDQU    96(CX), Y0
+	VPSRLW     $0x02, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    Y0, 352(AX)
+	VMOVDQU    64(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    Y0, 384(AX)
+	VMOVDQU    96(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    Y0, 416(AX)
+	VMOVDQU    64(CX), Y0
+	VPSRLW     $0x06, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    Y0, 448(AX)
+	VMOVDQU    96(CX), Y0
+	VPSRLW     $0x06, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    Y0, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	ADDQ       $+512, AX
+	ADDQ       $+128, CX
+	SUBQ       $+512, DX
+	CMPQ       DX, $+512
+	JGE        l1
 
 l2:
 	VZEROUPPER
@@ -454,142 +453,141 @@ DATA constant4<>+24(SB)/8, $0x0303030303030303
 GLOBL constant4<>(SB), RODATA|NOPTR, $32
 
 // func unpackInt3AVX2(dst []byte, src []byte)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·unpackInt3AVX2(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dst_len+8(FP), DX
-	CMPQ DX, $+512
-	JL   l2
+	MOVQ    dst_base+0(FP), AX
+	MOVQ    src_base+24(FP), CX
+	VMOVDQU constant4<>+0(SB), Y11
+	VMOVDQU constant5<>+0(SB), Y10
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, $+512
+	JL      l2
 
 l1:
-	VMOVDQU (CX), Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 128(CX), Y1
-	VPSLLW  $0x02, Y1, Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, (AX)
-	VMOVDQU 32(CX), Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 160(CX), Y1
-	VPSLLW  $0x02, Y1, Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 32(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x02, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 128(CX), Y1
-	VPSLLW  $0x01, Y1, Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 64(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x02, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 160(CX), Y1
-	VPSLLW  $0x01, Y1, Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 96(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 128(CX), Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 128(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 160(CX), Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 160(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x06, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 128(CX), Y1
-	VPSRLW  $0x01, Y1, Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 192(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x06, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 160(CX), Y1
-	VPSRLW  $0x01, Y1, Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 224(AX)
-	VMOVDQU 64(CX), Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 128(CX), Y1
-	VPSRLW  $0x02, Y1, Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 256(AX)
-	VMOVDQU 96(CX), Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 160(CX), Y1
-	VPSRLW  $0x02, Y1, Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 288(AX)
-	VMOVDQU 64(CX), Y0
-	VPSRLW  $0x02, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 128(CX), Y1
-	VPSRLW  $0x03, Y1, Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 320(AX)
-	VMOVDQU 96(CX), Y0
-	VPSRLW  $0x02, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 160(CX), Y1
-	VPSRLW  $0x03, Y1, Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 352(AX)
-	VMOVDQU 64(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 128(CX), Y1
-	VPSRLW  $0x04, Y1, Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 384(AX)
-	VMOVDQU 96(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 160(CX), Y1
-	VPSRLW  $0x04, Y1, Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 416(AX)
-	VMOVDQU 64(CX), Y0
-	VPSRLW  $0x06, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 128(CX), Y1
-	VPSRLW  $0x05, Y1, Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 448(AX)
-	VMOVDQU 96(CX), Y0
-	VPSRLW  $0x06, Y0, Y0
-	VPAND   constant4<>+0(SB), Y0, Y0
-	VMOVDQU 160(CX), Y1
-	VPSRLW  $0x05, Y1, Y1
-	VPAND   constant5<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 480(AX)
-	ADDQ    $+512, AX
-	ADDQ    $+192, CX
-	SUBQ    $+512, DX
-	CMPQ    DX, $+512
-	JGE     l1
+	VPAND      (CX), Y11, Y0
+	VMOVDQU    128(CX), Y1
+	VPSLLW     $0x02, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, (AX)
+	VPAND      32(CX), Y11, Y0
+	VMOVDQU    160(CX), Y1
+	VPSLLW     $0x02, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 32(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x02, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    128(CX), Y1
+	VPSLLW     $0x01, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 64(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x02, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    160(CX), Y1
+	VPSLLW     $0x01, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 96(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VPAND      128(CX), Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 128(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VPAND      160(CX), Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 160(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x06, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    128(CX), Y1
+	VPSRLW     $0x01, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 192(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x06, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    160(CX), Y1
+	VPSRLW     $0x01, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 224(AX)
+	VPAND      64(CX), Y11, Y0
+	VMOVDQU    128(CX), Y1
+	VPSRLW     $0x02, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 256(AX)
+	VPAND      96(CX), Y11, Y0
+	VMOVDQU    160(CX), Y1
+	VPSRLW     $0x02, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 288(AX)
+	VMOVDQU    64(CX), Y0
+	VPSRLW     $0x02, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    128(CX), Y1
+	VPSRLW     $0x03, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 320(AX)
+	VMOVDQU    96(CX), Y0
+	VPSRLW     $0x02, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    160(CX), Y1
+	VPSRLW     $0x03, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 352(AX)
+	VMOVDQU    64(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    128(CX), Y1
+	VPSRLW     $0x04, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 384(AX)
+	VMOVDQU    96(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    160(CX), Y1
+	VPSRLW     $0x04, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 416(AX)
+	VMOVDQU    64(CX), Y0
+	VPSRLW     $0x06, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    128(CX), Y1
+	VPSRLW     $0x05, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 448(AX)
+	VMOVDQU    96(CX), Y0
+	VPSRLW     $0x06, Y0, Y0
+	VPAND      Y0, Y11, Y0
+	VMOVDQU    160(CX), Y1
+	VPSRLW     $0x05, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	ADDQ       $+512, AX
+	ADDQ       $+192, CX
+	SUBQ       $+512, DX
+	CMPQ       DX, $+512
+	JGE        l1
 
 l2:
 	VZEROUPPER
@@ -602,76 +600,73 @@ DATA constant5<>+24(SB)/8, $0x0404040404040404
 GLOBL constant5<>(SB), RODATA|NOPTR, $32
 
 // func unpackInt4AVX2(dst []byte, src []byte)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·unpackInt4AVX2(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dst_len+8(FP), DX
-	CMPQ DX, $+512
-	JL   l2
+	MOVQ    dst_base+0(FP), AX
+	MOVQ    src_base+24(FP), CX
+	VMOVDQU constant6<>+0(SB), Y15
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, $+512
+	JL      l2
 
 l1:
-	VMOVDQU (CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, (AX)
-	VMOVDQU 32(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 32(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 64(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 96(AX)
-	VMOVDQU 64(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 128(AX)
-	VMOVDQU 96(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 160(AX)
-	VMOVDQU 64(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 192(AX)
-	VMOVDQU 96(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 224(AX)
-	VMOVDQU 128(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 256(AX)
-	VMOVDQU 160(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 288(AX)
-	VMOVDQU 128(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 320(AX)
-	VMOVDQU 160(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 352(AX)
-	VMOVDQU 192(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 384(AX)
-	VMOVDQU 224(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 416(AX)
-	VMOVDQU 192(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 448(AX)
-	VMOVDQU 224(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU Y0, 480(AX)
-	ADDQ    $+512, AX
-	ADDQ    $+256, CX
-	SUBQ    $+512, DX
-	CMPQ    DX, $+512
-	JGE     l1
+	VPAND      (CX), Y15, Y0
+	VMOVDQU    Y0, (AX)
+	VPAND      32(CX), Y15, Y0
+	VMOVDQU    Y0, 32(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    Y0, 64(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    Y0, 96(AX)
+	VPAND      64(CX), Y15, Y0
+	VMOVDQU    Y0, 128(AX)
+	VPAND      96(CX), Y15, Y0
+	VMOVDQU    Y0, 160(AX)
+	VMOVDQU    64(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    Y0, 192(AX)
+	VMOVDQU    96(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    Y0, 224(AX)
+	VPAND      128(CX), Y15, Y0
+	VMOVDQU    Y0, 256(AX)
+	VPAND      160(CX), Y15, Y0
+	VMOVDQU    Y0, 288(AX)
+	VMOVDQU    128(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    Y0, 320(AX)
+	VMOVDQU    160(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    Y0, 352(AX)
+	VPAND      192(CX), Y15, Y0
+	VMOVDQU    Y0, 384(AX)
+	VPAND      224(CX), Y15, Y0
+	VMOVDQU    Y0, 416(AX)
+	VMOVDQU    192(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    Y0, 448(AX)
+	VMOVDQU    224(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    Y0, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	ADDQ       $+512, AX
+	ADDQ       $+256, CX
+	SUBQ       $+512, DX
+	CMPQ       DX, $+512
+	JGE        l1
 
 l2:
 	VZEROUPPER
@@ -684,138 +679,135 @@ DATA constant6<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
 GLOBL constant6<>(SB), RODATA|NOPTR, $32
 
 // func unpackInt5AVX2(dst []byte, src []byte)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·unpackInt5AVX2(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dst_len+8(FP), DX
-	CMPQ DX, $+512
-	JL   l2
+	MOVQ    dst_base+0(FP), AX
+	MOVQ    src_base+24(FP), CX
+	VMOVDQU constant6<>+0(SB), Y15
+	VMOVDQU constant7<>+0(SB), Y10
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, $+512
+	JL      l2
 
 l1:
-	VMOVDQU (CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPSLLW  $0x04, Y1, Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, (AX)
-	VMOVDQU 32(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPSLLW  $0x04, Y1, Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 32(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPSLLW  $0x03, Y1, Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 64(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPSLLW  $0x03, Y1, Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 96(AX)
-	VMOVDQU 64(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPSLLW  $0x02, Y1, Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 128(AX)
-	VMOVDQU 96(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPSLLW  $0x02, Y1, Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 160(AX)
-	VMOVDQU 64(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPSLLW  $0x01, Y1, Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 192(AX)
-	VMOVDQU 96(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPSLLW  $0x01, Y1, Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 224(AX)
-	VMOVDQU 128(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 256(AX)
-	VMOVDQU 160(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 288(AX)
-	VMOVDQU 128(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPSRLW  $0x01, Y1, Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 320(AX)
-	VMOVDQU 160(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPSRLW  $0x01, Y1, Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 352(AX)
-	VMOVDQU 192(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPSRLW  $0x02, Y1, Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 384(AX)
-	VMOVDQU 224(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPSRLW  $0x02, Y1, Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 416(AX)
-	VMOVDQU 192(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPSRLW  $0x03, Y1, Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 448(AX)
-	VMOVDQU 224(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPSRLW  $0x03, Y1, Y1
-	VPAND   constant7<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 480(AX)
-	ADDQ    $+512, AX
-	ADDQ    $+320, CX
-	SUBQ    $+512, DX
-	CMPQ    DX, $+512
-	JGE     l1
+	VPAND      (CX), Y15, Y0
+	VMOVDQU    256(CX), Y1
+	VPSLLW     $0x04, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, (AX)
+	VPAND      32(CX), Y15, Y0
+	VMOVDQU    288(CX), Y1
+	VPSLLW     $0x04, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 32(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    256(CX), Y1
+	VPSLLW     $0x03, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 64(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    288(CX), Y1
+	VPSLLW     $0x03, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 96(AX)
+	VPAND      64(CX), Y15, Y0
+	VMOVDQU    256(CX), Y1
+	VPSLLW     $0x02, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 128(AX)
+	VPAND      96(CX), Y15, Y0
+	VMOVDQU    288(CX), Y1
+	VPSLLW     $0x02, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 160(AX)
+	VMOVDQU    64(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    256(CX), Y1
+	VPSLLW     $0x01, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 192(AX)
+	VMOVDQU    96(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    288(CX), Y1
+	VPSLLW     $0x01, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 224(AX)
+	VPAND      128(CX), Y15, Y0
+	VPAND      256(CX), Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 256(AX)
+	VPAND      160(CX), Y15, Y0
+	VPAND      288(CX), Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 288(AX)
+	VMOVDQU    128(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    256(CX), Y1
+	VPSRLW     $0x01, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 320(AX)
+	VMOVDQU    160(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    288(CX), Y1
+	VPSRLW     $0x01, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 352(AX)
+	VPAND      192(CX), Y15, Y0
+	VMOVDQU    256(CX), Y1
+	VPSRLW     $0x02, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 384(AX)
+	VPAND      224(CX), Y15, Y0
+	VMOVDQU    288(CX), Y1
+	VPSRLW     $0x02, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 416(AX)
+	VMOVDQU    192(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    256(CX), Y1
+	VPSRLW     $0x03, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 448(AX)
+	VMOVDQU    224(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    288(CX), Y1
+	VPSRLW     $0x03, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	ADDQ       $+512, AX
+	ADDQ       $+320, CX
+	SUBQ       $+512, DX
+	CMPQ       DX, $+512
+	JGE        l1
 
 l2:
 	VZEROUPPER
@@ -828,136 +820,132 @@ DATA constant7<>+24(SB)/8, $0x1010101010101010
 GLOBL constant7<>(SB), RODATA|NOPTR, $32
 
 // func unpackInt6AVX2(dst []byte, src []byte)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·unpackInt6AVX2(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dst_len+8(FP), DX
-	CMPQ DX, $+512
-	JL   l2
+	MOVQ    dst_base+0(FP), AX
+	MOVQ    src_base+24(FP), CX
+	VMOVDQU constant6<>+0(SB), Y15
+	VMOVDQU constant8<>+0(SB), Y11
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, $+512
+	JL      l2
 
 l1:
-	VMOVDQU (CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPSLLW  $0x04, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, (AX)
-	VMOVDQU 32(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPSLLW  $0x04, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 32(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPSLLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 64(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPSLLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 96(AX)
-	VMOVDQU 64(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 128(AX)
-	VMOVDQU 96(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 160(AX)
-	VMOVDQU 64(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPSRLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 192(AX)
-	VMOVDQU 96(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPSRLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 224(AX)
-	VMOVDQU 128(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 320(CX), Y1
-	VPSLLW  $0x04, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 256(AX)
-	VMOVDQU 160(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 352(CX), Y1
-	VPSLLW  $0x04, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 288(AX)
-	VMOVDQU 128(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 320(CX), Y1
-	VPSLLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 320(AX)
-	VMOVDQU 160(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 352(CX), Y1
-	VPSLLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 352(AX)
-	VMOVDQU 192(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 320(CX), Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 384(AX)
-	VMOVDQU 224(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 352(CX), Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 416(AX)
-	VMOVDQU 192(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 320(CX), Y1
-	VPSRLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 448(AX)
-	VMOVDQU 224(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 352(CX), Y1
-	VPSRLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 480(AX)
-	ADDQ    $+512, AX
-	ADDQ    $+384, CX
-	SUBQ    $+512, DX
-	CMPQ    DX, $+512
-	JGE     l1
+	VPAND      (CX), Y15, Y0
+	VMOVDQU    256(CX), Y1
+	VPSLLW     $0x04, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, (AX)
+	VPAND      32(CX), Y15, Y0
+	VMOVDQU    288(CX), Y1
+	VPSLLW     $0x04, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 32(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    256(CX), Y1
+	VPSLLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 64(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    288(CX), Y1
+	VPSLLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 96(AX)
+	VPAND      64(CX), Y15, Y0
+	VPAND      256(CX), Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 128(AX)
+	VPAND      96(CX), Y15, Y0
+	VPAND      288(CX), Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 160(AX)
+	VMOVDQU    64(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    256(CX), Y1
+	VPSRLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 192(AX)
+	VMOVDQU    96(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    288(CX), Y1
+	VPSRLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 224(AX)
+	VPAND      128(CX), Y15, Y0
+	VMOVDQU    320(CX), Y1
+	VPSLLW     $0x04, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 256(AX)
+	VPAND      160(CX), Y15, Y0
+	VMOVDQU    352(CX), Y1
+	VPSLLW     $0x04, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 288(AX)
+	VMOVDQU    128(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    320(CX), Y1
+	VPSLLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 320(AX)
+	VMOVDQU    160(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    352(CX), Y1
+	VPSLLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 352(AX)
+	VPAND      192(CX), Y15, Y0
+	VPAND      320(CX), Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 384(AX)
+	VPAND      224(CX), Y15, Y0
+	VPAND      352(CX), Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 416(AX)
+	VMOVDQU    192(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    320(CX), Y1
+	VPSRLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 448(AX)
+	VMOVDQU    224(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    352(CX), Y1
+	VPSRLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	ADDQ       $+512, AX
+	ADDQ       $+384, CX
+	SUBQ       $+512, DX
+	CMPQ       DX, $+512
+	JGE        l1
 
 l2:
 	VZEROUPPER
@@ -970,198 +958,194 @@ DATA constant8<>+24(SB)/8, $0x3030303030303030
 GLOBL constant8<>(SB), RODATA|NOPTR, $32
 
 // func unpackInt7AVX2(dst []byte, src []byte)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·unpackInt7AVX2(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dst_len+8(FP), DX
-	CMPQ DX, $+512
-	JL   l2
+	MOVQ    dst_base+0(FP), AX
+	MOVQ    src_base+24(FP), CX
+	VMOVDQU constant6<>+0(SB), Y15
+	VMOVDQU constant8<>+0(SB), Y11
+	VMOVDQU constant9<>+0(SB), Y10
+	MOVQ    dst_len+8(FP), DX
+	CMPQ    DX, $+512
+	JL      l2
 
 l1:
-	VMOVDQU (CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPSLLW  $0x04, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 384(CX), Y1
-	VPSLLW  $0x06, Y1, Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, (AX)
-	VMOVDQU 32(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPSLLW  $0x04, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 416(CX), Y1
-	VPSLLW  $0x06, Y1, Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 32(AX)
-	VMOVDQU (CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPSLLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 384(CX), Y1
-	VPSLLW  $0x05, Y1, Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 64(AX)
-	VMOVDQU 32(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPSLLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 416(CX), Y1
-	VPSLLW  $0x05, Y1, Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 96(AX)
-	VMOVDQU 64(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 384(CX), Y1
-	VPSLLW  $0x04, Y1, Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 128(AX)
-	VMOVDQU 96(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 416(CX), Y1
-	VPSLLW  $0x04, Y1, Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 160(AX)
-	VMOVDQU 64(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 256(CX), Y1
-	VPSRLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 384(CX), Y1
-	VPSLLW  $0x03, Y1, Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 192(AX)
-	VMOVDQU 96(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 288(CX), Y1
-	VPSRLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 416(CX), Y1
-	VPSLLW  $0x03, Y1, Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 224(AX)
-	VMOVDQU 128(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 320(CX), Y1
-	VPSLLW  $0x04, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 384(CX), Y1
-	VPSLLW  $0x02, Y1, Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 256(AX)
-	VMOVDQU 160(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 352(CX), Y1
-	VPSLLW  $0x04, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 416(CX), Y1
-	VPSLLW  $0x02, Y1, Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 288(AX)
-	VMOVDQU 128(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 320(CX), Y1
-	VPSLLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 384(CX), Y1
-	VPSLLW  $0x01, Y1, Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 320(AX)
-	VMOVDQU 160(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 352(CX), Y1
-	VPSLLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 416(CX), Y1
-	VPSLLW  $0x01, Y1, Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 352(AX)
-	VMOVDQU 192(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 320(CX), Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 384(CX), Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 384(AX)
-	VMOVDQU 224(CX), Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 352(CX), Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 416(CX), Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 416(AX)
-	VMOVDQU 192(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 320(CX), Y1
-	VPSRLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 384(CX), Y1
-	VPSRLW  $0x01, Y1, Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 448(AX)
-	VMOVDQU 224(CX), Y0
-	VPSRLW  $0x04, Y0, Y0
-	VPAND   constant6<>+0(SB), Y0, Y0
-	VMOVDQU 352(CX), Y1
-	VPSRLW  $0x02, Y1, Y1
-	VPAND   constant8<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU 416(CX), Y1
-	VPSRLW  $0x01, Y1, Y1
-	VPAND   constant9<>+0(SB), Y1, Y1
-	VPOR    Y1, Y0, Y0
-	VMOVDQU Y0, 480(AX)
-	ADDQ    $+512, AX
-	ADDQ    $+448, CX
-	SUBQ    $+512, DX
-	CMPQ    DX, $+512
-	JGE     l1
+	VPAND      (CX), Y15, Y0
+	VMOVDQU    256(CX), Y1
+	VPSLLW     $0x04, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    384(CX), Y1
+	VPSLLW     $0x06, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, (AX)
+	VPAND      32(CX), Y15, Y0
+	VMOVDQU    288(CX), Y1
+	VPSLLW     $0x04, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    416(CX), Y1
+	VPSLLW     $0x06, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 32(AX)
+	VMOVDQU    (CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    256(CX), Y1
+	VPSLLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    384(CX), Y1
+	VPSLLW     $0x05, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 64(AX)
+	VMOVDQU    32(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    288(CX), Y1
+	VPSLLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    416(CX), Y1
+	VPSLLW     $0x05, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 96(AX)
+	VPAND      64(CX), Y15, Y0
+	VPAND      256(CX), Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    384(CX), Y1
+	VPSLLW     $0x04, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 128(AX)
+	VPAND      96(CX), Y15, Y0
+	VPAND      288(CX), Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    416(CX), Y1
+	VPSLLW     $0x04, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 160(AX)
+	VMOVDQU    64(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    256(CX), Y1
+	VPSRLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    384(CX), Y1
+	VPSLLW     $0x03, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 192(AX)
+	VMOVDQU    96(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    288(CX), Y1
+	VPSRLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    416(CX), Y1
+	VPSLLW     $0x03, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 224(AX)
+	VPAND      128(CX), Y15, Y0
+	VMOVDQU    320(CX), Y1
+	VPSLLW     $0x04, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    384(CX), Y1
+	VPSLLW     $0x02, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 256(AX)
+	VPAND      160(CX), Y15, Y0
+	VMOVDQU    352(CX), Y1
+	VPSLLW     $0x04, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    416(CX), Y1
+	VPSLLW     $0x02, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 288(AX)
+	VMOVDQU    128(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    320(CX), Y1
+	VPSLLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    384(CX), Y1
+	VPSLLW     $0x01, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 320(AX)
+	VMOVDQU    160(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    352(CX), Y1
+	VPSLLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    416(CX), Y1
+	VPSLLW     $0x01, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 352(AX)
+	VPAND      192(CX), Y15, Y0
+	VPAND      320(CX), Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VPAND      384(CX), Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 384(AX)
+	VPAND      224(CX), Y15, Y0
+	VPAND      352(CX), Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VPAND      416(CX), Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 416(AX)
+	VMOVDQU    192(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    320(CX), Y1
+	VPSRLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    384(CX), Y1
+	VPSRLW     $0x01, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 448(AX)
+	VMOVDQU    224(CX), Y0
+	VPSRLW     $0x04, Y0, Y0
+	VPAND      Y0, Y15, Y0
+	VMOVDQU    352(CX), Y1
+	VPSRLW     $0x02, Y1, Y1
+	VPAND      Y1, Y11, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    416(CX), Y1
+	VPSRLW     $0x01, Y1, Y1
+	VPAND      Y1, Y10, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVDQU    Y0, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	ADDQ       $+512, AX
+	ADDQ       $+448, CX
+	SUBQ       $+512, DX
+	CMPQ       DX, $+512
+	JGE        l1
 
 l2:
 	VZEROUPPER
@@ -1570,619 +1554,649 @@ l2:
 	VZEROUPPER
 	RET
 
-// func gemmNarrowAVX2(c [][16]float32, w []byte, affines [][2][16]float32, x []byte, xStride int)
-// Requires: AVX, AVX2, FMA3
-TEXT ·gemmNarrowAVX2(SB), NOSPLIT, $0-104
+// func gemmNarrowAVX2(c [][16]float32, w []byte, affines [][2][16]float32, x []byte, next []byte, xStride int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·gemmNarrowAVX2(SB), NOSPLIT, $0-128
 	MOVQ c_base+0(FP), AX
 	MOVQ x_base+72(FP), CX
-	MOVQ xStride+96(FP), DX
+	MOVQ xStride+120(FP), DX
 	MOVQ c_len+8(FP), BX
+	MOVQ next_base+96(FP), SI
+	MOVQ next_len+104(FP), DI
+	ADDQ SI, DI
 	CMPQ BX, $+6
 	JL   l2
 
 l1:
-	MOVQ w_base+24(FP), SI
-	MOVQ affines_base+48(FP), DI
-	MOVQ CX, R8
-	LEAQ (CX)(DX*2), R9
-	ADDQ DX, R9
-	MOVQ affines_len+56(FP), R10
-	CMPQ R10, $+1
+	MOVQ w_base+24(FP), R8
+	MOVQ affines_base+48(FP), R9
+	MOVQ CX, R10
+	LEAQ (CX)(DX*2), R11
+	ADDQ DX, R11
+	MOVQ affines_len+56(FP), R12
+	CMPQ R12, $+1
 	JL   l4
 
 l3:
-	VMOVDQU      (SI), Y12
-	VMOVDQU      32(SI), Y13
-	VPBROADCASTD (R8), Y14
+	CMPQ       SI, DI
+	JAE        l5
+	PREFETCHT1 (SI)
+	PREFETCHT1 64(SI)
+	PREFETCHT1 128(SI)
+	PREFETCHT1 192(SI)
+	ADDQ       $+256, SI
+
+l5:
+	VMOVDQU      (R8), Y12
+	VMOVDQU      32(R8), Y13
+	VPBROADCASTD (R10), Y14
 	VPMADDUBSW   Y14, Y12, Y0
 	VPMADDUBSW   Y14, Y13, Y1
-	VPBROADCASTD (R8)(DX*1), Y14
+	VPBROADCASTD (R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y2
 	VPMADDUBSW   Y14, Y13, Y3
-	VPBROADCASTD (R8)(DX*2), Y14
+	VPBROADCASTD (R10)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y4
 	VPMADDUBSW   Y14, Y13, Y5
-	VPBROADCASTD (R9), Y14
+	VPBROADCASTD (R11), Y14
 	VPMADDUBSW   Y14, Y12, Y6
 	VPMADDUBSW   Y14, Y13, Y7
-	VPBROADCASTD (R9)(DX*1), Y14
+	VPBROADCASTD (R11)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y8
 	VPMADDUBSW   Y14, Y13, Y9
-	VPBROADCASTD (R9)(DX*2), Y14
+	VPBROADCASTD (R11)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y10
 	VPMADDUBSW   Y14, Y13, Y11
-	VMOVDQU      64(SI), Y12
-	VMOVDQU      96(SI), Y13
-	VPBROADCASTD 4(R8), Y14
+	VMOVDQU      64(R8), Y12
+	VMOVDQU      96(R8), Y13
+	VPBROADCASTD 4(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VPBROADCASTD 4(R8)(DX*1), Y14
+	VPBROADCASTD 4(R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y2, Y2
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y3, Y3
-	VPBROADCASTD 4(R8)(DX*2), Y14
+	VPBROADCASTD 4(R10)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y4, Y4
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y5, Y5
-	VPBROADCASTD 4(R9), Y14
+	VPBROADCASTD 4(R11), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y6, Y6
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y7, Y7
-	VPBROADCASTD 4(R9)(DX*1), Y14
+	VPBROADCASTD 4(R11)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y8, Y8
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y9, Y9
-	VPBROADCASTD 4(R9)(DX*2), Y14
+	VPBROADCASTD 4(R11)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y10, Y10
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y11, Y11
-	VMOVDQU      128(SI), Y12
-	VMOVDQU      160(SI), Y13
-	VPBROADCASTD 8(R8), Y14
+	VMOVDQU      128(R8), Y12
+	VMOVDQU      160(R8), Y13
+	VPBROADCASTD 8(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VPBROADCASTD 8(R8)(DX*1), Y14
+	VPBROADCASTD 8(R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y2, Y2
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y3, Y3
-	VPBROADCASTD 8(R8)(DX*2), Y14
+	VPBROADCASTD 8(R10)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y4, Y4
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y5, Y5
-	VPBROADCASTD 8(R9), Y14
+	VPBROADCASTD 8(R11), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y6, Y6
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y7, Y7
-	VPBROADCASTD 8(R9)(DX*1), Y14
+	VPBROADCASTD 8(R11)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y8, Y8
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y9, Y9
-	VPBROADCASTD 8(R9)(DX*2), Y14
+	VPBROADCASTD 8(R11)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y10, Y10
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y11, Y11
-	VMOVDQU      192(SI), Y12
-	VMOVDQU      224(SI), Y13
-	VPBROADCASTD 12(R8), Y14
+	VMOVDQU      192(R8), Y12
+	VMOVDQU      224(R8), Y13
+	VPBROADCASTD 12(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VPBROADCASTD 12(R8)(DX*1), Y14
+	VPBROADCASTD 12(R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y2, Y2
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y3, Y3
-	VPBROADCASTD 12(R8)(DX*2), Y14
+	VPBROADCASTD 12(R10)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y4, Y4
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y5, Y5
-	VPBROADCASTD 12(R9), Y14
+	VPBROADCASTD 12(R11), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y6, Y6
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y7, Y7
-	VPBROADCASTD 12(R9)(DX*1), Y14
+	VPBROADCASTD 12(R11)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y8, Y8
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y9, Y9
-	VPBROADCASTD 12(R9)(DX*2), Y14
+	VPBROADCASTD 12(R11)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y10, Y10
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y11, Y11
-	VMOVDQU      256(SI), Y12
-	VMOVDQU      288(SI), Y13
-	VPBROADCASTD 16(R8), Y14
+	VMOVDQU      256(R8), Y12
+	VMOVDQU      288(R8), Y13
+	VPBROADCASTD 16(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VPBROADCASTD 16(R8)(DX*1), Y14
+	VPBROADCASTD 16(R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y2, Y2
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y3, Y3
-	VPBROADCASTD 16(R8)(DX*2), Y14
+	VPBROADCASTD 16(R10)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y4, Y4
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y5, Y5
-	VPBROADCASTD 16(R9), Y14
+	VPBROADCASTD 16(R11), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y6, Y6
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y7, Y7
-	VPBROADCASTD 16(R9)(DX*1), Y14
+	VPBROADCASTD 16(R11)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y8, Y8
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y9, Y9
-	VPBROADCASTD 16(R9)(DX*2), Y14
+	VPBROADCASTD 16(R11)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y10, Y10
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y11, Y11
-	VMOVDQU      320(SI), Y12
-	VMOVDQU      352(SI), Y13
-	VPBROADCASTD 20(R8), Y14
+	VMOVDQU      320(R8), Y12
+	VMOVDQU      352(R8), Y13
+	VPBROADCASTD 20(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VPBROADCASTD 20(R8)(DX*1), Y14
+	VPBROADCASTD 20(R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y2, Y2
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y3, Y3
-	VPBROADCASTD 20(R8)(DX*2), Y14
+	VPBROADCASTD 20(R10)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y4, Y4
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y5, Y5
-	VPBROADCASTD 20(R9), Y14
+	VPBROADCASTD 20(R11), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y6, Y6
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y7, Y7
-	VPBROADCASTD 20(R9)(DX*1), Y14
+	VPBROADCASTD 20(R11)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y8, Y8
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y9, Y9
-	VPBROADCASTD 20(R9)(DX*2), Y14
+	VPBROADCASTD 20(R11)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y10, Y10
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y11, Y11
-	VMOVDQU      384(SI), Y12
-	VMOVDQU      416(SI), Y13
-	VPBROADCASTD 24(R8), Y14
+	VMOVDQU      384(R8), Y12
+	VMOVDQU      416(R8), Y13
+	VPBROADCASTD 24(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VPBROADCASTD 24(R8)(DX*1), Y14
+	VPBROADCASTD 24(R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y2, Y2
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y3, Y3
-	VPBROADCASTD 24(R8)(DX*2), Y14
+	VPBROADCASTD 24(R10)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y4, Y4
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y5, Y5
-	VPBROADCASTD 24(R9), Y14
+	VPBROADCASTD 24(R11), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y6, Y6
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y7, Y7
-	VPBROADCASTD 24(R9)(DX*1), Y14
+	VPBROADCASTD 24(R11)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y8, Y8
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y9, Y9
-	VPBROADCASTD 24(R9)(DX*2), Y14
+	VPBROADCASTD 24(R11)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y10, Y10
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y11, Y11
-	VMOVDQU      448(SI), Y12
-	VMOVDQU      480(SI), Y13
-	VPBROADCASTD 28(R8), Y14
+	VMOVDQU      448(R8), Y12
+	VMOVDQU      480(R8), Y13
+	VPBROADCASTD 28(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VPBROADCASTD 28(R8)(DX*1), Y14
+	VPBROADCASTD 28(R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y2, Y2
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y3, Y3
-	VPBROADCASTD 28(R8)(DX*2), Y14
+	VPBROADCASTD 28(R10)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y4, Y4
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y5, Y5
-	VPBROADCASTD 28(R9), Y14
+	VPBROADCASTD 28(R11), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y6, Y6
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y7, Y7
-	VPBROADCASTD 28(R9)(DX*1), Y14
+	VPBROADCASTD 28(R11)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y8, Y8
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y9, Y9
-	VPBROADCASTD 28(R9)(DX*2), Y14
+	VPBROADCASTD 28(R11)(DX*2), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y10, Y10
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y11, Y11
 	VMOVDQU      constant19<>+0(SB), Y12
-	VBROADCASTSS 32(R8), Y14
-	VBROADCASTSS 36(R8), Y13
+	VBROADCASTSS 32(R10), Y14
+	VBROADCASTSS 36(R10), Y13
 	VPMADDWD     Y12, Y0, Y0
 	VCVTDQ2PS    Y0, Y0
-	VFNMADD231PS 64(DI), Y13, Y0
-	VMULPS       (DI), Y14, Y15
+	VFNMADD231PS 64(R9), Y13, Y0
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y0
 	VMOVUPS      Y0, (AX)
 	VPMADDWD     Y12, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
-	VFNMADD231PS 96(DI), Y13, Y1
-	VMULPS       32(DI), Y14, Y15
+	VFNMADD231PS 96(R9), Y13, Y1
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y1
 	VMOVUPS      Y1, 32(AX)
-	VBROADCASTSS 32(R8)(DX*1), Y14
-	VBROADCASTSS 36(R8)(DX*1), Y13
+	VBROADCASTSS 32(R10)(DX*1), Y14
+	VBROADCASTSS 36(R10)(DX*1), Y13
 	VPMADDWD     Y12, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFNMADD231PS 64(DI), Y13, Y2
-	VMULPS       (DI), Y14, Y15
+	VFNMADD231PS 64(R9), Y13, Y2
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  64(AX), Y15, Y2
 	VMOVUPS      Y2, 64(AX)
 	VPMADDWD     Y12, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 96(DI), Y13, Y3
-	VMULPS       32(DI), Y14, Y15
+	VFNMADD231PS 96(R9), Y13, Y3
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  96(AX), Y15, Y3
 	VMOVUPS      Y3, 96(AX)
-	VBROADCASTSS 32(R8)(DX*2), Y14
-	VBROADCASTSS 36(R8)(DX*2), Y13
+	VBROADCASTSS 32(R10)(DX*2), Y14
+	VBROADCASTSS 36(R10)(DX*2), Y13
 	VPMADDWD     Y12, Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 64(DI), Y13, Y4
-	VMULPS       (DI), Y14, Y15
+	VFNMADD231PS 64(R9), Y13, Y4
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  128(AX), Y15, Y4
 	VMOVUPS      Y4, 128(AX)
 	VPMADDWD     Y12, Y5, Y5
 	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 96(DI), Y13, Y5
-	VMULPS       32(DI), Y14, Y15
+	VFNMADD231PS 96(R9), Y13, Y5
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  160(AX), Y15, Y5
 	VMOVUPS      Y5, 160(AX)
-	VBROADCASTSS 32(R9), Y14
-	VBROADCASTSS 36(R9), Y13
+	VBROADCASTSS 32(R11), Y14
+	VBROADCASTSS 36(R11), Y13
 	VPMADDWD     Y12, Y6, Y6
 	VCVTDQ2PS    Y6, Y6
-	VFNMADD231PS 64(DI), Y13, Y6
-	VMULPS       (DI), Y14, Y15
+	VFNMADD231PS 64(R9), Y13, Y6
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  192(AX), Y15, Y6
 	VMOVUPS      Y6, 192(AX)
 	VPMADDWD     Y12, Y7, Y7
 	VCVTDQ2PS    Y7, Y7
-	VFNMADD231PS 96(DI), Y13, Y7
-	VMULPS       32(DI), Y14, Y15
+	VFNMADD231PS 96(R9), Y13, Y7
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  224(AX), Y15, Y7
 	VMOVUPS      Y7, 224(AX)
-	VBROADCASTSS 32(R9)(DX*1), Y14
-	VBROADCASTSS 36(R9)(DX*1), Y13
+	VBROADCASTSS 32(R11)(DX*1), Y14
+	VBROADCASTSS 36(R11)(DX*1), Y13
 	VPMADDWD     Y12, Y8, Y8
 	VCVTDQ2PS    Y8, Y8
-	VFNMADD231PS 64(DI), Y13, Y8
-	VMULPS       (DI), Y14, Y15
+	VFNMADD231PS 64(R9), Y13, Y8
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  256(AX), Y15, Y8
 	VMOVUPS      Y8, 256(AX)
 	VPMADDWD     Y12, Y9, Y9
 	VCVTDQ2PS    Y9, Y9
-	VFNMADD231PS 96(DI), Y13, Y9
-	VMULPS       32(DI), Y14, Y15
+	VFNMADD231PS 96(R9), Y13, Y9
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  288(AX), Y15, Y9
 	VMOVUPS      Y9, 288(AX)
-	VBROADCASTSS 32(R9)(DX*2), Y14
-	VBROADCASTSS 36(R9)(DX*2), Y13
+	VBROADCASTSS 32(R11)(DX*2), Y14
+	VBROADCASTSS 36(R11)(DX*2), Y13
 	VPMADDWD     Y12, Y10, Y10
 	VCVTDQ2PS    Y10, Y10
-	VFNMADD231PS 64(DI), Y13, Y10
-	VMULPS       (DI), Y14, Y15
+	VFNMADD231PS 64(R9), Y13, Y10
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  320(AX), Y15, Y10
 	VMOVUPS      Y10, 320(AX)
 	VPMADDWD     Y12, Y11, Y11
 	VCVTDQ2PS    Y11, Y11
-	VFNMADD231PS 96(DI), Y13, Y11
-	VMULPS       32(DI), Y14, Y15
+	VFNMADD231PS 96(R9), Y13, Y11
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  352(AX), Y15, Y11
 	VMOVUPS      Y11, 352(AX)
-	ADDQ         $+512, SI
-	ADDQ         $+128, DI
-	ADDQ         $+40, R8
-	ADDQ         $+40, R9
-	SUBQ         $+1, R10
-	CMPQ         R10, $+1
+	ADDQ         $+512, R8
+	ADDQ         $+128, R9
+	ADDQ         $+40, R10
+	ADDQ         $+40, R11
+	SUBQ         $+1, R12
+	CMPQ         R12, $+1
 	JGE          l3
 
 l4:
 	ADDQ   $+384, AX
-	IMUL3Q $+6, DX, SI
-	ADDQ   SI, CX
+	IMUL3Q $+6, DX, R8
+	ADDQ   R8, CX
 	SUBQ   $+6, BX
 	CMPQ   BX, $+6
 	JGE    l1
 
 l2:
 	CMPQ BX, $+2
-	JL   l6
+	JL   l7
 
-l5:
-	MOVQ w_base+24(FP), SI
-	MOVQ affines_base+48(FP), DI
-	MOVQ CX, R8
-	MOVQ affines_len+56(FP), R9
-	CMPQ R9, $+1
-	JL   l8
+l6:
+	MOVQ w_base+24(FP), R8
+	MOVQ affines_base+48(FP), R9
+	MOVQ CX, R10
+	MOVQ affines_len+56(FP), R11
+	CMPQ R11, $+1
+	JL   l9
 
-l7:
-	VMOVDQU      (SI), Y12
-	VMOVDQU      32(SI), Y13
-	VPBROADCASTD (R8), Y14
+l8:
+	CMPQ       SI, DI
+	JAE        l10
+	PREFETCHT1 (SI)
+	PREFETCHT1 64(SI)
+	PREFETCHT1 128(SI)
+	PREFETCHT1 192(SI)
+	ADDQ       $+256, SI
+
+l10:
+	VMOVDQU      (R8), Y12
+	VMOVDQU      32(R8), Y13
+	VPBROADCASTD (R10), Y14
 	VPMADDUBSW   Y14, Y12, Y0
 	VPMADDUBSW   Y14, Y13, Y1
-	VPBROADCASTD (R8)(DX*1), Y14
+	VPBROADCASTD (R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y2
 	VPMADDUBSW   Y14, Y13, Y3
-	VMOVDQU      64(SI), Y12
-	VMOVDQU      96(SI), Y13
-	VPBROADCASTD 4(R8), Y14
+	VMOVDQU      64(R8), Y12
+	VMOVDQU      96(R8), Y13
+	VPBROADCASTD 4(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VPBROADCASTD 4(R8)(DX*1), Y14
+	VPBROADCASTD 4(R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y2, Y2
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y3, Y3
-	VMOVDQU      128(SI), Y12
-	VMOVDQU      160(SI), Y13
-	VPBROADCASTD 8(R8), Y14
+	VMOVDQU      128(R8), Y12
+	VMOVDQU      160(R8), Y13
+	VPBROADCASTD 8(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VPBROADCASTD 8(R8)(DX*1), Y14
+	VPBROADCASTD 8(R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y2, Y2
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y3, Y3
-	VMOVDQU      192(SI), Y12
-	VMOVDQU      224(SI), Y13
-	VPBROADCASTD 12(R8), Y14
+	VMOVDQU      192(R8), Y12
+	VMOVDQU      224(R8), Y13
+	VPBROADCASTD 12(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VPBROADCASTD 12(R8)(DX*1), Y14
+	VPBROADCASTD 12(R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y2, Y2
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y3, Y3
-	VMOVDQU      256(SI), Y12
-	VMOVDQU      288(SI), Y13
-	VPBROADCASTD 16(R8), Y14
+	VMOVDQU      256(R8), Y12
+	VMOVDQU      288(R8), Y13
+	VPBROADCASTD 16(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VPBROADCASTD 16(R8)(DX*1), Y14
+	VPBROADCASTD 16(R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y2, Y2
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y3, Y3
-	VMOVDQU      320(SI), Y12
-	VMOVDQU      352(SI), Y13
-	VPBROADCASTD 20(R8), Y14
+	VMOVDQU      320(R8), Y12
+	VMOVDQU      352(R8), Y13
+	VPBROADCASTD 20(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VPBROADCASTD 20(R8)(DX*1), Y14
+	VPBROADCASTD 20(R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y2, Y2
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y3, Y3
-	VMOVDQU      384(SI), Y12
-	VMOVDQU      416(SI), Y13
-	VPBROADCASTD 24(R8), Y14
+	VMOVDQU      384(R8), Y12
+	VMOVDQU      416(R8), Y13
+	VPBROADCASTD 24(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VPBROADCASTD 24(R8)(DX*1), Y14
+	VPBROADCASTD 24(R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y2, Y2
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y3, Y3
-	VMOVDQU      448(SI), Y12
-	VMOVDQU      480(SI), Y13
-	VPBROADCASTD 28(R8), Y14
+	VMOVDQU      448(R8), Y12
+	VMOVDQU      480(R8), Y13
+	VPBROADCASTD 28(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VPBROADCASTD 28(R8)(DX*1), Y14
+	VPBROADCASTD 28(R10)(DX*1), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y2, Y2
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y3, Y3
 	VMOVDQU      constant19<>+0(SB), Y12
-	VBROADCASTSS 32(R8), Y14
-	VBROADCASTSS 36(R8), Y13
+	VBROADCASTSS 32(R10), Y14
+	VBROADCASTSS 36(R10), Y13
 	VPMADDWD     Y12, Y0, Y0
 	VCVTDQ2PS    Y0, Y0
-	VFNMADD231PS 64(DI), Y13, Y0
-	VMULPS       (DI), Y14, Y15
+	VFNMADD231PS 64(R9), Y13, Y0
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y0
 	VMOVUPS      Y0, (AX)
 	VPMADDWD     Y12, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
-	VFNMADD231PS 96(DI), Y13, Y1
-	VMULPS       32(DI), Y14, Y15
+	VFNMADD231PS 96(R9), Y13, Y1
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y1
 	VMOVUPS      Y1, 32(AX)
-	VBROADCASTSS 32(R8)(DX*1), Y14
-	VBROADCASTSS 36(R8)(DX*1), Y13
+	VBROADCASTSS 32(R10)(DX*1), Y14
+	VBROADCASTSS 36(R10)(DX*1), Y13
 	VPMADDWD     Y12, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFNMADD231PS 64(DI), Y13, Y2
-	VMULPS       (DI), Y14, Y15
+	VFNMADD231PS 64(R9), Y13, Y2
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  64(AX), Y15, Y2
 	VMOVUPS      Y2, 64(AX)
 	VPMADDWD     Y12, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 96(DI), Y13, Y3
-	VMULPS       32(DI), Y14, Y15
+	VFNMADD231PS 96(R9), Y13, Y3
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  96(AX), Y15, Y3
 	VMOVUPS      Y3, 96(AX)
-	ADDQ         $+512, SI
-	ADDQ         $+128, DI
-	ADDQ         $+40, R8
-	SUBQ         $+1, R9
-	CMPQ         R9, $+1
-	JGE          l7
-
-l8:
-	ADDQ   $+128, AX
-	IMUL3Q $+2, DX, SI
-	ADDQ   SI, CX
-	SUBQ   $+2, BX
-	CMPQ   BX, $+2
-	JGE    l5
-
-l6:
-	CMPQ BX, $+1
-	JL   l10
+	ADDQ         $+512, R8
+	ADDQ         $+128, R9
+	ADDQ         $+40, R10
+	SUBQ         $+1, R11
+	CMPQ         R11, $+1
+	JGE          l8
 
 l9:
-	MOVQ w_base+24(FP), SI
-	MOVQ affines_base+48(FP), DI
-	MOVQ CX, R8
-	MOVQ affines_len+56(FP), R9
-	CMPQ R9, $+1
+	ADDQ   $+128, AX
+	IMUL3Q $+2, DX, R8
+	ADDQ   R8, CX
+	SUBQ   $+2, BX
+	CMPQ   BX, $+2
+	JGE    l6
+
+l7:
+	CMPQ BX, $+1
 	JL   l12
 
 l11:
-	VMOVDQU      (SI), Y12
-	VMOVDQU      32(SI), Y13
-	VPBROADCASTD (R8), Y14
+	MOVQ w_base+24(FP), R8
+	MOVQ affines_base+48(FP), R9
+	MOVQ CX, R10
+	MOVQ affines_len+56(FP), R11
+	CMPQ R11, $+1
+	JL   l14
+
+l13:
+	CMPQ       SI, DI
+	JAE        l15
+	PREFETCHT1 (SI)
+	PREFETCHT1 64(SI)
+	PREFETCHT1 128(SI)
+	PREFETCHT1 192(SI)
+	ADDQ       $+256, SI
+
+l15:
+	VMOVDQU      (R8), Y12
+	VMOVDQU      32(R8), Y13
+	VPBROADCASTD (R10), Y14
 	VPMADDUBSW   Y14, Y12, Y0
 	VPMADDUBSW   Y14, Y13, Y1
-	VMOVDQU      64(SI), Y12
-	VMOVDQU      96(SI), Y13
-	VPBROADCASTD 4(R8), Y14
+	VMOVDQU      64(R8), Y12
+	VMOVDQU      96(R8), Y13
+	VPBROADCASTD 4(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VMOVDQU      128(SI), Y12
-	VMOVDQU      160(SI), Y13
-	VPBROADCASTD 8(R8), Y14
+	VMOVDQU      128(R8), Y12
+	VMOVDQU      160(R8), Y13
+	VPBROADCASTD 8(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VMOVDQU      192(SI), Y12
-	VMOVDQU      224(SI), Y13
-	VPBROADCASTD 12(R8), Y14
+	VMOVDQU      192(R8), Y12
+	VMOVDQU      224(R8), Y13
+	VPBROADCASTD 12(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VMOVDQU      256(SI), Y12
-	VMOVDQU      288(SI), Y13
-	VPBROADCASTD 16(R8), Y14
+	VMOVDQU      256(R8), Y12
+	VMOVDQU      288(R8), Y13
+	VPBROADCASTD 16(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VMOVDQU      320(SI), Y12
-	VMOVDQU      352(SI), Y13
-	VPBROADCASTD 20(R8), Y14
+	VMOVDQU      320(R8), Y12
+	VMOVDQU      352(R8), Y13
+	VPBROADCASTD 20(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VMOVDQU      384(SI), Y12
-	VMOVDQU      416(SI), Y13
-	VPBROADCASTD 24(R8), Y14
+	VMOVDQU      384(R8), Y12
+	VMOVDQU      416(R8), Y13
+	VPBROADCASTD 24(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
-	VMOVDQU      448(SI), Y12
-	VMOVDQU      480(SI), Y13
-	VPBROADCASTD 28(R8), Y14
+	VMOVDQU      448(R8), Y12
+	VMOVDQU      480(R8), Y13
+	VPBROADCASTD 28(R10), Y14
 	VPMADDUBSW   Y14, Y12, Y15
 	VPADDW       Y15, Y0, Y0
 	VPMADDUBSW   Y14, Y13, Y15
 	VPADDW       Y15, Y1, Y1
 	VMOVDQU      constant19<>+0(SB), Y12
-	VBROADCASTSS 32(R8), Y14
-	VBROADCASTSS 36(R8), Y13
+	VBROADCASTSS 32(R10), Y14
+	VBROADCASTSS 36(R10), Y13
 	VPMADDWD     Y12, Y0, Y0
 	VCVTDQ2PS    Y0, Y0
-	VFNMADD231PS 64(DI), Y13, Y0
-	VMULPS       (DI), Y14, Y15
+	VFNMADD231PS 64(R9), Y13, Y0
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y0
 	VMOVUPS      Y0, (AX)
 	VPMADDWD     Y12, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
-	VFNMADD231PS 96(DI), Y13, Y1
-	VMULPS       32(DI), Y14, Y15
+	VFNMADD231PS 96(R9), Y13, Y1
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y1
 	VMOVUPS      Y1, 32(AX)
-	ADDQ         $+512, SI
-	ADDQ         $+128, DI
-	ADDQ         $+40, R8
-	SUBQ         $+1, R9
-	CMPQ         R9, $+1
-	JGE          l11
+	ADDQ         $+512, R8
+	ADDQ         $+128, R9
+	ADDQ         $+40, R10
+	SUBQ         $+1, R11
+	CMPQ         R11, $+1
+	JGE          l13
 
-l12:
+l14:
 	ADDQ   $+64, AX
-	IMUL3Q $+1, DX, SI
-	ADDQ   SI, CX
+	IMUL3Q $+1, DX, R8
+	ADDQ   R8, CX
 	SUBQ   $+1, BX
 	CMPQ   BX, $+1
-	JGE    l9
+	JGE    l11
 
-l10:
+l12:
 	VZEROUPPER
 	RET
 
@@ -2192,993 +2206,1038 @@ DATA constant19<>+16(SB)/8, $0x0001000100010001
 DATA constant19<>+24(SB)/8, $0x0001000100010001
 GLOBL constant19<>(SB), RODATA|NOPTR, $32
 
-// func gemmWideAVX2(c [][16]float32, w []int16, affines [][2][16]float32, x []byte, xStride int)
-// Requires: AVX, AVX2, FMA3
-TEXT ·gemmWideAVX2(SB), NOSPLIT, $0-104
+// func gemmWideAVX2(c [][16]float32, w []int16, affines [][2][16]float32, x []byte, next []byte, xStride int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·gemmWideAVX2(SB), NOSPLIT, $0-128
 	MOVQ c_base+0(FP), AX
 	MOVQ x_base+72(FP), CX
-	MOVQ xStride+96(FP), DX
+	MOVQ xStride+120(FP), DX
 	MOVQ c_len+8(FP), BX
+	MOVQ next_base+96(FP), SI
+	MOVQ next_len+104(FP), DI
+	ADDQ SI, DI
 	CMPQ BX, $+6
 	JL   l2
 
 l1:
-	MOVQ w_base+24(FP), SI
-	MOVQ affines_base+48(FP), DI
-	MOVQ CX, R8
-	LEAQ (CX)(DX*2), R9
-	ADDQ DX, R9
-	MOVQ affines_len+56(FP), R10
-	CMPQ R10, $+1
+	MOVQ w_base+24(FP), R8
+	MOVQ affines_base+48(FP), R9
+	MOVQ CX, R10
+	LEAQ (CX)(DX*2), R11
+	ADDQ DX, R11
+	MOVQ affines_len+56(FP), R12
+	CMPQ R12, $+1
 	JL   l4
 
 l3:
-	VMOVDQU      (SI), Y12
-	VMOVDQU      32(SI), Y13
-	VPBROADCASTD (R8), Y14
+	CMPQ       SI, DI
+	JAE        l5
+	PREFETCHT1 (SI)
+	PREFETCHT1 64(SI)
+	PREFETCHT1 128(SI)
+	PREFETCHT1 192(SI)
+	PREFETCHT1 256(SI)
+	PREFETCHT1 320(SI)
+	PREFETCHT1 384(SI)
+	PREFETCHT1 448(SI)
+	ADDQ       $+512, SI
+
+l5:
+	VMOVDQU      (R8), Y12
+	VMOVDQU      32(R8), Y13
+	VPBROADCASTD (R10), Y14
 	VPMADDWD     Y14, Y12, Y0
 	VPMADDWD     Y14, Y13, Y1
-	VPBROADCASTD (R8)(DX*1), Y14
+	VPBROADCASTD (R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y2
 	VPMADDWD     Y14, Y13, Y3
-	VPBROADCASTD (R8)(DX*2), Y14
+	VPBROADCASTD (R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y4
 	VPMADDWD     Y14, Y13, Y5
-	VPBROADCASTD (R9), Y14
+	VPBROADCASTD (R11), Y14
 	VPMADDWD     Y14, Y12, Y6
 	VPMADDWD     Y14, Y13, Y7
-	VPBROADCASTD (R9)(DX*1), Y14
+	VPBROADCASTD (R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y8
 	VPMADDWD     Y14, Y13, Y9
-	VPBROADCASTD (R9)(DX*2), Y14
+	VPBROADCASTD (R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y10
 	VPMADDWD     Y14, Y13, Y11
-	VMOVDQU      64(SI), Y12
-	VMOVDQU      96(SI), Y13
-	VPBROADCASTD 4(R8), Y14
+	VMOVDQU      64(R8), Y12
+	VMOVDQU      96(R8), Y13
+	VPBROADCASTD 4(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 4(R8)(DX*1), Y14
+	VPBROADCASTD 4(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 4(R8)(DX*2), Y14
+	VPBROADCASTD 4(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 4(R9), Y14
+	VPBROADCASTD 4(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 4(R9)(DX*1), Y14
+	VPBROADCASTD 4(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 4(R9)(DX*2), Y14
+	VPBROADCASTD 4(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VMOVDQU      128(SI), Y12
-	VMOVDQU      160(SI), Y13
-	VPBROADCASTD 8(R8), Y14
+	VMOVDQU      128(R8), Y12
+	VMOVDQU      160(R8), Y13
+	VPBROADCASTD 8(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 8(R8)(DX*1), Y14
+	VPBROADCASTD 8(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 8(R8)(DX*2), Y14
+	VPBROADCASTD 8(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 8(R9), Y14
+	VPBROADCASTD 8(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 8(R9)(DX*1), Y14
+	VPBROADCASTD 8(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 8(R9)(DX*2), Y14
+	VPBROADCASTD 8(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VMOVDQU      192(SI), Y12
-	VMOVDQU      224(SI), Y13
-	VPBROADCASTD 12(R8), Y14
+	VMOVDQU      192(R8), Y12
+	VMOVDQU      224(R8), Y13
+	VPBROADCASTD 12(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 12(R8)(DX*1), Y14
+	VPBROADCASTD 12(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 12(R8)(DX*2), Y14
+	VPBROADCASTD 12(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 12(R9), Y14
+	VPBROADCASTD 12(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 12(R9)(DX*1), Y14
+	VPBROADCASTD 12(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 12(R9)(DX*2), Y14
+	VPBROADCASTD 12(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VMOVDQU      256(SI), Y12
-	VMOVDQU      288(SI), Y13
-	VPBROADCASTD 16(R8), Y14
+	VMOVDQU      256(R8), Y12
+	VMOVDQU      288(R8), Y13
+	VPBROADCASTD 16(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 16(R8)(DX*1), Y14
+	VPBROADCASTD 16(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 16(R8)(DX*2), Y14
+	VPBROADCASTD 16(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 16(R9), Y14
+	VPBROADCASTD 16(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 16(R9)(DX*1), Y14
+	VPBROADCASTD 16(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 16(R9)(DX*2), Y14
+	VPBROADCASTD 16(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VMOVDQU      320(SI), Y12
-	VMOVDQU      352(SI), Y13
-	VPBROADCASTD 20(R8), Y14
+	VMOVDQU      320(R8), Y12
+	VMOVDQU      352(R8), Y13
+	VPBROADCASTD 20(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 20(R8)(DX*1), Y14
+	VPBROADCASTD 20(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 20(R8)(DX*2), Y14
+	VPBROADCASTD 20(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 20(R9), Y14
+	VPBROADCASTD 20(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 20(R9)(DX*1), Y14
+	VPBROADCASTD 20(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 20(R9)(DX*2), Y14
+	VPBROADCASTD 20(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VMOVDQU      384(SI), Y12
-	VMOVDQU      416(SI), Y13
-	VPBROADCASTD 24(R8), Y14
+	VMOVDQU      384(R8), Y12
+	VMOVDQU      416(R8), Y13
+	VPBROADCASTD 24(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 24(R8)(DX*1), Y14
+	VPBROADCASTD 24(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 24(R8)(DX*2), Y14
+	VPBROADCASTD 24(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 24(R9), Y14
+	VPBROADCASTD 24(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 24(R9)(DX*1), Y14
+	VPBROADCASTD 24(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 24(R9)(DX*2), Y14
+	VPBROADCASTD 24(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VMOVDQU      448(SI), Y12
-	VMOVDQU      480(SI), Y13
-	VPBROADCASTD 28(R8), Y14
+	VMOVDQU      448(R8), Y12
+	VMOVDQU      480(R8), Y13
+	VPBROADCASTD 28(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 28(R8)(DX*1), Y14
+	VPBROADCASTD 28(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 28(R8)(DX*2), Y14
+	VPBROADCASTD 28(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 28(R9), Y14
+	VPBROADCASTD 28(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 28(R9)(DX*1), Y14
+	VPBROADCASTD 28(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 28(R9)(DX*2), Y14
+	VPBROADCASTD 28(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VMOVDQU      512(SI), Y12
-	VMOVDQU      544(SI), Y13
-	VPBROADCASTD 32(R8), Y14
+	VMOVDQU      512(R8), Y12
+	VMOVDQU      544(R8), Y13
+	VPBROADCASTD 32(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 32(R8)(DX*1), Y14
+	VPBROADCASTD 32(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 32(R8)(DX*2), Y14
+	VPBROADCASTD 32(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 32(R9), Y14
+	VPBROADCASTD 32(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 32(R9)(DX*1), Y14
+	VPBROADCASTD 32(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 32(R9)(DX*2), Y14
+	VPBROADCASTD 32(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VMOVDQU      576(SI), Y12
-	VMOVDQU      608(SI), Y13
-	VPBROADCASTD 36(R8), Y14
+	VMOVDQU      576(R8), Y12
+	VMOVDQU      608(R8), Y13
+	VPBROADCASTD 36(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 36(R8)(DX*1), Y14
+	VPBROADCASTD 36(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 36(R8)(DX*2), Y14
+	VPBROADCASTD 36(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 36(R9), Y14
+	VPBROADCASTD 36(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 36(R9)(DX*1), Y14
+	VPBROADCASTD 36(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 36(R9)(DX*2), Y14
+	VPBROADCASTD 36(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VMOVDQU      640(SI), Y12
-	VMOVDQU      672(SI), Y13
-	VPBROADCASTD 40(R8), Y14
+	VMOVDQU      640(R8), Y12
+	VMOVDQU      672(R8), Y13
+	VPBROADCASTD 40(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 40(R8)(DX*1), Y14
+	VPBROADCASTD 40(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 40(R8)(DX*2), Y14
+	VPBROADCASTD 40(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 40(R9), Y14
+	VPBROADCASTD 40(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 40(R9)(DX*1), Y14
+	VPBROADCASTD 40(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 40(R9)(DX*2), Y14
+	VPBROADCASTD 40(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VMOVDQU      704(SI), Y12
-	VMOVDQU      736(SI), Y13
-	VPBROADCASTD 44(R8), Y14
+	VMOVDQU      704(R8), Y12
+	VMOVDQU      736(R8), Y13
+	VPBROADCASTD 44(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 44(R8)(DX*1), Y14
+	VPBROADCASTD 44(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 44(R8)(DX*2), Y14
+	VPBROADCASTD 44(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 44(R9), Y14
+	VPBROADCASTD 44(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 44(R9)(DX*1), Y14
+	VPBROADCASTD 44(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 44(R9)(DX*2), Y14
+	VPBROADCASTD 44(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VMOVDQU      768(SI), Y12
-	VMOVDQU      800(SI), Y13
-	VPBROADCASTD 48(R8), Y14
+	VMOVDQU      768(R8), Y12
+	VMOVDQU      800(R8), Y13
+	VPBROADCASTD 48(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 48(R8)(DX*1), Y14
+	VPBROADCASTD 48(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 48(R8)(DX*2), Y14
+	VPBROADCASTD 48(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 48(R9), Y14
+	VPBROADCASTD 48(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 48(R9)(DX*1), Y14
+	VPBROADCASTD 48(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 48(R9)(DX*2), Y14
+	VPBROADCASTD 48(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VMOVDQU      832(SI), Y12
-	VMOVDQU      864(SI), Y13
-	VPBROADCASTD 52(R8), Y14
+	VMOVDQU      832(R8), Y12
+	VMOVDQU      864(R8), Y13
+	VPBROADCASTD 52(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 52(R8)(DX*1), Y14
+	VPBROADCASTD 52(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 52(R8)(DX*2), Y14
+	VPBROADCASTD 52(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 52(R9), Y14
+	VPBROADCASTD 52(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 52(R9)(DX*1), Y14
+	VPBROADCASTD 52(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 52(R9)(DX*2), Y14
+	VPBROADCASTD 52(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VMOVDQU      896(SI), Y12
-	VMOVDQU      928(SI), Y13
-	VPBROADCASTD 56(R8), Y14
+	VMOVDQU      896(R8), Y12
+	VMOVDQU      928(R8), Y13
+	VPBROADCASTD 56(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 56(R8)(DX*1), Y14
+	VPBROADCASTD 56(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 56(R8)(DX*2), Y14
+	VPBROADCASTD 56(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 56(R9), Y14
+	VPBROADCASTD 56(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 56(R9)(DX*1), Y14
+	VPBROADCASTD 56(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 56(R9)(DX*2), Y14
+	VPBROADCASTD 56(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VMOVDQU      960(SI), Y12
-	VMOVDQU      992(SI), Y13
-	VPBROADCASTD 60(R8), Y14
+	VMOVDQU      960(R8), Y12
+	VMOVDQU      992(R8), Y13
+	VPBROADCASTD 60(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 60(R8)(DX*1), Y14
+	VPBROADCASTD 60(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VPBROADCASTD 60(R8)(DX*2), Y14
+	VPBROADCASTD 60(R10)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y4, Y4
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y5, Y5
-	VPBROADCASTD 60(R9), Y14
+	VPBROADCASTD 60(R11), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y6, Y6
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y7, Y7
-	VPBROADCASTD 60(R9)(DX*1), Y14
+	VPBROADCASTD 60(R11)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y8, Y8
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y9, Y9
-	VPBROADCASTD 60(R9)(DX*2), Y14
+	VPBROADCASTD 60(R11)(DX*2), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y10, Y10
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y11, Y11
-	VBROADCASTSS 64(R8), Y14
+	VBROADCASTSS 64(R10), Y14
 	VCVTDQ2PS    Y0, Y0
-	VMULPS       (DI), Y14, Y15
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y0
 	VMOVUPS      Y0, (AX)
 	VCVTDQ2PS    Y1, Y1
-	VMULPS       32(DI), Y14, Y15
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y1
 	VMOVUPS      Y1, 32(AX)
-	VBROADCASTSS 64(R8)(DX*1), Y14
+	VBROADCASTSS 64(R10)(DX*1), Y14
 	VCVTDQ2PS    Y2, Y2
-	VMULPS       (DI), Y14, Y15
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  64(AX), Y15, Y2
 	VMOVUPS      Y2, 64(AX)
 	VCVTDQ2PS    Y3, Y3
-	VMULPS       32(DI), Y14, Y15
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  96(AX), Y15, Y3
 	VMOVUPS      Y3, 96(AX)
-	VBROADCASTSS 64(R8)(DX*2), Y14
+	VBROADCASTSS 64(R10)(DX*2), Y14
 	VCVTDQ2PS    Y4, Y4
-	VMULPS       (DI), Y14, Y15
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  128(AX), Y15, Y4
 	VMOVUPS      Y4, 128(AX)
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       32(DI), Y14, Y15
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  160(AX), Y15, Y5
 	VMOVUPS      Y5, 160(AX)
-	VBROADCASTSS 64(R9), Y14
+	VBROADCASTSS 64(R11), Y14
 	VCVTDQ2PS    Y6, Y6
-	VMULPS       (DI), Y14, Y15
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  192(AX), Y15, Y6
 	VMOVUPS      Y6, 192(AX)
 	VCVTDQ2PS    Y7, Y7
-	VMULPS       32(DI), Y14, Y15
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  224(AX), Y15, Y7
 	VMOVUPS      Y7, 224(AX)
-	VBROADCASTSS 64(R9)(DX*1), Y14
+	VBROADCASTSS 64(R11)(DX*1), Y14
 	VCVTDQ2PS    Y8, Y8
-	VMULPS       (DI), Y14, Y15
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  256(AX), Y15, Y8
 	VMOVUPS      Y8, 256(AX)
 	VCVTDQ2PS    Y9, Y9
-	VMULPS       32(DI), Y14, Y15
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  288(AX), Y15, Y9
 	VMOVUPS      Y9, 288(AX)
-	VBROADCASTSS 64(R9)(DX*2), Y14
+	VBROADCASTSS 64(R11)(DX*2), Y14
 	VCVTDQ2PS    Y10, Y10
-	VMULPS       (DI), Y14, Y15
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  320(AX), Y15, Y10
 	VMOVUPS      Y10, 320(AX)
 	VCVTDQ2PS    Y11, Y11
-	VMULPS       32(DI), Y14, Y15
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  352(AX), Y15, Y11
 	VMOVUPS      Y11, 352(AX)
-	ADDQ         $+1024, SI
-	ADDQ         $+128, DI
-	ADDQ         $+68, R8
-	ADDQ         $+68, R9
-	SUBQ         $+1, R10
-	CMPQ         R10, $+1
+	ADDQ         $+1024, R8
+	ADDQ         $+128, R9
+	ADDQ         $+68, R10
+	ADDQ         $+68, R11
+	SUBQ         $+1, R12
+	CMPQ         R12, $+1
 	JGE          l3
 
 l4:
 	ADDQ   $+384, AX
-	IMUL3Q $+6, DX, SI
-	ADDQ   SI, CX
+	IMUL3Q $+6, DX, R8
+	ADDQ   R8, CX
 	SUBQ   $+6, BX
 	CMPQ   BX, $+6
 	JGE    l1
 
 l2:
 	CMPQ BX, $+2
-	JL   l6
+	JL   l7
 
-l5:
-	MOVQ w_base+24(FP), SI
-	MOVQ affines_base+48(FP), DI
-	MOVQ CX, R8
-	MOVQ affines_len+56(FP), R9
-	CMPQ R9, $+1
-	JL   l8
+l6:
+	MOVQ w_base+24(FP), R8
+	MOVQ affines_base+48(FP), R9
+	MOVQ CX, R10
+	MOVQ affines_len+56(FP), R11
+	CMPQ R11, $+1
+	JL   l9
 
-l7:
-	VMOVDQU      (SI), Y12
-	VMOVDQU      32(SI), Y13
-	VPBROADCASTD (R8), Y14
+l8:
+	CMPQ       SI, DI
+	JAE        l10
+	PREFETCHT1 (SI)
+	PREFETCHT1 64(SI)
+	PREFETCHT1 128(SI)
+	PREFETCHT1 192(SI)
+	PREFETCHT1 256(SI)
+	PREFETCHT1 320(SI)
+	PREFETCHT1 384(SI)
+	PREFETCHT1 448(SI)
+	ADDQ       $+512, SI
+
+l10:
+	VMOVDQU      (R8), Y12
+	VMOVDQU      32(R8), Y13
+	VPBROADCASTD (R10), Y14
 	VPMADDWD     Y14, Y12, Y0
 	VPMADDWD     Y14, Y13, Y1
-	VPBROADCASTD (R8)(DX*1), Y14
+	VPBROADCASTD (R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y2
 	VPMADDWD     Y14, Y13, Y3
-	VMOVDQU      64(SI), Y12
-	VMOVDQU      96(SI), Y13
-	VPBROADCASTD 4(R8), Y14
+	VMOVDQU      64(R8), Y12
+	VMOVDQU      96(R8), Y13
+	VPBROADCASTD 4(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 4(R8)(DX*1), Y14
+	VPBROADCASTD 4(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VMOVDQU      128(SI), Y12
-	VMOVDQU      160(SI), Y13
-	VPBROADCASTD 8(R8), Y14
+	VMOVDQU      128(R8), Y12
+	VMOVDQU      160(R8), Y13
+	VPBROADCASTD 8(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 8(R8)(DX*1), Y14
+	VPBROADCASTD 8(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VMOVDQU      192(SI), Y12
-	VMOVDQU      224(SI), Y13
-	VPBROADCASTD 12(R8), Y14
+	VMOVDQU      192(R8), Y12
+	VMOVDQU      224(R8), Y13
+	VPBROADCASTD 12(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 12(R8)(DX*1), Y14
+	VPBROADCASTD 12(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VMOVDQU      256(SI), Y12
-	VMOVDQU      288(SI), Y13
-	VPBROADCASTD 16(R8), Y14
+	VMOVDQU      256(R8), Y12
+	VMOVDQU      288(R8), Y13
+	VPBROADCASTD 16(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 16(R8)(DX*1), Y14
+	VPBROADCASTD 16(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VMOVDQU      320(SI), Y12
-	VMOVDQU      352(SI), Y13
-	VPBROADCASTD 20(R8), Y14
+	VMOVDQU      320(R8), Y12
+	VMOVDQU      352(R8), Y13
+	VPBROADCASTD 20(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 20(R8)(DX*1), Y14
+	VPBROADCASTD 20(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VMOVDQU      384(SI), Y12
-	VMOVDQU      416(SI), Y13
-	VPBROADCASTD 24(R8), Y14
+	VMOVDQU      384(R8), Y12
+	VMOVDQU      416(R8), Y13
+	VPBROADCASTD 24(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 24(R8)(DX*1), Y14
+	VPBROADCASTD 24(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VMOVDQU      448(SI), Y12
-	VMOVDQU      480(SI), Y13
-	VPBROADCASTD 28(R8), Y14
+	VMOVDQU      448(R8), Y12
+	VMOVDQU      480(R8), Y13
+	VPBROADCASTD 28(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 28(R8)(DX*1), Y14
+	VPBROADCASTD 28(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VMOVDQU      512(SI), Y12
-	VMOVDQU      544(SI), Y13
-	VPBROADCASTD 32(R8), Y14
+	VMOVDQU      512(R8), Y12
+	VMOVDQU      544(R8), Y13
+	VPBROADCASTD 32(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 32(R8)(DX*1), Y14
+	VPBROADCASTD 32(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VMOVDQU      576(SI), Y12
-	VMOVDQU      608(SI), Y13
-	VPBROADCASTD 36(R8), Y14
+	VMOVDQU      576(R8), Y12
+	VMOVDQU      608(R8), Y13
+	VPBROADCASTD 36(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 36(R8)(DX*1), Y14
+	VPBROADCASTD 36(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VMOVDQU      640(SI), Y12
-	VMOVDQU      672(SI), Y13
-	VPBROADCASTD 40(R8), Y14
+	VMOVDQU      640(R8), Y12
+	VMOVDQU      672(R8), Y13
+	VPBROADCASTD 40(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 40(R8)(DX*1), Y14
+	VPBROADCASTD 40(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VMOVDQU      704(SI), Y12
-	VMOVDQU      736(SI), Y13
-	VPBROADCASTD 44(R8), Y14
+	VMOVDQU      704(R8), Y12
+	VMOVDQU      736(R8), Y13
+	VPBROADCASTD 44(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 44(R8)(DX*1), Y14
+	VPBROADCASTD 44(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VMOVDQU      768(SI), Y12
-	VMOVDQU      800(SI), Y13
-	VPBROADCASTD 48(R8), Y14
+	VMOVDQU      768(R8), Y12
+	VMOVDQU      800(R8), Y13
+	VPBROADCASTD 48(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 48(R8)(DX*1), Y14
+	VPBROADCASTD 48(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VMOVDQU      832(SI), Y12
-	VMOVDQU      864(SI), Y13
-	VPBROADCASTD 52(R8), Y14
+	VMOVDQU      832(R8), Y12
+	VMOVDQU      864(R8), Y13
+	VPBROADCASTD 52(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 52(R8)(DX*1), Y14
+	VPBROADCASTD 52(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VMOVDQU      896(SI), Y12
-	VMOVDQU      928(SI), Y13
-	VPBROADCASTD 56(R8), Y14
+	VMOVDQU      896(R8), Y12
+	VMOVDQU      928(R8), Y13
+	VPBROADCASTD 56(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 56(R8)(DX*1), Y14
+	VPBROADCASTD 56(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VMOVDQU      960(SI), Y12
-	VMOVDQU      992(SI), Y13
-	VPBROADCASTD 60(R8), Y14
+	VMOVDQU      960(R8), Y12
+	VMOVDQU      992(R8), Y13
+	VPBROADCASTD 60(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VPBROADCASTD 60(R8)(DX*1), Y14
+	VPBROADCASTD 60(R10)(DX*1), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y2, Y2
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y3, Y3
-	VBROADCASTSS 64(R8), Y14
+	VBROADCASTSS 64(R10), Y14
 	VCVTDQ2PS    Y0, Y0
-	VMULPS       (DI), Y14, Y15
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y0
 	VMOVUPS      Y0, (AX)
 	VCVTDQ2PS    Y1, Y1
-	VMULPS       32(DI), Y14, Y15
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y1
 	VMOVUPS      Y1, 32(AX)
-	VBROADCASTSS 64(R8)(DX*1), Y14
+	VBROADCASTSS 64(R10)(DX*1), Y14
 	VCVTDQ2PS    Y2, Y2
-	VMULPS       (DI), Y14, Y15
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  64(AX), Y15, Y2
 	VMOVUPS      Y2, 64(AX)
 	VCVTDQ2PS    Y3, Y3
-	VMULPS       32(DI), Y14, Y15
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  96(AX), Y15, Y3
 	VMOVUPS      Y3, 96(AX)
-	ADDQ         $+1024, SI
-	ADDQ         $+128, DI
-	ADDQ         $+68, R8
-	SUBQ         $+1, R9
-	CMPQ         R9, $+1
-	JGE          l7
-
-l8:
-	ADDQ   $+128, AX
-	IMUL3Q $+2, DX, SI
-	ADDQ   SI, CX
-	SUBQ   $+2, BX
-	CMPQ   BX, $+2
-	JGE    l5
-
-l6:
-	CMPQ BX, $+1
-	JL   l10
+	ADDQ         $+1024, R8
+	ADDQ         $+128, R9
+	ADDQ         $+68, R10
+	SUBQ         $+1, R11
+	CMPQ         R11, $+1
+	JGE          l8
 
 l9:
-	MOVQ w_base+24(FP), SI
-	MOVQ affines_base+48(FP), DI
-	MOVQ CX, R8
-	MOVQ affines_len+56(FP), R9
-	CMPQ R9, $+1
+	ADDQ   $+128, AX
+	IMUL3Q $+2, DX, R8
+	ADDQ   R8, CX
+	SUBQ   $+2, BX
+	CMPQ   BX, $+2
+	JGE    l6
+
+l7:
+	CMPQ BX, $+1
 	JL   l12
 
 l11:
-	VMOVDQU      (SI), Y12
-	VMOVDQU      32(SI), Y13
-	VPBROADCASTD (R8), Y14
+	MOVQ w_base+24(FP), R8
+	MOVQ affines_base+48(FP), R9
+	MOVQ CX, R10
+	MOVQ affines_len+56(FP), R11
+	CMPQ R11, $+1
+	JL   l14
+
+l13:
+	CMPQ       SI, DI
+	JAE        l15
+	PREFETCHT1 (SI)
+	PREFETCHT1 64(SI)
+	PREFETCHT1 128(SI)
+	PREFETCHT1 192(SI)
+	PREFETCHT1 256(SI)
+	PREFETCHT1 320(SI)
+	PREFETCHT1 384(SI)
+	PREFETCHT1 448(SI)
+	ADDQ       $+512, SI
+
+l15:
+	VMOVDQU      (R8), Y12
+	VMOVDQU      32(R8), Y13
+	VPBROADCASTD (R10), Y14
 	VPMADDWD     Y14, Y12, Y0
 	VPMADDWD     Y14, Y13, Y1
-	VMOVDQU      64(SI), Y12
-	VMOVDQU      96(SI), Y13
-	VPBROADCASTD 4(R8), Y14
+	VMOVDQU      64(R8), Y12
+	VMOVDQU      96(R8), Y13
+	VPBROADCASTD 4(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VMOVDQU      128(SI), Y12
-	VMOVDQU      160(SI), Y13
-	VPBROADCASTD 8(R8), Y14
+	VMOVDQU      128(R8), Y12
+	VMOVDQU      160(R8), Y13
+	VPBROADCASTD 8(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VMOVDQU      192(SI), Y12
-	VMOVDQU      224(SI), Y13
-	VPBROADCASTD 12(R8), Y14
+	VMOVDQU      192(R8), Y12
+	VMOVDQU      224(R8), Y13
+	VPBROADCASTD 12(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VMOVDQU      256(SI), Y12
-	VMOVDQU      288(SI), Y13
-	VPBROADCASTD 16(R8), Y14
+	VMOVDQU      256(R8), Y12
+	VMOVDQU      288(R8), Y13
+	VPBROADCASTD 16(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VMOVDQU      320(SI), Y12
-	VMOVDQU      352(SI), Y13
-	VPBROADCASTD 20(R8), Y14
+	VMOVDQU      320(R8), Y12
+	VMOVDQU      352(R8), Y13
+	VPBROADCASTD 20(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VMOVDQU      384(SI), Y12
-	VMOVDQU      416(SI), Y13
-	VPBROADCASTD 24(R8), Y14
+	VMOVDQU      384(R8), Y12
+	VMOVDQU      416(R8), Y13
+	VPBROADCASTD 24(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VMOVDQU      448(SI), Y12
-	VMOVDQU      480(SI), Y13
-	VPBROADCASTD 28(R8), Y14
+	VMOVDQU      448(R8), Y12
+	VMOVDQU      480(R8), Y13
+	VPBROADCASTD 28(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VMOVDQU      512(SI), Y12
-	VMOVDQU      544(SI), Y13
-	VPBROADCASTD 32(R8), Y14
+	VMOVDQU      512(R8), Y12
+	VMOVDQU      544(R8), Y13
+	VPBROADCASTD 32(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VMOVDQU      576(SI), Y12
-	VMOVDQU      608(SI), Y13
-	VPBROADCASTD 36(R8), Y14
+	VMOVDQU      576(R8), Y12
+	VMOVDQU      608(R8), Y13
+	VPBROADCASTD 36(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VMOVDQU      640(SI), Y12
-	VMOVDQU      672(SI), Y13
-	VPBROADCASTD 40(R8), Y14
+	VMOVDQU      640(R8), Y12
+	VMOVDQU      672(R8), Y13
+	VPBROADCASTD 40(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VMOVDQU      704(SI), Y12
-	VMOVDQU      736(SI), Y13
-	VPBROADCASTD 44(R8), Y14
+	VMOVDQU      704(R8), Y12
+	VMOVDQU      736(R8), Y13
+	VPBROADCASTD 44(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VMOVDQU      768(SI), Y12
-	VMOVDQU      800(SI), Y13
-	VPBROADCASTD 48(R8), Y14
+	VMOVDQU      768(R8), Y12
+	VMOVDQU      800(R8), Y13
+	VPBROADCASTD 48(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VMOVDQU      832(SI), Y12
-	VMOVDQU      864(SI), Y13
-	VPBROADCASTD 52(R8), Y14
+	VMOVDQU      832(R8), Y12
+	VMOVDQU      864(R8), Y13
+	VPBROADCASTD 52(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VMOVDQU      896(SI), Y12
-	VMOVDQU      928(SI), Y13
-	VPBROADCASTD 56(R8), Y14
+	VMOVDQU      896(R8), Y12
+	VMOVDQU      928(R8), Y13
+	VPBROADCASTD 56(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VMOVDQU      960(SI), Y12
-	VMOVDQU      992(SI), Y13
-	VPBROADCASTD 60(R8), Y14
+	VMOVDQU      960(R8), Y12
+	VMOVDQU      992(R8), Y13
+	VPBROADCASTD 60(R10), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPADDD       Y15, Y0, Y0
 	VPMADDWD     Y14, Y13, Y15
 	VPADDD       Y15, Y1, Y1
-	VBROADCASTSS 64(R8), Y14
+	VBROADCASTSS 64(R10), Y14
 	VCVTDQ2PS    Y0, Y0
-	VMULPS       (DI), Y14, Y15
+	VMULPS       (R9), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y0
 	VMOVUPS      Y0, (AX)
 	VCVTDQ2PS    Y1, Y1
-	VMULPS       32(DI), Y14, Y15
+	VMULPS       32(R9), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y1
 	VMOVUPS      Y1, 32(AX)
-	ADDQ         $+1024, SI
-	ADDQ         $+128, DI
-	ADDQ         $+68, R8
-	SUBQ         $+1, R9
-	CMPQ         R9, $+1
-	JGE          l11
+	ADDQ         $+1024, R8
+	ADDQ         $+128, R9
+	ADDQ         $+68, R10
+	SUBQ         $+1, R11
+	CMPQ         R11, $+1
+	JGE          l13
 
-l12:
+l14:
 	ADDQ   $+64, AX
-	IMUL3Q $+1, DX, SI
-	ADDQ   SI, CX
+	IMUL3Q $+1, DX, R8
+	ADDQ   R8, CX
 	SUBQ   $+1, BX
 	CMPQ   BX, $+1
-	JGE    l9
+	JGE    l11
 
-l10:
+l12:
 	VZEROUPPER
 	RET
 
-// func gemmFloatAVX2(c []float32, w []float32, x []float32, wScale *[16]float32, xScales []float32, tokens int, k int, cStride int, wStride int, xStride int, scaleStride int)
-// Requires: AVX, AVX2, FMA3
-TEXT ·gemmFloatAVX2(SB), NOSPLIT, $0-152
+// func gemmFloatAVX2(c []float32, w []float32, x []float32, wScale *[16]float32, xScales []float32, next []byte, tokens int, k int, cStride int, wStride int, xStride int, scaleStride int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·gemmFloatAVX2(SB), NOSPLIT, $0-176
 	MOVQ c_base+0(FP), AX
 	MOVQ x_base+48(FP), CX
 	MOVQ xScales_base+80(FP), DX
-	MOVQ tokens+104(FP), BX
-	MOVQ wStride+128(FP), SI
-	MOVQ xStride+136(FP), DI
+	MOVQ tokens+128(FP), BX
+	MOVQ wStride+152(FP), SI
+	MOVQ xStride+160(FP), DI
 	SHLQ $0x02, SI
 	SHLQ $0x02, DI
+	MOVQ next_base+104(FP), R8
+	MOVQ next_len+112(FP), R9
+	ADDQ R8, R9
 	CMPQ BX, $+6
 	JL   l2
 
@@ -3195,206 +3254,218 @@ l1:
 	VPXOR Y9, Y9, Y9
 	VPXOR Y10, Y10, Y10
 	VPXOR Y11, Y11, Y11
-	MOVQ  w_base+24(FP), R8
-	MOVQ  CX, R9
-	LEAQ  (CX)(DI*2), R10
-	ADDQ  DI, R10
-	MOVQ  k+112(FP), R11
-	CMPQ  R11, $+4
+	MOVQ  w_base+24(FP), R10
+	MOVQ  CX, R11
+	LEAQ  (CX)(DI*2), R12
+	ADDQ  DI, R12
+	MOVQ  k+136(FP), R13
+	CMPQ  R13, $+4
 	JL    l4
 
 l3:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS (R9), Y14
+	CMPQ       R8, R9
+	JAE        l5
+	PREFETCHT1 (R8)
+	ADDQ       $+64, R8
+
+l5:
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS (R11), Y14
 	VFMADD231PS  Y14, Y12, Y0
 	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS (R9)(DI*1), Y14
+	VBROADCASTSS (R11)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y2
 	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS (R9)(DI*2), Y14
+	VBROADCASTSS (R11)(DI*2), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS (R10), Y14
+	VBROADCASTSS (R12), Y14
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y14, Y13, Y7
-	VBROADCASTSS (R10)(DI*1), Y14
+	VBROADCASTSS (R12)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y8
 	VFMADD231PS  Y14, Y13, Y9
-	VBROADCASTSS (R10)(DI*2), Y14
+	VBROADCASTSS (R12)(DI*2), Y14
 	VFMADD231PS  Y14, Y12, Y10
 	VFMADD231PS  Y14, Y13, Y11
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 4(R9), Y14
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 4(R11), Y14
 	VFMADD231PS  Y14, Y12, Y0
 	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 4(R9)(DI*1), Y14
+	VBROADCASTSS 4(R11)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y2
 	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS 4(R9)(DI*2), Y14
+	VBROADCASTSS 4(R11)(DI*2), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS 4(R10), Y14
+	VBROADCASTSS 4(R12), Y14
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y14, Y13, Y7
-	VBROADCASTSS 4(R10)(DI*1), Y14
+	VBROADCASTSS 4(R12)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y8
 	VFMADD231PS  Y14, Y13, Y9
-	VBROADCASTSS 4(R10)(DI*2), Y14
+	VBROADCASTSS 4(R12)(DI*2), Y14
 	VFMADD231PS  Y14, Y12, Y10
 	VFMADD231PS  Y14, Y13, Y11
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 8(R9), Y14
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 8(R11), Y14
 	VFMADD231PS  Y14, Y12, Y0
 	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 8(R9)(DI*1), Y14
+	VBROADCASTSS 8(R11)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y2
 	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS 8(R9)(DI*2), Y14
+	VBROADCASTSS 8(R11)(DI*2), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS 8(R10), Y14
+	VBROADCASTSS 8(R12), Y14
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y14, Y13, Y7
-	VBROADCASTSS 8(R10)(DI*1), Y14
+	VBROADCASTSS 8(R12)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y8
 	VFMADD231PS  Y14, Y13, Y9
-	VBROADCASTSS 8(R10)(DI*2), Y14
+	VBROADCASTSS 8(R12)(DI*2), Y14
 	VFMADD231PS  Y14, Y12, Y10
 	VFMADD231PS  Y14, Y13, Y11
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 12(R9), Y14
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 12(R11), Y14
 	VFMADD231PS  Y14, Y12, Y0
 	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 12(R9)(DI*1), Y14
+	VBROADCASTSS 12(R11)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y2
 	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS 12(R9)(DI*2), Y14
+	VBROADCASTSS 12(R11)(DI*2), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS 12(R10), Y14
+	VBROADCASTSS 12(R12), Y14
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y14, Y13, Y7
-	VBROADCASTSS 12(R10)(DI*1), Y14
+	VBROADCASTSS 12(R12)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y8
 	VFMADD231PS  Y14, Y13, Y9
-	VBROADCASTSS 12(R10)(DI*2), Y14
+	VBROADCASTSS 12(R12)(DI*2), Y14
 	VFMADD231PS  Y14, Y12, Y10
 	VFMADD231PS  Y14, Y13, Y11
-	ADDQ         $+16, R9
-	ADDQ         $+16, R10
-	SUBQ         $+4, R11
-	CMPQ         R11, $+4
+	ADDQ         $+16, R11
+	ADDQ         $+16, R12
+	SUBQ         $+4, R13
+	CMPQ         R13, $+4
 	JGE          l3
 
 l4:
-	CMPQ R11, $+1
-	JL   l6
-
-l5:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS (R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS (R9)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y2
-	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS (R9)(DI*2), Y14
-	VFMADD231PS  Y14, Y12, Y4
-	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS (R10), Y14
-	VFMADD231PS  Y14, Y12, Y6
-	VFMADD231PS  Y14, Y13, Y7
-	VBROADCASTSS (R10)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y8
-	VFMADD231PS  Y14, Y13, Y9
-	VBROADCASTSS (R10)(DI*2), Y14
-	VFMADD231PS  Y14, Y12, Y10
-	VFMADD231PS  Y14, Y13, Y11
-	ADDQ         $+4, R9
-	ADDQ         $+4, R10
-	SUBQ         $+1, R11
-	CMPQ         R11, $+1
-	JGE          l5
+	CMPQ R13, $+1
+	JL   l7
 
 l6:
-	MOVQ         wScale+72(FP), R8
-	MOVQ         cStride+120(FP), R9
-	MOVQ         scaleStride+144(FP), R10
+	CMPQ       R8, R9
+	JAE        l8
+	PREFETCHT1 (R8)
+	ADDQ       $+64, R8
+
+l8:
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS (R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (R11)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS (R11)(DI*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (R12), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS (R12)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (R12)(DI*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         $+4, R11
+	ADDQ         $+4, R12
+	SUBQ         $+1, R13
+	CMPQ         R13, $+1
+	JGE          l6
+
+l7:
+	MOVQ         wScale+72(FP), R10
+	MOVQ         cStride+144(FP), R11
+	MOVQ         scaleStride+168(FP), R12
 	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
+	VMULPS       (R10), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y0
 	VMOVUPS      Y0, (AX)
-	VMULPS       32(R8), Y14, Y15
+	VMULPS       32(R10), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y1
 	VMOVUPS      Y1, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
 	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
+	VMULPS       (R10), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y2
 	VMOVUPS      Y2, (AX)
-	VMULPS       32(R8), Y14, Y15
+	VMULPS       32(R10), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y3
 	VMOVUPS      Y3, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
 	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
+	VMULPS       (R10), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y4
 	VMOVUPS      Y4, (AX)
-	VMULPS       32(R8), Y14, Y15
+	VMULPS       32(R10), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y5
 	VMOVUPS      Y5, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
 	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
+	VMULPS       (R10), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y6
 	VMOVUPS      Y6, (AX)
-	VMULPS       32(R8), Y14, Y15
+	VMULPS       32(R10), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y7
 	VMOVUPS      Y7, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
 	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
+	VMULPS       (R10), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y8
 	VMOVUPS      Y8, (AX)
-	VMULPS       32(R8), Y14, Y15
+	VMULPS       32(R10), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y9
 	VMOVUPS      Y9, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
 	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
+	VMULPS       (R10), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y10
 	VMOVUPS      Y10, (AX)
-	VMULPS       32(R8), Y14, Y15
+	VMULPS       32(R10), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y11
 	VMOVUPS      Y11, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
-	IMUL3Q       $+6, DI, R8
-	ADDQ         R8, CX
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
+	IMUL3Q       $+6, DI, R10
+	ADDQ         R10, CX
 	SUBQ         $+6, BX
 	CMPQ         BX, $+6
 	JGE          l1
 
 l2:
 	CMPQ BX, $+5
-	JL   l8
+	JL   l10
 
-l7:
+l9:
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
 	VPXOR Y2, Y2, Y2
@@ -3405,182 +3476,194 @@ l7:
 	VPXOR Y7, Y7, Y7
 	VPXOR Y8, Y8, Y8
 	VPXOR Y9, Y9, Y9
-	MOVQ  w_base+24(FP), R8
-	MOVQ  CX, R9
-	LEAQ  (CX)(DI*2), R10
-	ADDQ  DI, R10
-	MOVQ  k+112(FP), R11
-	CMPQ  R11, $+4
-	JL    l10
-
-l9:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS (R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS (R9)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y2
-	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS (R9)(DI*2), Y14
-	VFMADD231PS  Y14, Y12, Y4
-	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS (R10), Y14
-	VFMADD231PS  Y14, Y12, Y6
-	VFMADD231PS  Y14, Y13, Y7
-	VBROADCASTSS (R10)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y8
-	VFMADD231PS  Y14, Y13, Y9
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 4(R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 4(R9)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y2
-	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS 4(R9)(DI*2), Y14
-	VFMADD231PS  Y14, Y12, Y4
-	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS 4(R10), Y14
-	VFMADD231PS  Y14, Y12, Y6
-	VFMADD231PS  Y14, Y13, Y7
-	VBROADCASTSS 4(R10)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y8
-	VFMADD231PS  Y14, Y13, Y9
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 8(R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 8(R9)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y2
-	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS 8(R9)(DI*2), Y14
-	VFMADD231PS  Y14, Y12, Y4
-	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS 8(R10), Y14
-	VFMADD231PS  Y14, Y12, Y6
-	VFMADD231PS  Y14, Y13, Y7
-	VBROADCASTSS 8(R10)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y8
-	VFMADD231PS  Y14, Y13, Y9
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 12(R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 12(R9)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y2
-	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS 12(R9)(DI*2), Y14
-	VFMADD231PS  Y14, Y12, Y4
-	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS 12(R10), Y14
-	VFMADD231PS  Y14, Y12, Y6
-	VFMADD231PS  Y14, Y13, Y7
-	VBROADCASTSS 12(R10)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y8
-	VFMADD231PS  Y14, Y13, Y9
-	ADDQ         $+16, R9
-	ADDQ         $+16, R10
-	SUBQ         $+4, R11
-	CMPQ         R11, $+4
-	JGE          l9
-
-l10:
-	CMPQ R11, $+1
-	JL   l12
+	MOVQ  w_base+24(FP), R10
+	MOVQ  CX, R11
+	LEAQ  (CX)(DI*2), R12
+	ADDQ  DI, R12
+	MOVQ  k+136(FP), R13
+	CMPQ  R13, $+4
+	JL    l12
 
 l11:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS (R9), Y14
+	CMPQ       R8, R9
+	JAE        l13
+	PREFETCHT1 (R8)
+	ADDQ       $+64, R8
+
+l13:
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS (R11), Y14
 	VFMADD231PS  Y14, Y12, Y0
 	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS (R9)(DI*1), Y14
+	VBROADCASTSS (R11)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y2
 	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS (R9)(DI*2), Y14
+	VBROADCASTSS (R11)(DI*2), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS (R10), Y14
+	VBROADCASTSS (R12), Y14
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y14, Y13, Y7
-	VBROADCASTSS (R10)(DI*1), Y14
+	VBROADCASTSS (R12)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y8
 	VFMADD231PS  Y14, Y13, Y9
-	ADDQ         $+4, R9
-	ADDQ         $+4, R10
-	SUBQ         $+1, R11
-	CMPQ         R11, $+1
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 4(R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 4(R11)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 4(R11)(DI*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 4(R12), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 4(R12)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 8(R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 8(R11)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 8(R11)(DI*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 8(R12), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 8(R12)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 12(R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 12(R11)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 12(R11)(DI*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 12(R12), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 12(R12)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	ADDQ         $+16, R11
+	ADDQ         $+16, R12
+	SUBQ         $+4, R13
+	CMPQ         R13, $+4
 	JGE          l11
 
 l12:
-	MOVQ         wScale+72(FP), R8
-	MOVQ         cStride+120(FP), R9
-	MOVQ         scaleStride+144(FP), R10
+	CMPQ R13, $+1
+	JL   l15
+
+l14:
+	CMPQ       R8, R9
+	JAE        l16
+	PREFETCHT1 (R8)
+	ADDQ       $+64, R8
+
+l16:
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS (R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (R11)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS (R11)(DI*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (R12), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS (R12)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	ADDQ         $+4, R11
+	ADDQ         $+4, R12
+	SUBQ         $+1, R13
+	CMPQ         R13, $+1
+	JGE          l14
+
+l15:
+	MOVQ         wScale+72(FP), R10
+	MOVQ         cStride+144(FP), R11
+	MOVQ         scaleStride+168(FP), R12
 	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
+	VMULPS       (R10), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y0
 	VMOVUPS      Y0, (AX)
-	VMULPS       32(R8), Y14, Y15
+	VMULPS       32(R10), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y1
 	VMOVUPS      Y1, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
 	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
+	VMULPS       (R10), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y2
 	VMOVUPS      Y2, (AX)
-	VMULPS       32(R8), Y14, Y15
+	VMULPS       32(R10), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y3
 	VMOVUPS      Y3, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
 	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
+	VMULPS       (R10), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y4
 	VMOVUPS      Y4, (AX)
-	VMULPS       32(R8), Y14, Y15
+	VMULPS       32(R10), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y5
 	VMOVUPS      Y5, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
 	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
+	VMULPS       (R10), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y6
 	VMOVUPS      Y6, (AX)
-	VMULPS       32(R8), Y14, Y15
+	VMULPS       32(R10), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y7
 	VMOVUPS      Y7, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
 	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
+	VMULPS       (R10), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y8
 	VMOVUPS      Y8, (AX)
-	VMULPS       32(R8), Y14, Y15
+	VMULPS       32(R10), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y9
 	VMOVUPS      Y9, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
-	IMUL3Q       $+5, DI, R8
-	ADDQ         R8, CX
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
+	IMUL3Q       $+5, DI, R10
+	ADDQ         R10, CX
 	SUBQ         $+5, BX
 	CMPQ         BX, $+5
-	JGE          l7
+	JGE          l9
 
-l8:
+l10:
 	CMPQ BX, $+4
-	JL   l14
+	JL   l18
 
-l13:
+l17:
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
 	VPXOR Y2, Y2, Y2
@@ -3589,285 +3672,167 @@ l13:
 	VPXOR Y5, Y5, Y5
 	VPXOR Y6, Y6, Y6
 	VPXOR Y7, Y7, Y7
-	MOVQ  w_base+24(FP), R8
-	MOVQ  CX, R9
-	LEAQ  (CX)(DI*2), R10
-	ADDQ  DI, R10
-	MOVQ  k+112(FP), R11
-	CMPQ  R11, $+4
-	JL    l16
-
-l15:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS (R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS (R9)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y2
-	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS (R9)(DI*2), Y14
-	VFMADD231PS  Y14, Y12, Y4
-	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS (R10), Y14
-	VFMADD231PS  Y14, Y12, Y6
-	VFMADD231PS  Y14, Y13, Y7
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 4(R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 4(R9)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y2
-	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS 4(R9)(DI*2), Y14
-	VFMADD231PS  Y14, Y12, Y4
-	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS 4(R10), Y14
-	VFMADD231PS  Y14, Y12, Y6
-	VFMADD231PS  Y14, Y13, Y7
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 8(R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 8(R9)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y2
-	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS 8(R9)(DI*2), Y14
-	VFMADD231PS  Y14, Y12, Y4
-	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS 8(R10), Y14
-	VFMADD231PS  Y14, Y12, Y6
-	VFMADD231PS  Y14, Y13, Y7
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 12(R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 12(R9)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y2
-	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS 12(R9)(DI*2), Y14
-	VFMADD231PS  Y14, Y12, Y4
-	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS 12(R10), Y14
-	VFMADD231PS  Y14, Y12, Y6
-	VFMADD231PS  Y14, Y13, Y7
-	ADDQ         $+16, R9
-	ADDQ         $+16, R10
-	SUBQ         $+4, R11
-	CMPQ         R11, $+4
-	JGE          l15
-
-l16:
-	CMPQ R11, $+1
-	JL   l18
-
-l17:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS (R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS (R9)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y2
-	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS (R9)(DI*2), Y14
-	VFMADD231PS  Y14, Y12, Y4
-	VFMADD231PS  Y14, Y13, Y5
-	VBROADCASTSS (R10), Y14
-	VFMADD231PS  Y14, Y12, Y6
-	VFMADD231PS  Y14, Y13, Y7
-	ADDQ         $+4, R9
-	ADDQ         $+4, R10
-	SUBQ         $+1, R11
-	CMPQ         R11, $+1
-	JGE          l17
-
-l18:
-	MOVQ         wScale+72(FP), R8
-	MOVQ         cStride+120(FP), R9
-	MOVQ         scaleStride+144(FP), R10
-	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
-	VFMADD213PS  (AX), Y15, Y0
-	VMOVUPS      Y0, (AX)
-	VMULPS       32(R8), Y14, Y15
-	VFMADD213PS  32(AX), Y15, Y1
-	VMOVUPS      Y1, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
-	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
-	VFMADD213PS  (AX), Y15, Y2
-	VMOVUPS      Y2, (AX)
-	VMULPS       32(R8), Y14, Y15
-	VFMADD213PS  32(AX), Y15, Y3
-	VMOVUPS      Y3, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
-	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
-	VFMADD213PS  (AX), Y15, Y4
-	VMOVUPS      Y4, (AX)
-	VMULPS       32(R8), Y14, Y15
-	VFMADD213PS  32(AX), Y15, Y5
-	VMOVUPS      Y5, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
-	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
-	VFMADD213PS  (AX), Y15, Y6
-	VMOVUPS      Y6, (AX)
-	VMULPS       32(R8), Y14, Y15
-	VFMADD213PS  32(AX), Y15, Y7
-	VMOVUPS      Y7, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
-	IMUL3Q       $+4, DI, R8
-	ADDQ         R8, CX
-	SUBQ         $+4, BX
-	CMPQ         BX, $+4
-	JGE          l13
-
-l14:
-	CMPQ BX, $+3
-	JL   l20
+	MOVQ  w_base+24(FP), R10
+	MOVQ  CX, R11
+	LEAQ  (CX)(DI*2), R12
+	ADDQ  DI, R12
+	MOVQ  k+136(FP), R13
+	CMPQ  R13, $+4
+	JL    l20
 
 l19:
-	VPXOR Y0, Y0, Y0
-	VPXOR Y1, Y1, Y1
-	VPXOR Y2, Y2, Y2
-	VPXOR Y3, Y3, Y3
-	VPXOR Y4, Y4, Y4
-	VPXOR Y5, Y5, Y5
-	MOVQ  w_base+24(FP), R8
-	MOVQ  CX, R9
-	MOVQ  k+112(FP), R10
-	CMPQ  R10, $+4
-	JL    l22
+	CMPQ       R8, R9
+	JAE        l21
+	PREFETCHT1 (R8)
+	ADDQ       $+64, R8
 
 l21:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS (R9), Y14
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS (R11), Y14
 	VFMADD231PS  Y14, Y12, Y0
 	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS (R9)(DI*1), Y14
+	VBROADCASTSS (R11)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y2
 	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS (R9)(DI*2), Y14
+	VBROADCASTSS (R11)(DI*2), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VFMADD231PS  Y14, Y13, Y5
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 4(R9), Y14
+	VBROADCASTSS (R12), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 4(R11), Y14
 	VFMADD231PS  Y14, Y12, Y0
 	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 4(R9)(DI*1), Y14
+	VBROADCASTSS 4(R11)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y2
 	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS 4(R9)(DI*2), Y14
+	VBROADCASTSS 4(R11)(DI*2), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VFMADD231PS  Y14, Y13, Y5
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 8(R9), Y14
+	VBROADCASTSS 4(R12), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 8(R11), Y14
 	VFMADD231PS  Y14, Y12, Y0
 	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 8(R9)(DI*1), Y14
+	VBROADCASTSS 8(R11)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y2
 	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS 8(R9)(DI*2), Y14
+	VBROADCASTSS 8(R11)(DI*2), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VFMADD231PS  Y14, Y13, Y5
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 12(R9), Y14
+	VBROADCASTSS 8(R12), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 12(R11), Y14
 	VFMADD231PS  Y14, Y12, Y0
 	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 12(R9)(DI*1), Y14
+	VBROADCASTSS 12(R11)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y2
 	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS 12(R9)(DI*2), Y14
+	VBROADCASTSS 12(R11)(DI*2), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VFMADD231PS  Y14, Y13, Y5
-	ADDQ         $+16, R9
-	SUBQ         $+4, R10
-	CMPQ         R10, $+4
-	JGE          l21
-
-l22:
-	CMPQ R10, $+1
-	JL   l24
-
-l23:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS (R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS (R9)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y2
-	VFMADD231PS  Y14, Y13, Y3
-	VBROADCASTSS (R9)(DI*2), Y14
-	VFMADD231PS  Y14, Y12, Y4
-	VFMADD231PS  Y14, Y13, Y5
-	ADDQ         $+4, R9
-	SUBQ         $+1, R10
-	CMPQ         R10, $+1
-	JGE          l23
-
-l24:
-	MOVQ         wScale+72(FP), R8
-	MOVQ         cStride+120(FP), R9
-	MOVQ         scaleStride+144(FP), R10
-	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
-	VFMADD213PS  (AX), Y15, Y0
-	VMOVUPS      Y0, (AX)
-	VMULPS       32(R8), Y14, Y15
-	VFMADD213PS  32(AX), Y15, Y1
-	VMOVUPS      Y1, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
-	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
-	VFMADD213PS  (AX), Y15, Y2
-	VMOVUPS      Y2, (AX)
-	VMULPS       32(R8), Y14, Y15
-	VFMADD213PS  32(AX), Y15, Y3
-	VMOVUPS      Y3, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
-	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
-	VFMADD213PS  (AX), Y15, Y4
-	VMOVUPS      Y4, (AX)
-	VMULPS       32(R8), Y14, Y15
-	VFMADD213PS  32(AX), Y15, Y5
-	VMOVUPS      Y5, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
-	IMUL3Q       $+3, DI, R8
-	ADDQ         R8, CX
-	SUBQ         $+3, BX
-	CMPQ         BX, $+3
+	VBROADCASTSS 12(R12), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	ADDQ         $+16, R11
+	ADDQ         $+16, R12
+	SUBQ         $+4, R13
+	CMPQ         R13, $+4
 	JGE          l19
 
 l20:
-	CMPQ BX, $+2
+	CMPQ R13, $+1
+	JL   l23
+
+l22:
+	CMPQ       R8, R9
+	JAE        l24
+	PREFETCHT1 (R8)
+	ADDQ       $+64, R8
+
+l24:
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS (R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (R11)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS (R11)(DI*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (R12), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	ADDQ         $+4, R11
+	ADDQ         $+4, R12
+	SUBQ         $+1, R13
+	CMPQ         R13, $+1
+	JGE          l22
+
+l23:
+	MOVQ         wScale+72(FP), R10
+	MOVQ         cStride+144(FP), R11
+	MOVQ         scaleStride+168(FP), R12
+	VBROADCASTSS (DX), Y14
+	VMULPS       (R10), Y14, Y15
+	VFMADD213PS  (AX), Y15, Y0
+	VMOVUPS      Y0, (AX)
+	VMULPS       32(R10), Y14, Y15
+	VFMADD213PS  32(AX), Y15, Y1
+	VMOVUPS      Y1, 32(AX)
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
+	VBROADCASTSS (DX), Y14
+	VMULPS       (R10), Y14, Y15
+	VFMADD213PS  (AX), Y15, Y2
+	VMOVUPS      Y2, (AX)
+	VMULPS       32(R10), Y14, Y15
+	VFMADD213PS  32(AX), Y15, Y3
+	VMOVUPS      Y3, 32(AX)
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
+	VBROADCASTSS (DX), Y14
+	VMULPS       (R10), Y14, Y15
+	VFMADD213PS  (AX), Y15, Y4
+	VMOVUPS      Y4, (AX)
+	VMULPS       32(R10), Y14, Y15
+	VFMADD213PS  32(AX), Y15, Y5
+	VMOVUPS      Y5, 32(AX)
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
+	VBROADCASTSS (DX), Y14
+	VMULPS       (R10), Y14, Y15
+	VFMADD213PS  (AX), Y15, Y6
+	VMOVUPS      Y6, (AX)
+	VMULPS       32(R10), Y14, Y15
+	VFMADD213PS  32(AX), Y15, Y7
+	VMOVUPS      Y7, 32(AX)
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
+	IMUL3Q       $+4, DI, R10
+	ADDQ         R10, CX
+	SUBQ         $+4, BX
+	CMPQ         BX, $+4
+	JGE          l17
+
+l18:
+	CMPQ BX, $+3
 	JL   l26
 
 l25:
@@ -3875,199 +3840,372 @@ l25:
 	VPXOR Y1, Y1, Y1
 	VPXOR Y2, Y2, Y2
 	VPXOR Y3, Y3, Y3
-	MOVQ  w_base+24(FP), R8
-	MOVQ  CX, R9
-	MOVQ  k+112(FP), R10
-	CMPQ  R10, $+4
+	VPXOR Y4, Y4, Y4
+	VPXOR Y5, Y5, Y5
+	MOVQ  w_base+24(FP), R10
+	MOVQ  CX, R11
+	MOVQ  k+136(FP), R12
+	CMPQ  R12, $+4
 	JL    l28
 
 l27:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS (R9), Y14
+	CMPQ       R8, R9
+	JAE        l29
+	PREFETCHT1 (R8)
+	ADDQ       $+64, R8
+
+l29:
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS (R11), Y14
 	VFMADD231PS  Y14, Y12, Y0
 	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS (R9)(DI*1), Y14
+	VBROADCASTSS (R11)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y2
 	VFMADD231PS  Y14, Y13, Y3
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 4(R9), Y14
+	VBROADCASTSS (R11)(DI*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 4(R11), Y14
 	VFMADD231PS  Y14, Y12, Y0
 	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 4(R9)(DI*1), Y14
+	VBROADCASTSS 4(R11)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y2
 	VFMADD231PS  Y14, Y13, Y3
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 8(R9), Y14
+	VBROADCASTSS 4(R11)(DI*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 8(R11), Y14
 	VFMADD231PS  Y14, Y12, Y0
 	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 8(R9)(DI*1), Y14
+	VBROADCASTSS 8(R11)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y2
 	VFMADD231PS  Y14, Y13, Y3
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 12(R9), Y14
+	VBROADCASTSS 8(R11)(DI*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 12(R11), Y14
 	VFMADD231PS  Y14, Y12, Y0
 	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS 12(R9)(DI*1), Y14
+	VBROADCASTSS 12(R11)(DI*1), Y14
 	VFMADD231PS  Y14, Y12, Y2
 	VFMADD231PS  Y14, Y13, Y3
-	ADDQ         $+16, R9
-	SUBQ         $+4, R10
-	CMPQ         R10, $+4
+	VBROADCASTSS 12(R11)(DI*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	ADDQ         $+16, R11
+	SUBQ         $+4, R12
+	CMPQ         R12, $+4
 	JGE          l27
 
 l28:
-	CMPQ R10, $+1
-	JL   l30
-
-l29:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS (R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VBROADCASTSS (R9)(DI*1), Y14
-	VFMADD231PS  Y14, Y12, Y2
-	VFMADD231PS  Y14, Y13, Y3
-	ADDQ         $+4, R9
-	SUBQ         $+1, R10
-	CMPQ         R10, $+1
-	JGE          l29
+	CMPQ R12, $+1
+	JL   l31
 
 l30:
-	MOVQ         wScale+72(FP), R8
-	MOVQ         cStride+120(FP), R9
-	MOVQ         scaleStride+144(FP), R10
+	CMPQ       R8, R9
+	JAE        l32
+	PREFETCHT1 (R8)
+	ADDQ       $+64, R8
+
+l32:
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS (R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (R11)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS (R11)(DI*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	ADDQ         $+4, R11
+	SUBQ         $+1, R12
+	CMPQ         R12, $+1
+	JGE          l30
+
+l31:
+	MOVQ         wScale+72(FP), R10
+	MOVQ         cStride+144(FP), R11
+	MOVQ         scaleStride+168(FP), R12
 	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
+	VMULPS       (R10), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y0
 	VMOVUPS      Y0, (AX)
-	VMULPS       32(R8), Y14, Y15
+	VMULPS       32(R10), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y1
 	VMOVUPS      Y1, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
 	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
+	VMULPS       (R10), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y2
 	VMOVUPS      Y2, (AX)
-	VMULPS       32(R8), Y14, Y15
+	VMULPS       32(R10), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y3
 	VMOVUPS      Y3, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
-	IMUL3Q       $+2, DI, R8
-	ADDQ         R8, CX
-	SUBQ         $+2, BX
-	CMPQ         BX, $+2
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
+	VBROADCASTSS (DX), Y14
+	VMULPS       (R10), Y14, Y15
+	VFMADD213PS  (AX), Y15, Y4
+	VMOVUPS      Y4, (AX)
+	VMULPS       32(R10), Y14, Y15
+	VFMADD213PS  32(AX), Y15, Y5
+	VMOVUPS      Y5, 32(AX)
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
+	IMUL3Q       $+3, DI, R10
+	ADDQ         R10, CX
+	SUBQ         $+3, BX
+	CMPQ         BX, $+3
 	JGE          l25
 
 l26:
-	CMPQ BX, $+1
-	JL   l32
-
-l31:
-	VPXOR Y0, Y0, Y0
-	VPXOR Y1, Y1, Y1
-	MOVQ  w_base+24(FP), R8
-	MOVQ  CX, R9
-	MOVQ  k+112(FP), R10
-	CMPQ  R10, $+4
-	JL    l34
+	CMPQ BX, $+2
+	JL   l34
 
 l33:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS (R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 4(R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 8(R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS 12(R9), Y14
-	VFMADD231PS  Y14, Y12, Y0
-	VFMADD231PS  Y14, Y13, Y1
-	ADDQ         $+16, R9
-	SUBQ         $+4, R10
-	CMPQ         R10, $+4
-	JGE          l33
-
-l34:
-	CMPQ R10, $+1
-	JL   l36
+	VPXOR Y0, Y0, Y0
+	VPXOR Y1, Y1, Y1
+	VPXOR Y2, Y2, Y2
+	VPXOR Y3, Y3, Y3
+	MOVQ  w_base+24(FP), R10
+	MOVQ  CX, R11
+	MOVQ  k+136(FP), R12
+	CMPQ  R12, $+4
+	JL    l36
 
 l35:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	ADDQ         SI, R8
-	VBROADCASTSS (R9), Y14
+	CMPQ       R8, R9
+	JAE        l37
+	PREFETCHT1 (R8)
+	ADDQ       $+64, R8
+
+l37:
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS (R11), Y14
 	VFMADD231PS  Y14, Y12, Y0
 	VFMADD231PS  Y14, Y13, Y1
-	ADDQ         $+4, R9
-	SUBQ         $+1, R10
-	CMPQ         R10, $+1
+	VBROADCASTSS (R11)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 4(R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 4(R11)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 8(R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 8(R11)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 12(R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 12(R11)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	ADDQ         $+16, R11
+	SUBQ         $+4, R12
+	CMPQ         R12, $+4
 	JGE          l35
 
 l36:
-	MOVQ         wScale+72(FP), R8
-	MOVQ         cStride+120(FP), R9
-	MOVQ         scaleStride+144(FP), R10
+	CMPQ R12, $+1
+	JL   l39
+
+l38:
+	CMPQ       R8, R9
+	JAE        l40
+	PREFETCHT1 (R8)
+	ADDQ       $+64, R8
+
+l40:
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS (R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (R11)(DI*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	ADDQ         $+4, R11
+	SUBQ         $+1, R12
+	CMPQ         R12, $+1
+	JGE          l38
+
+l39:
+	MOVQ         wScale+72(FP), R10
+	MOVQ         cStride+144(FP), R11
+	MOVQ         scaleStride+168(FP), R12
 	VBROADCASTSS (DX), Y14
-	VMULPS       (R8), Y14, Y15
+	VMULPS       (R10), Y14, Y15
 	VFMADD213PS  (AX), Y15, Y0
 	VMOVUPS      Y0, (AX)
-	VMULPS       32(R8), Y14, Y15
+	VMULPS       32(R10), Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y1
 	VMOVUPS      Y1, 32(AX)
-	LEAQ         (AX)(R9*4), AX
-	LEAQ         (DX)(R10*4), DX
-	IMUL3Q       $+1, DI, R8
-	ADDQ         R8, CX
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
+	VBROADCASTSS (DX), Y14
+	VMULPS       (R10), Y14, Y15
+	VFMADD213PS  (AX), Y15, Y2
+	VMOVUPS      Y2, (AX)
+	VMULPS       32(R10), Y14, Y15
+	VFMADD213PS  32(AX), Y15, Y3
+	VMOVUPS      Y3, 32(AX)
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
+	IMUL3Q       $+2, DI, R10
+	ADDQ         R10, CX
+	SUBQ         $+2, BX
+	CMPQ         BX, $+2
+	JGE          l33
+
+l34:
+	CMPQ BX, $+1
+	JL   l42
+
+l41:
+	VPXOR Y0, Y0, Y0
+	VPXOR Y1, Y1, Y1
+	MOVQ  w_base+24(FP), R10
+	MOVQ  CX, R11
+	MOVQ  k+136(FP), R12
+	CMPQ  R12, $+4
+	JL    l44
+
+l43:
+	CMPQ       R8, R9
+	JAE        l45
+	PREFETCHT1 (R8)
+	ADDQ       $+64, R8
+
+l45:
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS (R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 4(R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 8(R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS 12(R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	ADDQ         $+16, R11
+	SUBQ         $+4, R12
+	CMPQ         R12, $+4
+	JGE          l43
+
+l44:
+	CMPQ R12, $+1
+	JL   l47
+
+l46:
+	CMPQ       R8, R9
+	JAE        l48
+	PREFETCHT1 (R8)
+	ADDQ       $+64, R8
+
+l48:
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	ADDQ         SI, R10
+	VBROADCASTSS (R11), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	ADDQ         $+4, R11
+	SUBQ         $+1, R12
+	CMPQ         R12, $+1
+	JGE          l46
+
+l47:
+	MOVQ         wScale+72(FP), R10
+	MOVQ         cStride+144(FP), R11
+	MOVQ         scaleStride+168(FP), R12
+	VBROADCASTSS (DX), Y14
+	VMULPS       (R10), Y14, Y15
+	VFMADD213PS  (AX), Y15, Y0
+	VMOVUPS      Y0, (AX)
+	VMULPS       32(R10), Y14, Y15
+	VFMADD213PS  32(AX), Y15, Y1
+	VMOVUPS      Y1, 32(AX)
+	LEAQ         (AX)(R11*4), AX
+	LEAQ         (DX)(R12*4), DX
+	IMUL3Q       $+1, DI, R10
+	ADDQ         R10, CX
 	SUBQ         $+1, BX
 	CMPQ         BX, $+1
-	JGE          l31
+	JGE          l41
 
-l32:
+l42:
 	VZEROUPPER
 	RET
 
 // func finishAVX2(dst []float32, residual []float32, c [][16]float32, bias *[16]float32, stride int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·finishAVX2(SB), NOSPLIT, $0-88
-	MOVQ  dst_base+0(FP), AX
-	MOVQ  residual_base+24(FP), CX
-	MOVQ  c_base+48(FP), DX
-	MOVQ  bias+72(FP), BX
-	MOVQ  stride+80(FP), SI
-	MOVQ  c_len+56(FP), DI
-	MOVQ  residual_len+32(FP), R8
-	TESTQ R8, R8
-	JZ    l1
-	CMPQ  DI, $+1
-	JL    l3
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   residual_base+24(FP), CX
+	MOVQ   c_base+48(FP), DX
+	MOVQ   bias+72(FP), BX
+	MOVQ   stride+80(FP), SI
+	MOVQ   c_len+56(FP), DI
+	MOVQ   residual_len+32(FP), R8
+	IMUL3Q $+48, SI, R9
+	TESTQ  R8, R8
+	JZ     l1
+	CMPQ   DI, $+1
+	JL     l3
 
 l2:
+	CMPQ       DI, $+12
+	JLE        l4
+	PREFETCHT0 (AX)(R9*1)
+	PREFETCHT0 (CX)(R9*1)
+
+l4:
 	VMOVUPS (DX), Y0
 	VADDPS  (BX), Y0, Y0
 	VADDPS  (CX), Y0, Y0
@@ -4086,9 +4224,14 @@ l2:
 l3:
 l1:
 	CMPQ DI, $+1
-	JL   l5
+	JL   l6
 
-l4:
+l5:
+	CMPQ       DI, $+12
+	JLE        l7
+	PREFETCHT0 (AX)(R9*1)
+
+l7:
 	VMOVUPS (DX), Y0
 	VADDPS  (BX), Y0, Y0
 	VMOVUPS Y0, (AX)
@@ -4100,9 +4243,9 @@ l4:
 	LEAQ    (CX)(SI*4), CX
 	SUBQ    $+1, DI
 	CMPQ    DI, $+1
-	JGE     l4
+	JGE     l5
 
-l5:
+l6:
 	VZEROUPPER
 	RET
 
@@ -4118,6 +4261,7 @@ TEXT ·matVecInt1AVX2(SB), NOSPLIT, $0-128
 	XORQ    R8, R8
 	VPXOR   Y0, Y0, Y0
 	VPXOR   Y1, Y1, Y1
+	VMOVDQU constant3<>+0(SB), Y10
 	MOVQ    x_len+88(FP), R9
 	CMPQ    R9, $+40
 	JL      l2
@@ -4126,7 +4270,7 @@ l1:
 	TESTQ      R8, R8
 	JNZ        l3
 	MOVQ       group+112(FP), R8
-	PREFETCHT0 512(CX)
+	PREFETCHT0 1024(CX)
 	CMPQ       SI, $+12
 	JNE        l5
 	VPMOVZXWD  (CX), Y2
@@ -4154,95 +4298,93 @@ l4:
 	VCVTDQ2PS  Y4, Y4
 	VPMOVZXBD  8(DX), Y5
 	VCVTDQ2PS  Y5, Y5
-	PREFETCHT0 256(DX)
+	PREFETCHT0 512(DX)
 	ADDQ       DI, DX
 
 l3:
 	DECQ         R8
-	PREFETCHT0   2048(AX)
+	PREFETCHT0   4096(AX)
 	VPBROADCASTD (BX), Y12
-	VMOVDQU      (AX), Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        (AX), Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y8
-	VMOVDQU      32(AX), Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        32(AX), Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y9
 	VPBROADCASTD 4(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x01, Y13, Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        Y13, Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x01, Y13, Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        Y13, Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 8(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x02, Y13, Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        Y13, Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x02, Y13, Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        Y13, Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 12(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x03, Y13, Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        Y13, Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x03, Y13, Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        Y13, Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 16(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        Y13, Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        Y13, Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 20(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x05, Y13, Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        Y13, Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x05, Y13, Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        Y13, Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 24(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x06, Y13, Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        Y13, Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x06, Y13, Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        Y13, Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 28(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x07, Y13, Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        Y13, Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VPMADDWD     constant19<>+0(SB), Y8, Y6
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x07, Y13, Y13
-	VPAND        constant3<>+0(SB), Y13, Y13
+	VPAND        Y13, Y10, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y7
@@ -4281,6 +4423,7 @@ TEXT ·matVecInt2AVX2(SB), NOSPLIT, $0-128
 	XORQ    R8, R8
 	VPXOR   Y0, Y0, Y0
 	VPXOR   Y1, Y1, Y1
+	VMOVDQU constant4<>+0(SB), Y11
 	MOVQ    x_len+88(FP), R9
 	CMPQ    R9, $+40
 	JL      l2
@@ -4289,7 +4432,7 @@ l1:
 	TESTQ      R8, R8
 	JNZ        l3
 	MOVQ       group+112(FP), R8
-	PREFETCHT0 512(CX)
+	PREFETCHT0 1024(CX)
 	CMPQ       SI, $+12
 	JNE        l5
 	VPMOVZXWD  (CX), Y2
@@ -4317,94 +4460,90 @@ l4:
 	VCVTDQ2PS  Y4, Y4
 	VPMOVZXBD  8(DX), Y5
 	VCVTDQ2PS  Y5, Y5
-	PREFETCHT0 256(DX)
+	PREFETCHT0 512(DX)
 	ADDQ       DI, DX
 
 l3:
 	DECQ         R8
-	PREFETCHT0   2048(AX)
+	PREFETCHT0   4096(AX)
 	VPBROADCASTD (BX), Y12
-	VMOVDQU      (AX), Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        (AX), Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y8
-	VMOVDQU      32(AX), Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        32(AX), Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y9
-	PREFETCHT0   2112(AX)
+	PREFETCHT0   4160(AX)
 	VPBROADCASTD 4(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x02, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x02, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 8(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 12(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x06, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x06, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 16(BX), Y12
-	VMOVDQU      64(AX), Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        64(AX), Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
-	VMOVDQU      96(AX), Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        96(AX), Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 20(BX), Y12
 	VMOVDQU      64(AX), Y13
 	VPSRLW       $0x02, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      96(AX), Y13
 	VPSRLW       $0x02, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 24(BX), Y12
 	VMOVDQU      64(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      96(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 28(BX), Y12
 	VMOVDQU      64(AX), Y13
 	VPSRLW       $0x06, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VPMADDWD     constant19<>+0(SB), Y8, Y6
 	VMOVDQU      96(AX), Y13
 	VPSRLW       $0x06, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y7
@@ -4443,6 +4582,8 @@ TEXT ·matVecInt3AVX2(SB), NOSPLIT, $0-128
 	XORQ    R8, R8
 	VPXOR   Y0, Y0, Y0
 	VPXOR   Y1, Y1, Y1
+	VMOVDQU constant4<>+0(SB), Y11
+	VMOVDQU constant5<>+0(SB), Y10
 	MOVQ    x_len+88(FP), R9
 	CMPQ    R9, $+40
 	JL      l2
@@ -4451,7 +4592,7 @@ l1:
 	TESTQ      R8, R8
 	JNZ        l3
 	MOVQ       group+112(FP), R8
-	PREFETCHT0 512(CX)
+	PREFETCHT0 1024(CX)
 	CMPQ       SI, $+12
 	JNE        l5
 	VPMOVZXWD  (CX), Y2
@@ -4479,156 +4620,150 @@ l4:
 	VCVTDQ2PS  Y4, Y4
 	VPMOVZXBD  8(DX), Y5
 	VCVTDQ2PS  Y5, Y5
-	PREFETCHT0 256(DX)
+	PREFETCHT0 512(DX)
 	ADDQ       DI, DX
 
 l3:
 	DECQ         R8
-	PREFETCHT0   2048(AX)
+	PREFETCHT0   4096(AX)
 	VPBROADCASTD (BX), Y12
-	VMOVDQU      (AX), Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        (AX), Y11, Y13
 	VMOVDQU      128(AX), Y14
 	VPSLLW       $0x02, Y14, Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
-	VMOVDQU      32(AX), Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        32(AX), Y11, Y13
 	VMOVDQU      160(AX), Y14
 	VPSLLW       $0x02, Y14, Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
-	PREFETCHT0   2112(AX)
+	PREFETCHT0   4160(AX)
 	VPBROADCASTD 4(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x02, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VMOVDQU      128(AX), Y14
 	VPSLLW       $0x01, Y14, Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x02, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VMOVDQU      160(AX), Y14
 	VPSLLW       $0x01, Y14, Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
-	PREFETCHT0   2176(AX)
+	PREFETCHT0   4224(AX)
 	VPBROADCASTD 8(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
-	VMOVDQU      128(AX), Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y13, Y11, Y13
+	VPAND        128(AX), Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
-	VMOVDQU      160(AX), Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y13, Y11, Y13
+	VPAND        160(AX), Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 12(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x06, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VMOVDQU      128(AX), Y14
 	VPSRLW       $0x01, Y14, Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x06, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VMOVDQU      160(AX), Y14
 	VPSRLW       $0x01, Y14, Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 16(BX), Y12
-	VMOVDQU      64(AX), Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        64(AX), Y11, Y13
 	VMOVDQU      128(AX), Y14
 	VPSRLW       $0x02, Y14, Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
-	VMOVDQU      96(AX), Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        96(AX), Y11, Y13
 	VMOVDQU      160(AX), Y14
 	VPSRLW       $0x02, Y14, Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 20(BX), Y12
 	VMOVDQU      64(AX), Y13
 	VPSRLW       $0x02, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VMOVDQU      128(AX), Y14
 	VPSRLW       $0x03, Y14, Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      96(AX), Y13
 	VPSRLW       $0x02, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VMOVDQU      160(AX), Y14
 	VPSRLW       $0x03, Y14, Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 24(BX), Y12
 	VMOVDQU      64(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VMOVDQU      128(AX), Y14
 	VPSRLW       $0x04, Y14, Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      96(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VMOVDQU      160(AX), Y14
 	VPSRLW       $0x04, Y14, Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 28(BX), Y12
 	VMOVDQU      64(AX), Y13
 	VPSRLW       $0x06, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VMOVDQU      128(AX), Y14
 	VPSRLW       $0x05, Y14, Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VPMADDWD     constant19<>+0(SB), Y8, Y6
 	VMOVDQU      96(AX), Y13
 	VPSRLW       $0x06, Y13, Y13
-	VPAND        constant4<>+0(SB), Y13, Y13
+	VPAND        Y13, Y11, Y13
 	VMOVDQU      160(AX), Y14
 	VPSRLW       $0x05, Y14, Y14
-	VPAND        constant5<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
@@ -4668,6 +4803,7 @@ TEXT ·matVecInt4AVX2(SB), NOSPLIT, $0-128
 	XORQ    R8, R8
 	VPXOR   Y0, Y0, Y0
 	VPXOR   Y1, Y1, Y1
+	VMOVDQU constant6<>+0(SB), Y15
 	MOVQ    x_len+88(FP), R9
 	CMPQ    R9, $+40
 	JL      l2
@@ -4676,7 +4812,7 @@ l1:
 	TESTQ      R8, R8
 	JNZ        l3
 	MOVQ       group+112(FP), R8
-	PREFETCHT0 512(CX)
+	PREFETCHT0 1024(CX)
 	CMPQ       SI, $+12
 	JNE        l5
 	VPMOVZXWD  (CX), Y2
@@ -4704,92 +4840,84 @@ l4:
 	VCVTDQ2PS  Y4, Y4
 	VPMOVZXBD  8(DX), Y5
 	VCVTDQ2PS  Y5, Y5
-	PREFETCHT0 256(DX)
+	PREFETCHT0 512(DX)
 	ADDQ       DI, DX
 
 l3:
 	DECQ         R8
-	PREFETCHT0   2048(AX)
+	PREFETCHT0   4096(AX)
 	VPBROADCASTD (BX), Y12
-	VMOVDQU      (AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        (AX), Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y8
-	VMOVDQU      32(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        32(AX), Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y9
-	PREFETCHT0   2112(AX)
+	PREFETCHT0   4160(AX)
 	VPBROADCASTD 4(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
-	PREFETCHT0   2176(AX)
+	PREFETCHT0   4224(AX)
 	VPBROADCASTD 8(BX), Y12
-	VMOVDQU      64(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        64(AX), Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
-	VMOVDQU      96(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        96(AX), Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
-	PREFETCHT0   2240(AX)
+	PREFETCHT0   4288(AX)
 	VPBROADCASTD 12(BX), Y12
 	VMOVDQU      64(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      96(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 16(BX), Y12
-	VMOVDQU      128(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        128(AX), Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
-	VMOVDQU      160(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        160(AX), Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 20(BX), Y12
 	VMOVDQU      128(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      160(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 24(BX), Y12
-	VMOVDQU      192(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        192(AX), Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
-	VMOVDQU      224(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        224(AX), Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 28(BX), Y12
 	VMOVDQU      192(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VPMADDWD     constant19<>+0(SB), Y8, Y6
 	VMOVDQU      224(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y7
@@ -4828,6 +4956,8 @@ TEXT ·matVecInt5AVX2(SB), NOSPLIT, $0-128
 	XORQ    R8, R8
 	VPXOR   Y0, Y0, Y0
 	VPXOR   Y1, Y1, Y1
+	VMOVDQU constant6<>+0(SB), Y15
+	VMOVDQU constant7<>+0(SB), Y10
 	MOVQ    x_len+88(FP), R9
 	CMPQ    R9, $+40
 	JL      l2
@@ -4836,7 +4966,7 @@ l1:
 	TESTQ      R8, R8
 	JNZ        l3
 	MOVQ       group+112(FP), R8
-	PREFETCHT0 512(CX)
+	PREFETCHT0 1024(CX)
 	CMPQ       SI, $+12
 	JNE        l5
 	VPMOVZXWD  (CX), Y2
@@ -4864,144 +4994,134 @@ l4:
 	VCVTDQ2PS  Y4, Y4
 	VPMOVZXBD  8(DX), Y5
 	VCVTDQ2PS  Y5, Y5
-	PREFETCHT0 256(DX)
+	PREFETCHT0 512(DX)
 	ADDQ       DI, DX
 
 l3:
 	DECQ         R8
-	PREFETCHT0   2048(AX)
+	PREFETCHT0   4096(AX)
 	VPBROADCASTD (BX), Y12
-	VMOVDQU      (AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        (AX), Y15, Y13
 	VMOVDQU      256(AX), Y14
 	VPSLLW       $0x04, Y14, Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
-	VMOVDQU      32(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        32(AX), Y15, Y13
 	VMOVDQU      288(AX), Y14
 	VPSLLW       $0x04, Y14, Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
-	PREFETCHT0   2112(AX)
+	PREFETCHT0   4160(AX)
 	VPBROADCASTD 4(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      256(AX), Y14
 	VPSLLW       $0x03, Y14, Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      288(AX), Y14
 	VPSLLW       $0x03, Y14, Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
-	PREFETCHT0   2176(AX)
+	PREFETCHT0   4224(AX)
 	VPBROADCASTD 8(BX), Y12
-	VMOVDQU      64(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        64(AX), Y15, Y13
 	VMOVDQU      256(AX), Y14
 	VPSLLW       $0x02, Y14, Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
-	VMOVDQU      96(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        96(AX), Y15, Y13
 	VMOVDQU      288(AX), Y14
 	VPSLLW       $0x02, Y14, Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
-	PREFETCHT0   2240(AX)
+	PREFETCHT0   4288(AX)
 	VPBROADCASTD 12(BX), Y12
 	VMOVDQU      64(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      256(AX), Y14
 	VPSLLW       $0x01, Y14, Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VPMADDWD     constant19<>+0(SB), Y8, Y6
 	VMOVDQU      96(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      288(AX), Y14
 	VPSLLW       $0x01, Y14, Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y7
-	PREFETCHT0   2304(AX)
+	PREFETCHT0   4352(AX)
 	VPBROADCASTD 16(BX), Y12
-	VMOVDQU      128(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
-	VMOVDQU      256(AX), Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        128(AX), Y15, Y13
+	VPAND        256(AX), Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
-	VMOVDQU      160(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
-	VMOVDQU      288(AX), Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        160(AX), Y15, Y13
+	VPAND        288(AX), Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
 	VPBROADCASTD 20(BX), Y12
 	VMOVDQU      128(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      256(AX), Y14
 	VPSRLW       $0x01, Y14, Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VMOVDQU      160(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      288(AX), Y14
 	VPSRLW       $0x01, Y14, Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 24(BX), Y12
-	VMOVDQU      192(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        192(AX), Y15, Y13
 	VMOVDQU      256(AX), Y14
 	VPSRLW       $0x02, Y14, Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
-	VMOVDQU      224(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        224(AX), Y15, Y13
 	VMOVDQU      288(AX), Y14
 	VPSRLW       $0x02, Y14, Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPBROADCASTD 28(BX), Y12
 	VMOVDQU      192(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      256(AX), Y14
 	VPSRLW       $0x03, Y14, Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
@@ -5009,10 +5129,10 @@ l3:
 	VPADDD       Y13, Y6, Y6
 	VMOVDQU      224(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      288(AX), Y14
 	VPSRLW       $0x03, Y14, Y14
-	VPAND        constant7<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
@@ -5053,6 +5173,8 @@ TEXT ·matVecInt6AVX2(SB), NOSPLIT, $0-128
 	XORQ    R8, R8
 	VPXOR   Y0, Y0, Y0
 	VPXOR   Y1, Y1, Y1
+	VMOVDQU constant6<>+0(SB), Y15
+	VMOVDQU constant8<>+0(SB), Y11
 	MOVQ    x_len+88(FP), R9
 	CMPQ    R9, $+40
 	JL      l2
@@ -5061,7 +5183,7 @@ l1:
 	TESTQ      R8, R8
 	JNZ        l3
 	MOVQ       group+112(FP), R8
-	PREFETCHT0 512(CX)
+	PREFETCHT0 1024(CX)
 	CMPQ       SI, $+12
 	JNE        l5
 	VPMOVZXWD  (CX), Y2
@@ -5089,71 +5211,65 @@ l4:
 	VCVTDQ2PS  Y4, Y4
 	VPMOVZXBD  8(DX), Y5
 	VCVTDQ2PS  Y5, Y5
-	PREFETCHT0 256(DX)
+	PREFETCHT0 512(DX)
 	ADDQ       DI, DX
 
 l3:
 	DECQ         R8
-	PREFETCHT0   2048(AX)
+	PREFETCHT0   4096(AX)
 	VPBROADCASTD (BX), Y12
-	VMOVDQU      (AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        (AX), Y15, Y13
 	VMOVDQU      256(AX), Y14
 	VPSLLW       $0x04, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
-	VMOVDQU      32(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        32(AX), Y15, Y13
 	VMOVDQU      288(AX), Y14
 	VPSLLW       $0x04, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
-	PREFETCHT0   2112(AX)
+	PREFETCHT0   4160(AX)
 	VPBROADCASTD 4(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      256(AX), Y14
 	VPSLLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
 	VPMADDWD     constant19<>+0(SB), Y8, Y6
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      288(AX), Y14
 	VPSLLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y7
-	PREFETCHT0   2176(AX)
+	PREFETCHT0   4224(AX)
 	VPBROADCASTD 8(BX), Y12
-	VMOVDQU      64(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
-	VMOVDQU      256(AX), Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        64(AX), Y15, Y13
+	VPAND        256(AX), Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
-	VMOVDQU      96(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
-	VMOVDQU      288(AX), Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        96(AX), Y15, Y13
+	VPAND        288(AX), Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
-	PREFETCHT0   2240(AX)
+	PREFETCHT0   4288(AX)
 	VPBROADCASTD 12(BX), Y12
 	VMOVDQU      64(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      256(AX), Y14
 	VPSRLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
@@ -5161,39 +5277,37 @@ l3:
 	VPADDD       Y13, Y6, Y6
 	VMOVDQU      96(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      288(AX), Y14
 	VPSRLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y13
 	VPADDD       Y13, Y7, Y7
-	PREFETCHT0   2304(AX)
+	PREFETCHT0   4352(AX)
 	VPBROADCASTD 16(BX), Y12
-	VMOVDQU      128(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        128(AX), Y15, Y13
 	VMOVDQU      320(AX), Y14
 	VPSLLW       $0x04, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
-	VMOVDQU      160(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        160(AX), Y15, Y13
 	VMOVDQU      352(AX), Y14
 	VPSLLW       $0x04, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
-	PREFETCHT0   2368(AX)
+	PREFETCHT0   4416(AX)
 	VPBROADCASTD 20(BX), Y12
 	VMOVDQU      128(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      320(AX), Y14
 	VPSLLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
@@ -5201,35 +5315,31 @@ l3:
 	VPADDD       Y13, Y6, Y6
 	VMOVDQU      160(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      352(AX), Y14
 	VPSLLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y13
 	VPADDD       Y13, Y7, Y7
 	VPBROADCASTD 24(BX), Y12
-	VMOVDQU      192(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
-	VMOVDQU      320(AX), Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        192(AX), Y15, Y13
+	VPAND        320(AX), Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
-	VMOVDQU      224(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
-	VMOVDQU      352(AX), Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        224(AX), Y15, Y13
+	VPAND        352(AX), Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
 	VPBROADCASTD 28(BX), Y12
 	VMOVDQU      192(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      320(AX), Y14
 	VPSRLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y8, Y8
@@ -5237,10 +5347,10 @@ l3:
 	VPADDD       Y13, Y6, Y6
 	VMOVDQU      224(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      352(AX), Y14
 	VPSRLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
 	VPADDW       Y13, Y9, Y9
@@ -5281,6 +5391,9 @@ TEXT ·matVecInt7AVX2(SB), NOSPLIT, $0-128
 	XORQ    R8, R8
 	VPXOR   Y0, Y0, Y0
 	VPXOR   Y1, Y1, Y1
+	VMOVDQU constant6<>+0(SB), Y15
+	VMOVDQU constant8<>+0(SB), Y11
+	VMOVDQU constant9<>+0(SB), Y10
 	MOVQ    x_len+88(FP), R9
 	CMPQ    R9, $+40
 	JL      l2
@@ -5289,7 +5402,7 @@ l1:
 	TESTQ      R8, R8
 	JNZ        l3
 	MOVQ       group+112(FP), R8
-	PREFETCHT0 512(CX)
+	PREFETCHT0 1024(CX)
 	CMPQ       SI, $+12
 	JNE        l5
 	VPMOVZXWD  (CX), Y2
@@ -5317,201 +5430,187 @@ l4:
 	VCVTDQ2PS  Y4, Y4
 	VPMOVZXBD  8(DX), Y5
 	VCVTDQ2PS  Y5, Y5
-	PREFETCHT0 256(DX)
+	PREFETCHT0 512(DX)
 	ADDQ       DI, DX
 
 l3:
 	DECQ         R8
-	PREFETCHT0   2048(AX)
+	PREFETCHT0   4096(AX)
 	VPBROADCASTD (BX), Y12
-	VMOVDQU      (AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        (AX), Y15, Y13
 	VMOVDQU      256(AX), Y14
 	VPSLLW       $0x04, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VMOVDQU      384(AX), Y14
 	VPSLLW       $0x06, Y14, Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
 	VPMADDWD     constant19<>+0(SB), Y8, Y6
-	VMOVDQU      32(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        32(AX), Y15, Y13
 	VMOVDQU      288(AX), Y14
 	VPSLLW       $0x04, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VMOVDQU      416(AX), Y14
 	VPSLLW       $0x06, Y14, Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y7
-	PREFETCHT0   2112(AX)
+	PREFETCHT0   4160(AX)
 	VPBROADCASTD 4(BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      256(AX), Y14
 	VPSLLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VMOVDQU      384(AX), Y14
 	VPSLLW       $0x05, Y14, Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
 	VPMADDWD     constant19<>+0(SB), Y8, Y13
 	VPADDD       Y13, Y6, Y6
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      288(AX), Y14
 	VPSLLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VMOVDQU      416(AX), Y14
 	VPSLLW       $0x05, Y14, Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y13
 	VPADDD       Y13, Y7, Y7
-	PREFETCHT0   2176(AX)
+	PREFETCHT0   4224(AX)
 	VPBROADCASTD 8(BX), Y12
-	VMOVDQU      64(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
-	VMOVDQU      256(AX), Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        64(AX), Y15, Y13
+	VPAND        256(AX), Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VMOVDQU      384(AX), Y14
 	VPSLLW       $0x04, Y14, Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
 	VPMADDWD     constant19<>+0(SB), Y8, Y13
 	VPADDD       Y13, Y6, Y6
-	VMOVDQU      96(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
-	VMOVDQU      288(AX), Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        96(AX), Y15, Y13
+	VPAND        288(AX), Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VMOVDQU      416(AX), Y14
 	VPSLLW       $0x04, Y14, Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y13
 	VPADDD       Y13, Y7, Y7
-	PREFETCHT0   2240(AX)
+	PREFETCHT0   4288(AX)
 	VPBROADCASTD 12(BX), Y12
 	VMOVDQU      64(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      256(AX), Y14
 	VPSRLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VMOVDQU      384(AX), Y14
 	VPSLLW       $0x03, Y14, Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
 	VPMADDWD     constant19<>+0(SB), Y8, Y13
 	VPADDD       Y13, Y6, Y6
 	VMOVDQU      96(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      288(AX), Y14
 	VPSRLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VMOVDQU      416(AX), Y14
 	VPSLLW       $0x03, Y14, Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y13
 	VPADDD       Y13, Y7, Y7
-	PREFETCHT0   2304(AX)
+	PREFETCHT0   4352(AX)
 	VPBROADCASTD 16(BX), Y12
-	VMOVDQU      128(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        128(AX), Y15, Y13
 	VMOVDQU      320(AX), Y14
 	VPSLLW       $0x04, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VMOVDQU      384(AX), Y14
 	VPSLLW       $0x02, Y14, Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
 	VPMADDWD     constant19<>+0(SB), Y8, Y13
 	VPADDD       Y13, Y6, Y6
-	VMOVDQU      160(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        160(AX), Y15, Y13
 	VMOVDQU      352(AX), Y14
 	VPSLLW       $0x04, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VMOVDQU      416(AX), Y14
 	VPSLLW       $0x02, Y14, Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y13
 	VPADDD       Y13, Y7, Y7
-	PREFETCHT0   2368(AX)
+	PREFETCHT0   4416(AX)
 	VPBROADCASTD 20(BX), Y12
 	VMOVDQU      128(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      320(AX), Y14
 	VPSLLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VMOVDQU      384(AX), Y14
 	VPSLLW       $0x01, Y14, Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
 	VPMADDWD     constant19<>+0(SB), Y8, Y13
 	VPADDD       Y13, Y6, Y6
 	VMOVDQU      160(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      352(AX), Y14
 	VPSLLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VMOVDQU      416(AX), Y14
 	VPSLLW       $0x01, Y14, Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y13
 	VPADDD       Y13, Y7, Y7
-	PREFETCHT0   2432(AX)
+	PREFETCHT0   4480(AX)
 	VPBROADCASTD 24(BX), Y12
-	VMOVDQU      192(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
-	VMOVDQU      320(AX), Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        192(AX), Y15, Y13
+	VPAND        320(AX), Y11, Y14
 	VPOR         Y14, Y13, Y13
-	VMOVDQU      384(AX), Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        384(AX), Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
 	VPMADDWD     constant19<>+0(SB), Y8, Y13
 	VPADDD       Y13, Y6, Y6
-	VMOVDQU      224(AX), Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
-	VMOVDQU      352(AX), Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        224(AX), Y15, Y13
+	VPAND        352(AX), Y11, Y14
 	VPOR         Y14, Y13, Y13
-	VMOVDQU      416(AX), Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        416(AX), Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y13
@@ -5519,28 +5618,28 @@ l3:
 	VPBROADCASTD 28(BX), Y12
 	VMOVDQU      192(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      320(AX), Y14
 	VPSRLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VMOVDQU      384(AX), Y14
 	VPSRLW       $0x01, Y14, Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y8
 	VPMADDWD     constant19<>+0(SB), Y8, Y13
 	VPADDD       Y13, Y6, Y6
 	VMOVDQU      224(AX), Y13
 	VPSRLW       $0x04, Y13, Y13
-	VPAND        constant6<>+0(SB), Y13, Y13
+	VPAND        Y13, Y15, Y13
 	VMOVDQU      352(AX), Y14
 	VPSRLW       $0x02, Y14, Y14
-	VPAND        constant8<>+0(SB), Y14, Y14
+	VPAND        Y14, Y11, Y14
 	VPOR         Y14, Y13, Y13
 	VMOVDQU      416(AX), Y14
 	VPSRLW       $0x01, Y14, Y14
-	VPAND        constant9<>+0(SB), Y14, Y14
+	VPAND        Y14, Y10, Y14
 	VPOR         Y14, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y9
 	VPMADDWD     constant19<>+0(SB), Y9, Y13
@@ -5580,6 +5679,7 @@ TEXT ·matVecInt8AVX2(SB), NOSPLIT, $0-128
 	XORQ    R8, R8
 	VPXOR   Y0, Y0, Y0
 	VPXOR   Y1, Y1, Y1
+	VMOVDQU constant6<>+0(SB), Y15
 	MOVQ    x_len+88(FP), R9
 	CMPQ    R9, $+40
 	JL      l2
@@ -5588,7 +5688,7 @@ l1:
 	TESTQ      R8, R8
 	JNZ        l3
 	MOVQ       group+112(FP), R8
-	PREFETCHT0 512(CX)
+	PREFETCHT0 1024(CX)
 	CMPQ       SI, $+12
 	JNE        l5
 	VPMOVZXWD  (CX), Y2
@@ -5616,157 +5716,156 @@ l4:
 	VCVTDQ2PS  Y4, Y4
 	VPMOVZXBD  8(DX), Y5
 	VCVTDQ2PS  Y5, Y5
-	PREFETCHT0 256(DX)
+	PREFETCHT0 512(DX)
 	ADDQ       DI, DX
 
 l3:
 	DECQ         R8
-	VMOVDQU      constant6<>+0(SB), Y15
-	PREFETCHT0   2048(AX)
+	PREFETCHT0   4096(AX)
 	VPBROADCASTD (BX), Y12
 	VMOVDQU      (AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
-	VPMADDUBSW   Y12, Y13, Y8
+	VPMADDUBSW   Y12, Y13, Y6
 	VPAND        Y15, Y14, Y14
-	VPMADDUBSW   Y12, Y14, Y10
+	VPMADDUBSW   Y12, Y14, Y8
 	VMOVDQU      32(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
-	VPMADDUBSW   Y12, Y13, Y9
+	VPMADDUBSW   Y12, Y13, Y7
 	VPAND        Y15, Y14, Y14
-	VPMADDUBSW   Y12, Y14, Y11
-	PREFETCHT0   2112(AX)
+	VPMADDUBSW   Y12, Y14, Y9
+	PREFETCHT0   4160(AX)
 	VPBROADCASTD 4(BX), Y12
 	VMOVDQU      64(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
-	VPADDW       Y13, Y8, Y8
+	VPADDW       Y13, Y6, Y6
 	VPAND        Y15, Y14, Y14
 	VPMADDUBSW   Y12, Y14, Y14
-	VPADDW       Y14, Y10, Y10
+	VPADDW       Y14, Y8, Y8
 	VMOVDQU      96(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
-	VPADDW       Y13, Y9, Y9
+	VPADDW       Y13, Y7, Y7
 	VPAND        Y15, Y14, Y14
 	VPMADDUBSW   Y12, Y14, Y14
-	VPADDW       Y14, Y11, Y11
-	PREFETCHT0   2176(AX)
+	VPADDW       Y14, Y9, Y9
+	PREFETCHT0   4224(AX)
 	VPBROADCASTD 8(BX), Y12
 	VMOVDQU      128(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
-	VPADDW       Y13, Y8, Y8
+	VPADDW       Y13, Y6, Y6
 	VPAND        Y15, Y14, Y14
 	VPMADDUBSW   Y12, Y14, Y14
-	VPADDW       Y14, Y10, Y10
+	VPADDW       Y14, Y8, Y8
 	VMOVDQU      160(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
-	VPADDW       Y13, Y9, Y9
+	VPADDW       Y13, Y7, Y7
 	VPAND        Y15, Y14, Y14
 	VPMADDUBSW   Y12, Y14, Y14
-	VPADDW       Y14, Y11, Y11
-	PREFETCHT0   2240(AX)
+	VPADDW       Y14, Y9, Y9
+	PREFETCHT0   4288(AX)
 	VPBROADCASTD 12(BX), Y12
 	VMOVDQU      192(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
-	VPADDW       Y13, Y8, Y8
+	VPADDW       Y13, Y6, Y6
 	VPAND        Y15, Y14, Y14
 	VPMADDUBSW   Y12, Y14, Y14
-	VPADDW       Y14, Y10, Y10
+	VPADDW       Y14, Y8, Y8
 	VMOVDQU      224(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
-	VPADDW       Y13, Y9, Y9
+	VPADDW       Y13, Y7, Y7
 	VPAND        Y15, Y14, Y14
 	VPMADDUBSW   Y12, Y14, Y14
-	VPADDW       Y14, Y11, Y11
-	PREFETCHT0   2304(AX)
+	VPADDW       Y14, Y9, Y9
+	PREFETCHT0   4352(AX)
 	VPBROADCASTD 16(BX), Y12
 	VMOVDQU      256(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
-	VPADDW       Y13, Y8, Y8
+	VPADDW       Y13, Y6, Y6
 	VPAND        Y15, Y14, Y14
 	VPMADDUBSW   Y12, Y14, Y14
-	VPADDW       Y14, Y10, Y10
+	VPADDW       Y14, Y8, Y8
 	VMOVDQU      288(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
-	VPADDW       Y13, Y9, Y9
+	VPADDW       Y13, Y7, Y7
 	VPAND        Y15, Y14, Y14
 	VPMADDUBSW   Y12, Y14, Y14
-	VPADDW       Y14, Y11, Y11
-	PREFETCHT0   2368(AX)
+	VPADDW       Y14, Y9, Y9
+	PREFETCHT0   4416(AX)
 	VPBROADCASTD 20(BX), Y12
 	VMOVDQU      320(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
-	VPADDW       Y13, Y8, Y8
+	VPADDW       Y13, Y6, Y6
 	VPAND        Y15, Y14, Y14
 	VPMADDUBSW   Y12, Y14, Y14
-	VPADDW       Y14, Y10, Y10
+	VPADDW       Y14, Y8, Y8
 	VMOVDQU      352(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
-	VPADDW       Y13, Y9, Y9
+	VPADDW       Y13, Y7, Y7
 	VPAND        Y15, Y14, Y14
 	VPMADDUBSW   Y12, Y14, Y14
-	VPADDW       Y14, Y11, Y11
-	PREFETCHT0   2432(AX)
+	VPADDW       Y14, Y9, Y9
+	PREFETCHT0   4480(AX)
 	VPBROADCASTD 24(BX), Y12
 	VMOVDQU      384(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
-	VPADDW       Y13, Y8, Y8
+	VPADDW       Y13, Y6, Y6
 	VPAND        Y15, Y14, Y14
 	VPMADDUBSW   Y12, Y14, Y14
-	VPADDW       Y14, Y10, Y10
+	VPADDW       Y14, Y8, Y8
 	VMOVDQU      416(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
-	VPADDW       Y13, Y9, Y9
+	VPADDW       Y13, Y7, Y7
 	VPAND        Y15, Y14, Y14
 	VPMADDUBSW   Y12, Y14, Y14
-	VPADDW       Y14, Y11, Y11
-	PREFETCHT0   2496(AX)
+	VPADDW       Y14, Y9, Y9
+	PREFETCHT0   4544(AX)
 	VPBROADCASTD 28(BX), Y12
 	VMOVDQU      448(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
-	VPADDW       Y13, Y8, Y8
+	VPADDW       Y13, Y6, Y6
 	VPAND        Y15, Y14, Y14
 	VPMADDUBSW   Y12, Y14, Y14
-	VPADDW       Y14, Y10, Y10
+	VPADDW       Y14, Y8, Y8
 	VMOVDQU      480(AX), Y13
 	VPSRLW       $0x04, Y13, Y14
 	VPAND        Y15, Y13, Y13
 	VPMADDUBSW   Y12, Y13, Y13
-	VPADDW       Y13, Y9, Y9
+	VPADDW       Y13, Y7, Y7
 	VPAND        Y15, Y14, Y14
 	VPMADDUBSW   Y12, Y14, Y14
-	VPADDW       Y14, Y11, Y11
-	VPMADDWD     constant19<>+0(SB), Y8, Y6
-	VPMADDWD     constant20<>+0(SB), Y10, Y13
+	VPADDW       Y14, Y9, Y9
+	VPMADDWD     constant19<>+0(SB), Y6, Y6
+	VPMADDWD     constant20<>+0(SB), Y8, Y13
 	VPADDD       Y13, Y6, Y6
-	VPMADDWD     constant19<>+0(SB), Y9, Y7
-	VPMADDWD     constant20<>+0(SB), Y11, Y13
+	VPMADDWD     constant19<>+0(SB), Y7, Y7
+	VPMADDWD     constant20<>+0(SB), Y9, Y13
 	VPADDD       Y13, Y7, Y7
 	VBROADCASTSS 32(BX), Y12
 	VBROADCASTSS 36(BX), Y13
@@ -5797,98 +5896,153 @@ DATA constant20<>+16(SB)/8, $0x0010001000100010
 DATA constant20<>+24(SB)/8, $0x0010001000100010
 GLOBL constant20<>(SB), RODATA|NOPTR, $32
 
-// func matVecE4M3AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, wScales *[2][16]float32, xScale float32)
+// func matVecE4M3AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·matVecE4M3AVX2(SB), NOSPLIT, $128-92
-	MOVQ  w0_base+8(FP), AX
-	MOVQ  w1_base+32(FP), CX
-	MOVQ  x_base+56(FP), DX
-	MOVQ  x_len+64(FP), BX
-	LEAQ  63(SP), SI
-	ANDQ  $-64, SI
-	VPXOR Y0, Y0, Y0
-	VPXOR Y1, Y1, Y1
-	VPXOR Y2, Y2, Y2
-	VPXOR Y3, Y3, Y3
-	CMPQ  BX, $+4
-	JL    l2
+TEXT ·matVecE4M3AVX2(SB), NOSPLIT, $0-92
+	MOVQ    w0_base+8(FP), AX
+	MOVQ    w1_base+32(FP), CX
+	MOVQ    x_base+56(FP), DX
+	MOVQ    x_len+64(FP), BX
+	VMOVDQU constant21<>+0(SB), Y8
+	VMOVDQU constant0<>+0(SB), Y9
+	VMOVDQU constant22<>+0(SB), Y10
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	CMPQ    BX, $+8
+	JL      l2
 
 l1:
 	VBROADCASTSS (DX), Y6
+	VBROADCASTSS 4(DX), Y7
 	PREFETCHT0   2048(AX)
-	VPMOVSXBW    (AX), Y4
-	VPSLLW       $0x07, Y4, Y4
-	VPAND        constant21<>+0(SB), Y4, Y4
-	VMOVDQU      Y4, (SI)
-	VCVTPH2PS    (SI), Y4
-	VCVTPH2PS    16(SI), Y5
-	VFMADD231PS  Y6, Y4, Y0
+	VPMADDUBSW   (AX), Y9, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y0
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y0
+	VPMADDUBSW   (AX), Y10, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y1
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y1
 	PREFETCHT0   2048(CX)
-	VPMOVSXBW    (CX), Y4
-	VPSLLW       $0x07, Y4, Y4
-	VPAND        constant21<>+0(SB), Y4, Y4
-	VMOVDQU      Y4, 32(SI)
-	VCVTPH2PS    32(SI), Y4
-	VCVTPH2PS    48(SI), Y5
-	VFMADD231PS  Y6, Y4, Y2
+	VPMADDUBSW   (CX), Y9, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y2
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y2
+	VPMADDUBSW   (CX), Y10, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y3
-	VBROADCASTSS 4(DX), Y6
-	VPMOVSXBW    16(AX), Y4
-	VPSLLW       $0x07, Y4, Y4
-	VPAND        constant21<>+0(SB), Y4, Y4
-	VMOVDQU      Y4, (SI)
-	VCVTPH2PS    (SI), Y4
-	VCVTPH2PS    16(SI), Y5
-	VFMADD231PS  Y6, Y4, Y0
-	VFMADD231PS  Y6, Y5, Y1
-	VPMOVSXBW    16(CX), Y4
-	VPSLLW       $0x07, Y4, Y4
-	VPAND        constant21<>+0(SB), Y4, Y4
-	VMOVDQU      Y4, 32(SI)
-	VCVTPH2PS    32(SI), Y4
-	VCVTPH2PS    48(SI), Y5
-	VFMADD231PS  Y6, Y4, Y2
-	VFMADD231PS  Y6, Y5, Y3
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y3
 	VBROADCASTSS 8(DX), Y6
-	VPMOVSXBW    32(AX), Y4
-	VPSLLW       $0x07, Y4, Y4
-	VPAND        constant21<>+0(SB), Y4, Y4
-	VMOVDQU      Y4, (SI)
-	VCVTPH2PS    (SI), Y4
-	VCVTPH2PS    16(SI), Y5
-	VFMADD231PS  Y6, Y4, Y0
+	VBROADCASTSS 12(DX), Y7
+	VPMADDUBSW   32(AX), Y9, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y0
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y0
+	VPMADDUBSW   32(AX), Y10, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y1
-	VPMOVSXBW    32(CX), Y4
-	VPSLLW       $0x07, Y4, Y4
-	VPAND        constant21<>+0(SB), Y4, Y4
-	VMOVDQU      Y4, 32(SI)
-	VCVTPH2PS    32(SI), Y4
-	VCVTPH2PS    48(SI), Y5
-	VFMADD231PS  Y6, Y4, Y2
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y1
+	VPMADDUBSW   32(CX), Y9, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y2
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y2
+	VPMADDUBSW   32(CX), Y10, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y3
-	VBROADCASTSS 12(DX), Y6
-	VPMOVSXBW    48(AX), Y4
-	VPSLLW       $0x07, Y4, Y4
-	VPAND        constant21<>+0(SB), Y4, Y4
-	VMOVDQU      Y4, (SI)
-	VCVTPH2PS    (SI), Y4
-	VCVTPH2PS    16(SI), Y5
-	VFMADD231PS  Y6, Y4, Y0
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y3
+	VBROADCASTSS 16(DX), Y6
+	VBROADCASTSS 20(DX), Y7
+	PREFETCHT0   2112(AX)
+	VPMADDUBSW   64(AX), Y9, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y0
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y0
+	VPMADDUBSW   64(AX), Y10, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y1
-	VPMOVSXBW    48(CX), Y4
-	VPSLLW       $0x07, Y4, Y4
-	VPAND        constant21<>+0(SB), Y4, Y4
-	VMOVDQU      Y4, 32(SI)
-	VCVTPH2PS    32(SI), Y4
-	VCVTPH2PS    48(SI), Y5
-	VFMADD231PS  Y6, Y4, Y2
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y1
+	PREFETCHT0   2112(CX)
+	VPMADDUBSW   64(CX), Y9, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y2
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y2
+	VPMADDUBSW   64(CX), Y10, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y3
-	ADDQ         $+64, AX
-	ADDQ         $+64, CX
-	ADDQ         $+16, DX
-	SUBQ         $+4, BX
-	CMPQ         BX, $+4
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y3
+	VBROADCASTSS 24(DX), Y6
+	VBROADCASTSS 28(DX), Y7
+	VPMADDUBSW   96(AX), Y9, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y0
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y0
+	VPMADDUBSW   96(AX), Y10, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y1
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y1
+	VPMADDUBSW   96(CX), Y9, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y2
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y2
+	VPMADDUBSW   96(CX), Y10, Y4
+	VPAND        Y8, Y4, Y4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y3
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         $+128, AX
+	ADDQ         $+128, CX
+	ADDQ         $+32, DX
+	SUBQ         $+8, BX
+	CMPQ         BX, $+8
 	JGE          l1
 
 l2:
@@ -5898,22 +6052,22 @@ l2:
 l3:
 	VBROADCASTSS (DX), Y6
 	PREFETCHT0   2048(AX)
-	VPMOVSXBW    (AX), Y4
-	VPSLLW       $0x07, Y4, Y4
-	VPAND        constant21<>+0(SB), Y4, Y4
-	VMOVDQU      Y4, (SI)
-	VCVTPH2PS    (SI), Y4
-	VCVTPH2PS    16(SI), Y5
-	VFMADD231PS  Y6, Y4, Y0
+	VPMADDUBSW   (AX), X9, X4
+	VPAND        X8, X4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y0
+	VPMADDUBSW   (AX), X10, X4
+	VPAND        X8, X4, X4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y1
 	PREFETCHT0   2048(CX)
-	VPMOVSXBW    (CX), Y4
-	VPSLLW       $0x07, Y4, Y4
-	VPAND        constant21<>+0(SB), Y4, Y4
-	VMOVDQU      Y4, 32(SI)
-	VCVTPH2PS    32(SI), Y4
-	VCVTPH2PS    48(SI), Y5
-	VFMADD231PS  Y6, Y4, Y2
+	VPMADDUBSW   (CX), X9, X4
+	VPAND        X8, X4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y2
+	VPMADDUBSW   (CX), X10, X4
+	VPAND        X8, X4, X4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y3
 	ADDQ         $+16, AX
 	ADDQ         $+16, CX
@@ -5923,23 +6077,31 @@ l3:
 	JGE          l3
 
 l4:
-	MOVQ         c+0(FP), AX
-	MOVQ         wScales+80(FP), CX
-	VBROADCASTSS xScale+88(FP), Y6
+	VUNPCKLPS    Y1, Y0, Y4
+	VUNPCKHPS    Y1, Y0, Y5
+	VPERM2F128   $0x20, Y5, Y4, Y0
+	VPERM2F128   $0x31, Y5, Y4, Y1
+	VUNPCKLPS    Y3, Y2, Y4
+	VUNPCKHPS    Y3, Y2, Y5
+	VPERM2F128   $0x20, Y5, Y4, Y2
+	VPERM2F128   $0x31, Y5, Y4, Y3
 	VMULPS       constant2<>+0(SB), Y0, Y0
+	VMULPS       constant2<>+0(SB), Y1, Y1
+	VMULPS       constant2<>+0(SB), Y2, Y2
+	VMULPS       constant2<>+0(SB), Y3, Y3
+	MOVQ         c+0(FP), AX
+	MOVQ         affines+80(FP), CX
+	VBROADCASTSS xScale+88(FP), Y6
 	VMULPS       (CX), Y6, Y4
 	VFMADD213PS  (AX), Y4, Y0
 	VMOVUPS      Y0, (AX)
-	VMULPS       constant2<>+0(SB), Y1, Y1
 	VMULPS       32(CX), Y6, Y4
 	VFMADD213PS  32(AX), Y4, Y1
 	VMOVUPS      Y1, 32(AX)
-	VMULPS       constant2<>+0(SB), Y2, Y2
-	VMULPS       64(CX), Y6, Y4
+	VMULPS       128(CX), Y6, Y4
 	VFMADD213PS  64(AX), Y4, Y2
 	VMOVUPS      Y2, 64(AX)
-	VMULPS       constant2<>+0(SB), Y3, Y3
-	VMULPS       96(CX), Y6, Y4
+	VMULPS       160(CX), Y6, Y4
 	VFMADD213PS  96(AX), Y4, Y3
 	VMOVUPS      Y3, 96(AX)
 	VZEROUPPER
@@ -5951,90 +6113,149 @@ DATA constant21<>+16(SB)/8, $0xbfffbfffbfffbfff
 DATA constant21<>+24(SB)/8, $0xbfffbfffbfffbfff
 GLOBL constant21<>(SB), RODATA|NOPTR, $32
 
-// func matVecE5M2AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, wScales *[2][16]float32, xScale float32)
+DATA constant22<>+0(SB)/8, $0x8000800080008000
+DATA constant22<>+8(SB)/8, $0x8000800080008000
+DATA constant22<>+16(SB)/8, $0x8000800080008000
+DATA constant22<>+24(SB)/8, $0x8000800080008000
+GLOBL constant22<>(SB), RODATA|NOPTR, $32
+
+// func matVecE5M2AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·matVecE5M2AVX2(SB), NOSPLIT, $128-92
-	MOVQ  w0_base+8(FP), AX
-	MOVQ  w1_base+32(FP), CX
-	MOVQ  x_base+56(FP), DX
-	MOVQ  x_len+64(FP), BX
-	LEAQ  63(SP), SI
-	ANDQ  $-64, SI
-	VPXOR Y0, Y0, Y0
-	VPXOR Y1, Y1, Y1
-	VPXOR Y2, Y2, Y2
-	VPXOR Y3, Y3, Y3
-	CMPQ  BX, $+4
-	JL    l2
+TEXT ·matVecE5M2AVX2(SB), NOSPLIT, $0-92
+	MOVQ    w0_base+8(FP), AX
+	MOVQ    w1_base+32(FP), CX
+	MOVQ    x_base+56(FP), DX
+	MOVQ    x_len+64(FP), BX
+	VMOVDQU constant23<>+0(SB), Y8
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	CMPQ    BX, $+8
+	JL      l2
 
 l1:
 	VBROADCASTSS (DX), Y6
+	VBROADCASTSS 4(DX), Y7
 	PREFETCHT0   2048(AX)
-	VPMOVZXBW    (AX), Y4
+	VMOVDQU      (AX), Y4
 	VPSLLW       $0x08, Y4, Y4
-	VMOVDQU      Y4, (SI)
-	VCVTPH2PS    (SI), Y4
-	VCVTPH2PS    16(SI), Y5
-	VFMADD231PS  Y6, Y4, Y0
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y0
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y0
+	VPAND        (AX), Y8, Y4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y1
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y1
 	PREFETCHT0   2048(CX)
-	VPMOVZXBW    (CX), Y4
+	VMOVDQU      (CX), Y4
 	VPSLLW       $0x08, Y4, Y4
-	VMOVDQU      Y4, 32(SI)
-	VCVTPH2PS    32(SI), Y4
-	VCVTPH2PS    48(SI), Y5
-	VFMADD231PS  Y6, Y4, Y2
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y2
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y2
+	VPAND        (CX), Y8, Y4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y3
-	VBROADCASTSS 4(DX), Y6
-	VPMOVZXBW    16(AX), Y4
-	VPSLLW       $0x08, Y4, Y4
-	VMOVDQU      Y4, (SI)
-	VCVTPH2PS    (SI), Y4
-	VCVTPH2PS    16(SI), Y5
-	VFMADD231PS  Y6, Y4, Y0
-	VFMADD231PS  Y6, Y5, Y1
-	VPMOVZXBW    16(CX), Y4
-	VPSLLW       $0x08, Y4, Y4
-	VMOVDQU      Y4, 32(SI)
-	VCVTPH2PS    32(SI), Y4
-	VCVTPH2PS    48(SI), Y5
-	VFMADD231PS  Y6, Y4, Y2
-	VFMADD231PS  Y6, Y5, Y3
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y3
 	VBROADCASTSS 8(DX), Y6
-	VPMOVZXBW    32(AX), Y4
+	VBROADCASTSS 12(DX), Y7
+	VMOVDQU      32(AX), Y4
 	VPSLLW       $0x08, Y4, Y4
-	VMOVDQU      Y4, (SI)
-	VCVTPH2PS    (SI), Y4
-	VCVTPH2PS    16(SI), Y5
-	VFMADD231PS  Y6, Y4, Y0
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y0
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y0
+	VPAND        32(AX), Y8, Y4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y1
-	VPMOVZXBW    32(CX), Y4
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y1
+	VMOVDQU      32(CX), Y4
 	VPSLLW       $0x08, Y4, Y4
-	VMOVDQU      Y4, 32(SI)
-	VCVTPH2PS    32(SI), Y4
-	VCVTPH2PS    48(SI), Y5
-	VFMADD231PS  Y6, Y4, Y2
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y2
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y2
+	VPAND        32(CX), Y8, Y4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y3
-	VBROADCASTSS 12(DX), Y6
-	VPMOVZXBW    48(AX), Y4
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y3
+	VBROADCASTSS 16(DX), Y6
+	VBROADCASTSS 20(DX), Y7
+	PREFETCHT0   2112(AX)
+	VMOVDQU      64(AX), Y4
 	VPSLLW       $0x08, Y4, Y4
-	VMOVDQU      Y4, (SI)
-	VCVTPH2PS    (SI), Y4
-	VCVTPH2PS    16(SI), Y5
-	VFMADD231PS  Y6, Y4, Y0
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y0
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y0
+	VPAND        64(AX), Y8, Y4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y1
-	VPMOVZXBW    48(CX), Y4
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y1
+	PREFETCHT0   2112(CX)
+	VMOVDQU      64(CX), Y4
 	VPSLLW       $0x08, Y4, Y4
-	VMOVDQU      Y4, 32(SI)
-	VCVTPH2PS    32(SI), Y4
-	VCVTPH2PS    48(SI), Y5
-	VFMADD231PS  Y6, Y4, Y2
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y2
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y2
+	VPAND        64(CX), Y8, Y4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y3
-	ADDQ         $+64, AX
-	ADDQ         $+64, CX
-	ADDQ         $+16, DX
-	SUBQ         $+4, BX
-	CMPQ         BX, $+4
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y3
+	VBROADCASTSS 24(DX), Y6
+	VBROADCASTSS 28(DX), Y7
+	VMOVDQU      96(AX), Y4
+	VPSLLW       $0x08, Y4, Y4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y0
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y0
+	VPAND        96(AX), Y8, Y4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y1
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y1
+	VMOVDQU      96(CX), Y4
+	VPSLLW       $0x08, Y4, Y4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y2
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y2
+	VPAND        96(CX), Y8, Y4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y3
+	VEXTRACTI128 $0x01, Y4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         $+128, AX
+	ADDQ         $+128, CX
+	ADDQ         $+32, DX
+	SUBQ         $+8, BX
+	CMPQ         BX, $+8
 	JGE          l1
 
 l2:
@@ -6044,20 +6265,20 @@ l2:
 l3:
 	VBROADCASTSS (DX), Y6
 	PREFETCHT0   2048(AX)
-	VPMOVZXBW    (AX), Y4
-	VPSLLW       $0x08, Y4, Y4
-	VMOVDQU      Y4, (SI)
-	VCVTPH2PS    (SI), Y4
-	VCVTPH2PS    16(SI), Y5
-	VFMADD231PS  Y6, Y4, Y0
+	VMOVDQU      (AX), X4
+	VPSLLW       $0x08, X4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y0
+	VPAND        (AX), X8, X4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y1
 	PREFETCHT0   2048(CX)
-	VPMOVZXBW    (CX), Y4
-	VPSLLW       $0x08, Y4, Y4
-	VMOVDQU      Y4, 32(SI)
-	VCVTPH2PS    32(SI), Y4
-	VCVTPH2PS    48(SI), Y5
-	VFMADD231PS  Y6, Y4, Y2
+	VMOVDQU      (CX), X4
+	VPSLLW       $0x08, X4, X4
+	VCVTPH2PS    X4, Y5
+	VFMADD231PS  Y6, Y5, Y2
+	VPAND        (CX), X8, X4
+	VCVTPH2PS    X4, Y5
 	VFMADD231PS  Y6, Y5, Y3
 	ADDQ         $+16, AX
 	ADDQ         $+16, CX
@@ -6067,8 +6288,16 @@ l3:
 	JGE          l3
 
 l4:
+	VUNPCKLPS    Y1, Y0, Y4
+	VUNPCKHPS    Y1, Y0, Y5
+	VPERM2F128   $0x20, Y5, Y4, Y0
+	VPERM2F128   $0x31, Y5, Y4, Y1
+	VUNPCKLPS    Y3, Y2, Y4
+	VUNPCKHPS    Y3, Y2, Y5
+	VPERM2F128   $0x20, Y5, Y4, Y2
+	VPERM2F128   $0x31, Y5, Y4, Y3
 	MOVQ         c+0(FP), AX
-	MOVQ         wScales+80(FP), CX
+	MOVQ         affines+80(FP), CX
 	VBROADCASTSS xScale+88(FP), Y6
 	VMULPS       (CX), Y6, Y4
 	VFMADD213PS  (AX), Y4, Y0
@@ -6076,16 +6305,22 @@ l4:
 	VMULPS       32(CX), Y6, Y4
 	VFMADD213PS  32(AX), Y4, Y1
 	VMOVUPS      Y1, 32(AX)
-	VMULPS       64(CX), Y6, Y4
+	VMULPS       128(CX), Y6, Y4
 	VFMADD213PS  64(AX), Y4, Y2
 	VMOVUPS      Y2, 64(AX)
-	VMULPS       96(CX), Y6, Y4
+	VMULPS       160(CX), Y6, Y4
 	VFMADD213PS  96(AX), Y4, Y3
 	VMOVUPS      Y3, 96(AX)
 	VZEROUPPER
 	RET
 
-// func matVecF16AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, wScales *[2][16]float32, xScale float32)
+DATA constant23<>+0(SB)/8, $0xff00ff00ff00ff00
+DATA constant23<>+8(SB)/8, $0xff00ff00ff00ff00
+DATA constant23<>+16(SB)/8, $0xff00ff00ff00ff00
+DATA constant23<>+24(SB)/8, $0xff00ff00ff00ff00
+GLOBL constant23<>(SB), RODATA|NOPTR, $32
+
+// func matVecF16AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
 TEXT ·matVecF16AVX2(SB), NOSPLIT, $0-92
 	MOVQ  w0_base+8(FP), AX
@@ -6096,55 +6331,95 @@ TEXT ·matVecF16AVX2(SB), NOSPLIT, $0-92
 	VPXOR Y1, Y1, Y1
 	VPXOR Y2, Y2, Y2
 	VPXOR Y3, Y3, Y3
-	CMPQ  BX, $+4
+	CMPQ  BX, $+8
 	JL    l2
 
 l1:
 	VBROADCASTSS (DX), Y6
+	VBROADCASTSS 4(DX), Y7
 	PREFETCHT0   2048(AX)
 	VCVTPH2PS    (AX), Y4
 	VCVTPH2PS    16(AX), Y5
 	VFMADD231PS  Y6, Y4, Y0
 	VFMADD231PS  Y6, Y5, Y1
+	VCVTPH2PS    32(AX), Y4
+	VCVTPH2PS    48(AX), Y5
+	VFMADD231PS  Y7, Y4, Y0
+	VFMADD231PS  Y7, Y5, Y1
 	PREFETCHT0   2048(CX)
 	VCVTPH2PS    (CX), Y4
 	VCVTPH2PS    16(CX), Y5
 	VFMADD231PS  Y6, Y4, Y2
 	VFMADD231PS  Y6, Y5, Y3
-	VBROADCASTSS 4(DX), Y6
-	VCVTPH2PS    32(AX), Y4
-	VCVTPH2PS    48(AX), Y5
-	VFMADD231PS  Y6, Y4, Y0
-	VFMADD231PS  Y6, Y5, Y1
 	VCVTPH2PS    32(CX), Y4
 	VCVTPH2PS    48(CX), Y5
-	VFMADD231PS  Y6, Y4, Y2
-	VFMADD231PS  Y6, Y5, Y3
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
 	VBROADCASTSS 8(DX), Y6
+	VBROADCASTSS 12(DX), Y7
 	PREFETCHT0   2112(AX)
 	VCVTPH2PS    64(AX), Y4
 	VCVTPH2PS    80(AX), Y5
 	VFMADD231PS  Y6, Y4, Y0
 	VFMADD231PS  Y6, Y5, Y1
+	VCVTPH2PS    96(AX), Y4
+	VCVTPH2PS    112(AX), Y5
+	VFMADD231PS  Y7, Y4, Y0
+	VFMADD231PS  Y7, Y5, Y1
 	PREFETCHT0   2112(CX)
 	VCVTPH2PS    64(CX), Y4
 	VCVTPH2PS    80(CX), Y5
 	VFMADD231PS  Y6, Y4, Y2
 	VFMADD231PS  Y6, Y5, Y3
-	VBROADCASTSS 12(DX), Y6
-	VCVTPH2PS    96(AX), Y4
-	VCVTPH2PS    112(AX), Y5
-	VFMADD231PS  Y6, Y4, Y0
-	VFMADD231PS  Y6, Y5, Y1
 	VCVTPH2PS    96(CX), Y4
 	VCVTPH2PS    112(CX), Y5
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	VBROADCASTSS 16(DX), Y6
+	VBROADCASTSS 20(DX), Y7
+	PREFETCHT0   2176(AX)
+	VCVTPH2PS    128(AX), Y4
+	VCVTPH2PS    144(AX), Y5
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTPH2PS    160(AX), Y4
+	VCVTPH2PS    176(AX), Y5
+	VFMADD231PS  Y7, Y4, Y0
+	VFMADD231PS  Y7, Y5, Y1
+	PREFETCHT0   2176(CX)
+	VCVTPH2PS    128(CX), Y4
+	VCVTPH2PS    144(CX), Y5
 	VFMADD231PS  Y6, Y4, Y2
 	VFMADD231PS  Y6, Y5, Y3
-	ADDQ         $+128, AX
-	ADDQ         $+128, CX
-	ADDQ         $+16, DX
-	SUBQ         $+4, BX
-	CMPQ         BX, $+4
+	VCVTPH2PS    160(CX), Y4
+	VCVTPH2PS    176(CX), Y5
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	VBROADCASTSS 24(DX), Y6
+	VBROADCASTSS 28(DX), Y7
+	PREFETCHT0   2240(AX)
+	VCVTPH2PS    192(AX), Y4
+	VCVTPH2PS    208(AX), Y5
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTPH2PS    224(AX), Y4
+	VCVTPH2PS    240(AX), Y5
+	VFMADD231PS  Y7, Y4, Y0
+	VFMADD231PS  Y7, Y5, Y1
+	PREFETCHT0   2240(CX)
+	VCVTPH2PS    192(CX), Y4
+	VCVTPH2PS    208(CX), Y5
+	VFMADD231PS  Y6, Y4, Y2
+	VFMADD231PS  Y6, Y5, Y3
+	VCVTPH2PS    224(CX), Y4
+	VCVTPH2PS    240(CX), Y5
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         $+256, AX
+	ADDQ         $+256, CX
+	ADDQ         $+32, DX
+	SUBQ         $+8, BX
+	CMPQ         BX, $+8
 	JGE          l1
 
 l2:
@@ -6172,7 +6447,7 @@ l3:
 
 l4:
 	MOVQ         c+0(FP), AX
-	MOVQ         wScales+80(FP), CX
+	MOVQ         affines+80(FP), CX
 	VBROADCASTSS xScale+88(FP), Y6
 	VMULPS       (CX), Y6, Y4
 	VFMADD213PS  (AX), Y4, Y0
@@ -6180,91 +6455,132 @@ l4:
 	VMULPS       32(CX), Y6, Y4
 	VFMADD213PS  32(AX), Y4, Y1
 	VMOVUPS      Y1, 32(AX)
-	VMULPS       64(CX), Y6, Y4
+	VMULPS       128(CX), Y6, Y4
 	VFMADD213PS  64(AX), Y4, Y2
 	VMOVUPS      Y2, 64(AX)
-	VMULPS       96(CX), Y6, Y4
+	VMULPS       160(CX), Y6, Y4
 	VFMADD213PS  96(AX), Y4, Y3
 	VMOVUPS      Y3, 96(AX)
 	VZEROUPPER
 	RET
 
-// func matVecBF16AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, wScales *[2][16]float32, xScale float32)
+// func matVecBF16AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·matVecBF16AVX2(SB), NOSPLIT, $0-92
-	MOVQ  w0_base+8(FP), AX
-	MOVQ  w1_base+32(FP), CX
-	MOVQ  x_base+56(FP), DX
-	MOVQ  x_len+64(FP), BX
-	VPXOR Y0, Y0, Y0
-	VPXOR Y1, Y1, Y1
-	VPXOR Y2, Y2, Y2
-	VPXOR Y3, Y3, Y3
-	CMPQ  BX, $+4
-	JL    l2
+	MOVQ    w0_base+8(FP), AX
+	MOVQ    w1_base+32(FP), CX
+	MOVQ    x_base+56(FP), DX
+	MOVQ    x_len+64(FP), BX
+	VMOVDQU constant24<>+0(SB), Y8
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	CMPQ    BX, $+8
+	JL      l2
 
 l1:
 	VBROADCASTSS (DX), Y6
+	VBROADCASTSS 4(DX), Y7
 	PREFETCHT0   2048(AX)
-	VPMOVZXWD    (AX), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VPMOVZXWD    16(AX), Y5
-	VPSLLD       $0x10, Y5, Y5
+	VMOVDQU      (AX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
 	VFMADD231PS  Y6, Y4, Y0
 	VFMADD231PS  Y6, Y5, Y1
+	VMOVDQU      32(AX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
+	VFMADD231PS  Y7, Y4, Y0
+	VFMADD231PS  Y7, Y5, Y1
 	PREFETCHT0   2048(CX)
-	VPMOVZXWD    (CX), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VPMOVZXWD    16(CX), Y5
-	VPSLLD       $0x10, Y5, Y5
+	VMOVDQU      (CX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
 	VFMADD231PS  Y6, Y4, Y2
 	VFMADD231PS  Y6, Y5, Y3
-	VBROADCASTSS 4(DX), Y6
-	VPMOVZXWD    32(AX), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VPMOVZXWD    48(AX), Y5
-	VPSLLD       $0x10, Y5, Y5
-	VFMADD231PS  Y6, Y4, Y0
-	VFMADD231PS  Y6, Y5, Y1
-	VPMOVZXWD    32(CX), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VPMOVZXWD    48(CX), Y5
-	VPSLLD       $0x10, Y5, Y5
-	VFMADD231PS  Y6, Y4, Y2
-	VFMADD231PS  Y6, Y5, Y3
+	VMOVDQU      32(CX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
 	VBROADCASTSS 8(DX), Y6
+	VBROADCASTSS 12(DX), Y7
 	PREFETCHT0   2112(AX)
-	VPMOVZXWD    64(AX), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VPMOVZXWD    80(AX), Y5
-	VPSLLD       $0x10, Y5, Y5
+	VMOVDQU      64(AX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
 	VFMADD231PS  Y6, Y4, Y0
 	VFMADD231PS  Y6, Y5, Y1
+	VMOVDQU      96(AX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
+	VFMADD231PS  Y7, Y4, Y0
+	VFMADD231PS  Y7, Y5, Y1
 	PREFETCHT0   2112(CX)
-	VPMOVZXWD    64(CX), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VPMOVZXWD    80(CX), Y5
-	VPSLLD       $0x10, Y5, Y5
+	VMOVDQU      64(CX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
 	VFMADD231PS  Y6, Y4, Y2
 	VFMADD231PS  Y6, Y5, Y3
-	VBROADCASTSS 12(DX), Y6
-	VPMOVZXWD    96(AX), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VPMOVZXWD    112(AX), Y5
-	VPSLLD       $0x10, Y5, Y5
+	VMOVDQU      96(CX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	VBROADCASTSS 16(DX), Y6
+	VBROADCASTSS 20(DX), Y7
+	PREFETCHT0   2176(AX)
+	VMOVDQU      128(AX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
 	VFMADD231PS  Y6, Y4, Y0
 	VFMADD231PS  Y6, Y5, Y1
-	VPMOVZXWD    96(CX), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VPMOVZXWD    112(CX), Y5
-	VPSLLD       $0x10, Y5, Y5
+	VMOVDQU      160(AX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
+	VFMADD231PS  Y7, Y4, Y0
+	VFMADD231PS  Y7, Y5, Y1
+	PREFETCHT0   2176(CX)
+	VMOVDQU      128(CX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
 	VFMADD231PS  Y6, Y4, Y2
 	VFMADD231PS  Y6, Y5, Y3
-	ADDQ         $+128, AX
-	ADDQ         $+128, CX
-	ADDQ         $+16, DX
-	SUBQ         $+4, BX
-	CMPQ         BX, $+4
+	VMOVDQU      160(CX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	VBROADCASTSS 24(DX), Y6
+	VBROADCASTSS 28(DX), Y7
+	PREFETCHT0   2240(AX)
+	VMOVDQU      192(AX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VMOVDQU      224(AX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
+	VFMADD231PS  Y7, Y4, Y0
+	VFMADD231PS  Y7, Y5, Y1
+	PREFETCHT0   2240(CX)
+	VMOVDQU      192(CX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
+	VFMADD231PS  Y6, Y4, Y2
+	VFMADD231PS  Y6, Y5, Y3
+	VMOVDQU      224(CX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         $+256, AX
+	ADDQ         $+256, CX
+	ADDQ         $+32, DX
+	SUBQ         $+8, BX
+	CMPQ         BX, $+8
 	JGE          l1
 
 l2:
@@ -6274,17 +6590,15 @@ l2:
 l3:
 	VBROADCASTSS (DX), Y6
 	PREFETCHT0   2048(AX)
-	VPMOVZXWD    (AX), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VPMOVZXWD    16(AX), Y5
-	VPSLLD       $0x10, Y5, Y5
+	VMOVDQU      (AX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
 	VFMADD231PS  Y6, Y4, Y0
 	VFMADD231PS  Y6, Y5, Y1
 	PREFETCHT0   2048(CX)
-	VPMOVZXWD    (CX), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VPMOVZXWD    16(CX), Y5
-	VPSLLD       $0x10, Y5, Y5
+	VMOVDQU      (CX), Y5
+	VPSLLD       $0x10, Y5, Y4
+	VPAND        Y8, Y5, Y5
 	VFMADD231PS  Y6, Y4, Y2
 	VFMADD231PS  Y6, Y5, Y3
 	ADDQ         $+32, AX
@@ -6295,8 +6609,16 @@ l3:
 	JGE          l3
 
 l4:
+	VUNPCKLPS    Y1, Y0, Y4
+	VUNPCKHPS    Y1, Y0, Y5
+	VPERM2F128   $0x20, Y5, Y4, Y0
+	VPERM2F128   $0x31, Y5, Y4, Y1
+	VUNPCKLPS    Y3, Y2, Y4
+	VUNPCKHPS    Y3, Y2, Y5
+	VPERM2F128   $0x20, Y5, Y4, Y2
+	VPERM2F128   $0x31, Y5, Y4, Y3
 	MOVQ         c+0(FP), AX
-	MOVQ         wScales+80(FP), CX
+	MOVQ         affines+80(FP), CX
 	VBROADCASTSS xScale+88(FP), Y6
 	VMULPS       (CX), Y6, Y4
 	VFMADD213PS  (AX), Y4, Y0
@@ -6304,16 +6626,22 @@ l4:
 	VMULPS       32(CX), Y6, Y4
 	VFMADD213PS  32(AX), Y4, Y1
 	VMOVUPS      Y1, 32(AX)
-	VMULPS       64(CX), Y6, Y4
+	VMULPS       128(CX), Y6, Y4
 	VFMADD213PS  64(AX), Y4, Y2
 	VMOVUPS      Y2, 64(AX)
-	VMULPS       96(CX), Y6, Y4
+	VMULPS       160(CX), Y6, Y4
 	VFMADD213PS  96(AX), Y4, Y3
 	VMOVUPS      Y3, 96(AX)
 	VZEROUPPER
 	RET
 
-// func matVecF32AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, wScales *[2][16]float32, xScale float32)
+DATA constant24<>+0(SB)/8, $0xffff0000ffff0000
+DATA constant24<>+8(SB)/8, $0xffff0000ffff0000
+DATA constant24<>+16(SB)/8, $0xffff0000ffff0000
+DATA constant24<>+24(SB)/8, $0xffff0000ffff0000
+GLOBL constant24<>(SB), RODATA|NOPTR, $32
+
+// func matVecF32AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·matVecF32AVX2(SB), NOSPLIT, $0-92
 	MOVQ  w0_base+8(FP), AX
@@ -6324,59 +6652,103 @@ TEXT ·matVecF32AVX2(SB), NOSPLIT, $0-92
 	VPXOR Y1, Y1, Y1
 	VPXOR Y2, Y2, Y2
 	VPXOR Y3, Y3, Y3
-	CMPQ  BX, $+4
+	CMPQ  BX, $+8
 	JL    l2
 
 l1:
 	VBROADCASTSS (DX), Y6
+	VBROADCASTSS 4(DX), Y7
 	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
 	VMOVUPS      (AX), Y4
 	VMOVUPS      32(AX), Y5
 	VFMADD231PS  Y6, Y4, Y0
 	VFMADD231PS  Y6, Y5, Y1
+	VMOVUPS      64(AX), Y4
+	VMOVUPS      96(AX), Y5
+	VFMADD231PS  Y7, Y4, Y0
+	VFMADD231PS  Y7, Y5, Y1
 	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
 	VMOVUPS      (CX), Y4
 	VMOVUPS      32(CX), Y5
 	VFMADD231PS  Y6, Y4, Y2
 	VFMADD231PS  Y6, Y5, Y3
-	VBROADCASTSS 4(DX), Y6
-	PREFETCHT0   2112(AX)
-	VMOVUPS      64(AX), Y4
-	VMOVUPS      96(AX), Y5
-	VFMADD231PS  Y6, Y4, Y0
-	VFMADD231PS  Y6, Y5, Y1
-	PREFETCHT0   2112(CX)
 	VMOVUPS      64(CX), Y4
 	VMOVUPS      96(CX), Y5
-	VFMADD231PS  Y6, Y4, Y2
-	VFMADD231PS  Y6, Y5, Y3
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
 	VBROADCASTSS 8(DX), Y6
+	VBROADCASTSS 12(DX), Y7
 	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
 	VMOVUPS      128(AX), Y4
 	VMOVUPS      160(AX), Y5
 	VFMADD231PS  Y6, Y4, Y0
 	VFMADD231PS  Y6, Y5, Y1
+	VMOVUPS      192(AX), Y4
+	VMOVUPS      224(AX), Y5
+	VFMADD231PS  Y7, Y4, Y0
+	VFMADD231PS  Y7, Y5, Y1
 	PREFETCHT0   2176(CX)
+	PREFETCHT0   2240(CX)
 	VMOVUPS      128(CX), Y4
 	VMOVUPS      160(CX), Y5
 	VFMADD231PS  Y6, Y4, Y2
 	VFMADD231PS  Y6, Y5, Y3
-	VBROADCASTSS 12(DX), Y6
-	PREFETCHT0   2240(AX)
-	VMOVUPS      192(AX), Y4
-	VMOVUPS      224(AX), Y5
-	VFMADD231PS  Y6, Y4, Y0
-	VFMADD231PS  Y6, Y5, Y1
-	PREFETCHT0   2240(CX)
 	VMOVUPS      192(CX), Y4
 	VMOVUPS      224(CX), Y5
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	VBROADCASTSS 16(DX), Y6
+	VBROADCASTSS 20(DX), Y7
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	VMOVUPS      256(AX), Y4
+	VMOVUPS      288(AX), Y5
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VMOVUPS      320(AX), Y4
+	VMOVUPS      352(AX), Y5
+	VFMADD231PS  Y7, Y4, Y0
+	VFMADD231PS  Y7, Y5, Y1
+	PREFETCHT0   2304(CX)
+	PREFETCHT0   2368(CX)
+	VMOVUPS      256(CX), Y4
+	VMOVUPS      288(CX), Y5
 	VFMADD231PS  Y6, Y4, Y2
 	VFMADD231PS  Y6, Y5, Y3
-	ADDQ         $+256, AX
-	ADDQ         $+256, CX
-	ADDQ         $+16, DX
-	SUBQ         $+4, BX
-	CMPQ         BX, $+4
+	VMOVUPS      320(CX), Y4
+	VMOVUPS      352(CX), Y5
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	VBROADCASTSS 24(DX), Y6
+	VBROADCASTSS 28(DX), Y7
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	VMOVUPS      384(AX), Y4
+	VMOVUPS      416(AX), Y5
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VMOVUPS      448(AX), Y4
+	VMOVUPS      480(AX), Y5
+	VFMADD231PS  Y7, Y4, Y0
+	VFMADD231PS  Y7, Y5, Y1
+	PREFETCHT0   2432(CX)
+	PREFETCHT0   2496(CX)
+	VMOVUPS      384(CX), Y4
+	VMOVUPS      416(CX), Y5
+	VFMADD231PS  Y6, Y4, Y2
+	VFMADD231PS  Y6, Y5, Y3
+	VMOVUPS      448(CX), Y4
+	VMOVUPS      480(CX), Y5
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         $+512, AX
+	ADDQ         $+512, CX
+	ADDQ         $+32, DX
+	SUBQ         $+8, BX
+	CMPQ         BX, $+8
 	JGE          l1
 
 l2:
@@ -6404,7 +6776,7 @@ l3:
 
 l4:
 	MOVQ         c+0(FP), AX
-	MOVQ         wScales+80(FP), CX
+	MOVQ         affines+80(FP), CX
 	VBROADCASTSS xScale+88(FP), Y6
 	VMULPS       (CX), Y6, Y4
 	VFMADD213PS  (AX), Y4, Y0
@@ -6412,10 +6784,134 @@ l4:
 	VMULPS       32(CX), Y6, Y4
 	VFMADD213PS  32(AX), Y4, Y1
 	VMOVUPS      Y1, 32(AX)
-	VMULPS       64(CX), Y6, Y4
+	VMULPS       128(CX), Y6, Y4
 	VFMADD213PS  64(AX), Y4, Y2
 	VMOVUPS      Y2, 64(AX)
-	VMULPS       96(CX), Y6, Y4
+	VMULPS       160(CX), Y6, Y4
+	VFMADD213PS  96(AX), Y4, Y3
+	VMOVUPS      Y3, 96(AX)
+	VZEROUPPER
+	RET
+
+// func matVecQuadsAVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·matVecQuadsAVX2(SB), NOSPLIT, $0-92
+	MOVQ    w0_base+8(FP), AX
+	MOVQ    w1_base+32(FP), CX
+	MOVQ    x_base+56(FP), DX
+	MOVQ    affines+80(FP), BX
+	VPXOR   Y0, Y0, Y0
+	VMOVUPS 64(BX), Y8
+	VPXOR   Y1, Y1, Y1
+	VMOVUPS 96(BX), Y9
+	VPXOR   Y2, Y2, Y2
+	VMOVUPS 192(BX), Y10
+	VPXOR   Y3, Y3, Y3
+	VMOVUPS 224(BX), Y11
+	MOVQ    x_len+64(FP), BX
+	CMPQ    BX, $+4
+	JL      l2
+
+l1:
+	VMOVDQU      (AX), Y12
+	VMOVDQU      32(AX), Y13
+	VMOVDQU      (CX), Y14
+	VMOVDQU      32(CX), Y15
+	VMOVDQU      constant13<>+0(SB), Y5
+	VBROADCASTSS (DX), Y6
+	VPSHUFB      Y5, Y12, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y8, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y0
+	VPSHUFB      Y5, Y13, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y9, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y1
+	VPSHUFB      Y5, Y14, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y10, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y2
+	VPSHUFB      Y5, Y15, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y11, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y3
+	VMOVDQU      constant14<>+0(SB), Y5
+	VBROADCASTSS 4(DX), Y6
+	VPSHUFB      Y5, Y12, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y8, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y0
+	VPSHUFB      Y5, Y13, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y9, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y1
+	VPSHUFB      Y5, Y14, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y10, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y2
+	VPSHUFB      Y5, Y15, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y11, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y3
+	VMOVDQU      constant15<>+0(SB), Y5
+	VBROADCASTSS 8(DX), Y6
+	VPSHUFB      Y5, Y12, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y8, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y0
+	VPSHUFB      Y5, Y13, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y9, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y1
+	VPSHUFB      Y5, Y14, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y10, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y2
+	VPSHUFB      Y5, Y15, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y11, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y3
+	VMOVDQU      constant16<>+0(SB), Y5
+	VBROADCASTSS 12(DX), Y6
+	VPSHUFB      Y5, Y12, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y8, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y0
+	VPSHUFB      Y5, Y13, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y9, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y1
+	VPSHUFB      Y5, Y14, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y10, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y2
+	VPSHUFB      Y5, Y15, Y4
+	VCVTDQ2PS    Y4, Y4
+	VSUBPS       Y11, Y4, Y4
+	VFMADD231PS  Y6, Y4, Y3
+	PREFETCHT0   2048(AX)
+	ADDQ         $+64, AX
+	PREFETCHT0   2048(CX)
+	ADDQ         $+64, CX
+	ADDQ         $+16, DX
+	SUBQ         $+4, BX
+	CMPQ         BX, $+4
+	JGE          l1
+
+l2:
+	MOVQ         c+0(FP), AX
+	MOVQ         affines+80(FP), CX
+	VBROADCASTSS xScale+88(FP), Y6
+	VMULPS       (CX), Y6, Y4
+	VFMADD213PS  (AX), Y4, Y0
+	VMOVUPS      Y0, (AX)
+	VMULPS       32(CX), Y6, Y4
+	VFMADD213PS  32(AX), Y4, Y1
+	VMOVUPS      Y1, 32(AX)
+	VMULPS       128(CX), Y6, Y4
+	VFMADD213PS  64(AX), Y4, Y2
+	VMOVUPS      Y2, 64(AX)
+	VMULPS       160(CX), Y6, Y4
 	VFMADD213PS  96(AX), Y4, Y3
 	VMOVUPS      Y3, 96(AX)
 	VZEROUPPER
@@ -6447,7 +6943,7 @@ l2:
 	JZ           l3
 	VMOVQ        BX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (CX)(SI*1), Y15, Y0
 	VMASKMOVPS   (DX)(SI*1), Y15, Y1
 	VADDPS       Y1, Y0, Y0
@@ -6457,11 +6953,11 @@ l3:
 	VZEROUPPER
 	RET
 
-DATA constant22<>+0(SB)/8, $0x0000000100000000
-DATA constant22<>+8(SB)/8, $0x0000000300000002
-DATA constant22<>+16(SB)/8, $0x0000000500000004
-DATA constant22<>+24(SB)/8, $0x0000000700000006
-GLOBL constant22<>(SB), RODATA|NOPTR, $32
+DATA constant25<>+0(SB)/8, $0x0000000100000000
+DATA constant25<>+8(SB)/8, $0x0000000300000002
+DATA constant25<>+16(SB)/8, $0x0000000500000004
+DATA constant25<>+24(SB)/8, $0x0000000700000006
+GLOBL constant25<>(SB), RODATA|NOPTR, $32
 
 // func mulAVX2(dst []float32, x []float32, y []float32)
 // Requires: AVX, AVX2
@@ -6489,7 +6985,7 @@ l2:
 	JZ           l3
 	VMOVQ        BX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (CX)(SI*1), Y15, Y0
 	VMASKMOVPS   (DX)(SI*1), Y15, Y1
 	VMULPS       Y1, Y0, Y0
@@ -6524,7 +7020,7 @@ l2:
 	JZ           l3
 	VMOVQ        DX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (CX)(BX*1), Y15, Y0
 	VMULPS       Y8, Y0, Y0
 	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
@@ -6562,7 +7058,7 @@ l2:
 	JZ           l3
 	VMOVQ        BX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (CX)(SI*1), Y15, Y0
 	VMASKMOVPS   (DX)(SI*1), Y15, Y1
 	VMULPS       Y8, Y0, Y0
@@ -6585,27 +7081,27 @@ TEXT ·siluAVX2(SB), NOSPLIT, $0-52
 
 l1:
 	VMOVUPS      (CX)(BX*1), Y0
-	VPXOR        constant23<>+0(SB), Y0, Y1
-	VMOVUPS      constant24<>+0(SB), Y2
+	VPXOR        constant26<>+0(SB), Y0, Y1
+	VMOVUPS      constant27<>+0(SB), Y2
 	VMAXPS       Y1, Y2, Y1
-	VMOVUPS      constant25<>+0(SB), Y2
+	VMOVUPS      constant28<>+0(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VMOVUPS      constant26<>+0(SB), Y2
-	VFMADD231PS  constant27<>+0(SB), Y1, Y2
-	VSUBPS       constant26<>+0(SB), Y2, Y3
+	VMOVUPS      constant29<>+0(SB), Y2
+	VFMADD231PS  constant30<>+0(SB), Y1, Y2
+	VSUBPS       constant29<>+0(SB), Y2, Y3
 	VPSLLD       $0x17, Y2, Y2
-	VFNMADD231PS constant28<>+0(SB), Y3, Y1
-	VFNMADD231PS constant29<>+0(SB), Y3, Y1
-	VMOVUPS      constant30<>+0(SB), Y3
-	VFMADD213PS  constant31<>+0(SB), Y1, Y3
-	VFMADD213PS  constant32<>+0(SB), Y1, Y3
-	VFMADD213PS  constant33<>+0(SB), Y1, Y3
+	VFNMADD231PS constant31<>+0(SB), Y3, Y1
+	VFNMADD231PS constant32<>+0(SB), Y3, Y1
+	VMOVUPS      constant33<>+0(SB), Y3
 	VFMADD213PS  constant34<>+0(SB), Y1, Y3
 	VFMADD213PS  constant35<>+0(SB), Y1, Y3
 	VFMADD213PS  constant36<>+0(SB), Y1, Y3
-	VFMADD213PS  constant36<>+0(SB), Y3, Y1
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y3, Y1
 	VMULPS       Y2, Y1, Y1
-	VADDPS       constant36<>+0(SB), Y1, Y1
+	VADDPS       constant39<>+0(SB), Y1, Y1
 	VDIVPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(BX*1)
 	ADDQ         $+32, BX
@@ -6618,29 +7114,29 @@ l2:
 	JZ           l3
 	VMOVQ        DX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (CX)(BX*1), Y15, Y0
-	VPXOR        constant23<>+0(SB), Y0, Y1
-	VMOVUPS      constant24<>+0(SB), Y2
+	VPXOR        constant26<>+0(SB), Y0, Y1
+	VMOVUPS      constant27<>+0(SB), Y2
 	VMAXPS       Y1, Y2, Y1
-	VMOVUPS      constant25<>+0(SB), Y2
+	VMOVUPS      constant28<>+0(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VMOVUPS      constant26<>+0(SB), Y2
-	VFMADD231PS  constant27<>+0(SB), Y1, Y2
-	VSUBPS       constant26<>+0(SB), Y2, Y3
+	VMOVUPS      constant29<>+0(SB), Y2
+	VFMADD231PS  constant30<>+0(SB), Y1, Y2
+	VSUBPS       constant29<>+0(SB), Y2, Y3
 	VPSLLD       $0x17, Y2, Y2
-	VFNMADD231PS constant28<>+0(SB), Y3, Y1
-	VFNMADD231PS constant29<>+0(SB), Y3, Y1
-	VMOVUPS      constant30<>+0(SB), Y3
-	VFMADD213PS  constant31<>+0(SB), Y1, Y3
-	VFMADD213PS  constant32<>+0(SB), Y1, Y3
-	VFMADD213PS  constant33<>+0(SB), Y1, Y3
+	VFNMADD231PS constant31<>+0(SB), Y3, Y1
+	VFNMADD231PS constant32<>+0(SB), Y3, Y1
+	VMOVUPS      constant33<>+0(SB), Y3
 	VFMADD213PS  constant34<>+0(SB), Y1, Y3
 	VFMADD213PS  constant35<>+0(SB), Y1, Y3
 	VFMADD213PS  constant36<>+0(SB), Y1, Y3
-	VFMADD213PS  constant36<>+0(SB), Y3, Y1
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y3, Y1
 	VMULPS       Y2, Y1, Y1
-	VADDPS       constant36<>+0(SB), Y1, Y1
+	VADDPS       constant39<>+0(SB), Y1, Y1
 	VDIVPS       Y1, Y0, Y0
 	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
 
@@ -6648,89 +7144,89 @@ l3:
 	VZEROUPPER
 	RET
 
-DATA constant23<>+0(SB)/8, $0x8000000080000000
-DATA constant23<>+8(SB)/8, $0x8000000080000000
-DATA constant23<>+16(SB)/8, $0x8000000080000000
-DATA constant23<>+24(SB)/8, $0x8000000080000000
-GLOBL constant23<>(SB), RODATA|NOPTR, $32
-
-DATA constant24<>+0(SB)/8, $0xc2b00000c2b00000
-DATA constant24<>+8(SB)/8, $0xc2b00000c2b00000
-DATA constant24<>+16(SB)/8, $0xc2b00000c2b00000
-DATA constant24<>+24(SB)/8, $0xc2b00000c2b00000
-GLOBL constant24<>(SB), RODATA|NOPTR, $32
-
-DATA constant25<>+0(SB)/8, $0x42b1666642b16666
-DATA constant25<>+8(SB)/8, $0x42b1666642b16666
-DATA constant25<>+16(SB)/8, $0x42b1666642b16666
-DATA constant25<>+24(SB)/8, $0x42b1666642b16666
-GLOBL constant25<>(SB), RODATA|NOPTR, $32
-
-DATA constant26<>+0(SB)/8, $0x4b40007f4b40007f
-DATA constant26<>+8(SB)/8, $0x4b40007f4b40007f
-DATA constant26<>+16(SB)/8, $0x4b40007f4b40007f
-DATA constant26<>+24(SB)/8, $0x4b40007f4b40007f
+DATA constant26<>+0(SB)/8, $0x8000000080000000
+DATA constant26<>+8(SB)/8, $0x8000000080000000
+DATA constant26<>+16(SB)/8, $0x8000000080000000
+DATA constant26<>+24(SB)/8, $0x8000000080000000
 GLOBL constant26<>(SB), RODATA|NOPTR, $32
 
-DATA constant27<>+0(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constant27<>+8(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constant27<>+16(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constant27<>+24(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constant27<>+0(SB)/8, $0xc2b00000c2b00000
+DATA constant27<>+8(SB)/8, $0xc2b00000c2b00000
+DATA constant27<>+16(SB)/8, $0xc2b00000c2b00000
+DATA constant27<>+24(SB)/8, $0xc2b00000c2b00000
 GLOBL constant27<>(SB), RODATA|NOPTR, $32
 
-DATA constant28<>+0(SB)/8, $0x3f3172003f317200
-DATA constant28<>+8(SB)/8, $0x3f3172003f317200
-DATA constant28<>+16(SB)/8, $0x3f3172003f317200
-DATA constant28<>+24(SB)/8, $0x3f3172003f317200
+DATA constant28<>+0(SB)/8, $0x42b1666642b16666
+DATA constant28<>+8(SB)/8, $0x42b1666642b16666
+DATA constant28<>+16(SB)/8, $0x42b1666642b16666
+DATA constant28<>+24(SB)/8, $0x42b1666642b16666
 GLOBL constant28<>(SB), RODATA|NOPTR, $32
 
-DATA constant29<>+0(SB)/8, $0x35bfbe8e35bfbe8e
-DATA constant29<>+8(SB)/8, $0x35bfbe8e35bfbe8e
-DATA constant29<>+16(SB)/8, $0x35bfbe8e35bfbe8e
-DATA constant29<>+24(SB)/8, $0x35bfbe8e35bfbe8e
+DATA constant29<>+0(SB)/8, $0x4b40007f4b40007f
+DATA constant29<>+8(SB)/8, $0x4b40007f4b40007f
+DATA constant29<>+16(SB)/8, $0x4b40007f4b40007f
+DATA constant29<>+24(SB)/8, $0x4b40007f4b40007f
 GLOBL constant29<>(SB), RODATA|NOPTR, $32
 
-DATA constant30<>+0(SB)/8, $0x39500d0139500d01
-DATA constant30<>+8(SB)/8, $0x39500d0139500d01
-DATA constant30<>+16(SB)/8, $0x39500d0139500d01
-DATA constant30<>+24(SB)/8, $0x39500d0139500d01
+DATA constant30<>+0(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constant30<>+8(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constant30<>+16(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constant30<>+24(SB)/8, $0x3fb8aa3b3fb8aa3b
 GLOBL constant30<>(SB), RODATA|NOPTR, $32
 
-DATA constant31<>+0(SB)/8, $0x3ab60b613ab60b61
-DATA constant31<>+8(SB)/8, $0x3ab60b613ab60b61
-DATA constant31<>+16(SB)/8, $0x3ab60b613ab60b61
-DATA constant31<>+24(SB)/8, $0x3ab60b613ab60b61
+DATA constant31<>+0(SB)/8, $0x3f3172003f317200
+DATA constant31<>+8(SB)/8, $0x3f3172003f317200
+DATA constant31<>+16(SB)/8, $0x3f3172003f317200
+DATA constant31<>+24(SB)/8, $0x3f3172003f317200
 GLOBL constant31<>(SB), RODATA|NOPTR, $32
 
-DATA constant32<>+0(SB)/8, $0x3c0888893c088889
-DATA constant32<>+8(SB)/8, $0x3c0888893c088889
-DATA constant32<>+16(SB)/8, $0x3c0888893c088889
-DATA constant32<>+24(SB)/8, $0x3c0888893c088889
+DATA constant32<>+0(SB)/8, $0x35bfbe8e35bfbe8e
+DATA constant32<>+8(SB)/8, $0x35bfbe8e35bfbe8e
+DATA constant32<>+16(SB)/8, $0x35bfbe8e35bfbe8e
+DATA constant32<>+24(SB)/8, $0x35bfbe8e35bfbe8e
 GLOBL constant32<>(SB), RODATA|NOPTR, $32
 
-DATA constant33<>+0(SB)/8, $0x3d2aaaab3d2aaaab
-DATA constant33<>+8(SB)/8, $0x3d2aaaab3d2aaaab
-DATA constant33<>+16(SB)/8, $0x3d2aaaab3d2aaaab
-DATA constant33<>+24(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constant33<>+0(SB)/8, $0x39500d0139500d01
+DATA constant33<>+8(SB)/8, $0x39500d0139500d01
+DATA constant33<>+16(SB)/8, $0x39500d0139500d01
+DATA constant33<>+24(SB)/8, $0x39500d0139500d01
 GLOBL constant33<>(SB), RODATA|NOPTR, $32
 
-DATA constant34<>+0(SB)/8, $0x3e2aaaab3e2aaaab
-DATA constant34<>+8(SB)/8, $0x3e2aaaab3e2aaaab
-DATA constant34<>+16(SB)/8, $0x3e2aaaab3e2aaaab
-DATA constant34<>+24(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constant34<>+0(SB)/8, $0x3ab60b613ab60b61
+DATA constant34<>+8(SB)/8, $0x3ab60b613ab60b61
+DATA constant34<>+16(SB)/8, $0x3ab60b613ab60b61
+DATA constant34<>+24(SB)/8, $0x3ab60b613ab60b61
 GLOBL constant34<>(SB), RODATA|NOPTR, $32
 
-DATA constant35<>+0(SB)/8, $0x3f0000003f000000
-DATA constant35<>+8(SB)/8, $0x3f0000003f000000
-DATA constant35<>+16(SB)/8, $0x3f0000003f000000
-DATA constant35<>+24(SB)/8, $0x3f0000003f000000
+DATA constant35<>+0(SB)/8, $0x3c0888893c088889
+DATA constant35<>+8(SB)/8, $0x3c0888893c088889
+DATA constant35<>+16(SB)/8, $0x3c0888893c088889
+DATA constant35<>+24(SB)/8, $0x3c0888893c088889
 GLOBL constant35<>(SB), RODATA|NOPTR, $32
 
-DATA constant36<>+0(SB)/8, $0x3f8000003f800000
-DATA constant36<>+8(SB)/8, $0x3f8000003f800000
-DATA constant36<>+16(SB)/8, $0x3f8000003f800000
-DATA constant36<>+24(SB)/8, $0x3f8000003f800000
+DATA constant36<>+0(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constant36<>+8(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constant36<>+16(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constant36<>+24(SB)/8, $0x3d2aaaab3d2aaaab
 GLOBL constant36<>(SB), RODATA|NOPTR, $32
+
+DATA constant37<>+0(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constant37<>+8(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constant37<>+16(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constant37<>+24(SB)/8, $0x3e2aaaab3e2aaaab
+GLOBL constant37<>(SB), RODATA|NOPTR, $32
+
+DATA constant38<>+0(SB)/8, $0x3f0000003f000000
+DATA constant38<>+8(SB)/8, $0x3f0000003f000000
+DATA constant38<>+16(SB)/8, $0x3f0000003f000000
+DATA constant38<>+24(SB)/8, $0x3f0000003f000000
+GLOBL constant38<>(SB), RODATA|NOPTR, $32
+
+DATA constant39<>+0(SB)/8, $0x3f8000003f800000
+DATA constant39<>+8(SB)/8, $0x3f8000003f800000
+DATA constant39<>+16(SB)/8, $0x3f8000003f800000
+DATA constant39<>+24(SB)/8, $0x3f8000003f800000
+GLOBL constant39<>(SB), RODATA|NOPTR, $32
 
 // func geluAVX2(dst []float32, x []float32, limit float32)
 // Requires: AVX, AVX2, FMA3
@@ -6744,29 +7240,29 @@ TEXT ·geluAVX2(SB), NOSPLIT, $0-52
 
 l1:
 	VMOVUPS      (CX)(BX*1), Y0
-	VMULPS       constant37<>+0(SB), Y0, Y1
-	VFMADD213PS  constant38<>+0(SB), Y0, Y1
+	VMULPS       constant40<>+0(SB), Y0, Y1
+	VFMADD213PS  constant41<>+0(SB), Y0, Y1
 	VMULPS       Y0, Y1, Y1
-	VMOVUPS      constant24<>+0(SB), Y2
+	VMOVUPS      constant27<>+0(SB), Y2
 	VMAXPS       Y1, Y2, Y1
-	VMOVUPS      constant25<>+0(SB), Y2
+	VMOVUPS      constant28<>+0(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VMOVUPS      constant26<>+0(SB), Y2
-	VFMADD231PS  constant27<>+0(SB), Y1, Y2
-	VSUBPS       constant26<>+0(SB), Y2, Y3
+	VMOVUPS      constant29<>+0(SB), Y2
+	VFMADD231PS  constant30<>+0(SB), Y1, Y2
+	VSUBPS       constant29<>+0(SB), Y2, Y3
 	VPSLLD       $0x17, Y2, Y2
-	VFNMADD231PS constant28<>+0(SB), Y3, Y1
-	VFNMADD231PS constant29<>+0(SB), Y3, Y1
-	VMOVUPS      constant30<>+0(SB), Y3
-	VFMADD213PS  constant31<>+0(SB), Y1, Y3
-	VFMADD213PS  constant32<>+0(SB), Y1, Y3
-	VFMADD213PS  constant33<>+0(SB), Y1, Y3
+	VFNMADD231PS constant31<>+0(SB), Y3, Y1
+	VFNMADD231PS constant32<>+0(SB), Y3, Y1
+	VMOVUPS      constant33<>+0(SB), Y3
 	VFMADD213PS  constant34<>+0(SB), Y1, Y3
 	VFMADD213PS  constant35<>+0(SB), Y1, Y3
 	VFMADD213PS  constant36<>+0(SB), Y1, Y3
-	VFMADD213PS  constant36<>+0(SB), Y3, Y1
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y3, Y1
 	VMULPS       Y2, Y1, Y1
-	VADDPS       constant36<>+0(SB), Y1, Y1
+	VADDPS       constant39<>+0(SB), Y1, Y1
 	VDIVPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(BX*1)
 	ADDQ         $+32, BX
@@ -6779,31 +7275,31 @@ l2:
 	JZ           l3
 	VMOVQ        DX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (CX)(BX*1), Y15, Y0
-	VMULPS       constant37<>+0(SB), Y0, Y1
-	VFMADD213PS  constant38<>+0(SB), Y0, Y1
+	VMULPS       constant40<>+0(SB), Y0, Y1
+	VFMADD213PS  constant41<>+0(SB), Y0, Y1
 	VMULPS       Y0, Y1, Y1
-	VMOVUPS      constant24<>+0(SB), Y2
+	VMOVUPS      constant27<>+0(SB), Y2
 	VMAXPS       Y1, Y2, Y1
-	VMOVUPS      constant25<>+0(SB), Y2
+	VMOVUPS      constant28<>+0(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VMOVUPS      constant26<>+0(SB), Y2
-	VFMADD231PS  constant27<>+0(SB), Y1, Y2
-	VSUBPS       constant26<>+0(SB), Y2, Y3
+	VMOVUPS      constant29<>+0(SB), Y2
+	VFMADD231PS  constant30<>+0(SB), Y1, Y2
+	VSUBPS       constant29<>+0(SB), Y2, Y3
 	VPSLLD       $0x17, Y2, Y2
-	VFNMADD231PS constant28<>+0(SB), Y3, Y1
-	VFNMADD231PS constant29<>+0(SB), Y3, Y1
-	VMOVUPS      constant30<>+0(SB), Y3
-	VFMADD213PS  constant31<>+0(SB), Y1, Y3
-	VFMADD213PS  constant32<>+0(SB), Y1, Y3
-	VFMADD213PS  constant33<>+0(SB), Y1, Y3
+	VFNMADD231PS constant31<>+0(SB), Y3, Y1
+	VFNMADD231PS constant32<>+0(SB), Y3, Y1
+	VMOVUPS      constant33<>+0(SB), Y3
 	VFMADD213PS  constant34<>+0(SB), Y1, Y3
 	VFMADD213PS  constant35<>+0(SB), Y1, Y3
 	VFMADD213PS  constant36<>+0(SB), Y1, Y3
-	VFMADD213PS  constant36<>+0(SB), Y3, Y1
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y3, Y1
 	VMULPS       Y2, Y1, Y1
-	VADDPS       constant36<>+0(SB), Y1, Y1
+	VADDPS       constant39<>+0(SB), Y1, Y1
 	VDIVPS       Y1, Y0, Y0
 	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
 
@@ -6811,17 +7307,17 @@ l3:
 	VZEROUPPER
 	RET
 
-DATA constant37<>+0(SB)/8, $0xbd922279bd922279
-DATA constant37<>+8(SB)/8, $0xbd922279bd922279
-DATA constant37<>+16(SB)/8, $0xbd922279bd922279
-DATA constant37<>+24(SB)/8, $0xbd922279bd922279
-GLOBL constant37<>(SB), RODATA|NOPTR, $32
+DATA constant40<>+0(SB)/8, $0xbd922279bd922279
+DATA constant40<>+8(SB)/8, $0xbd922279bd922279
+DATA constant40<>+16(SB)/8, $0xbd922279bd922279
+DATA constant40<>+24(SB)/8, $0xbd922279bd922279
+GLOBL constant40<>(SB), RODATA|NOPTR, $32
 
-DATA constant38<>+0(SB)/8, $0xbfcc422abfcc422a
-DATA constant38<>+8(SB)/8, $0xbfcc422abfcc422a
-DATA constant38<>+16(SB)/8, $0xbfcc422abfcc422a
-DATA constant38<>+24(SB)/8, $0xbfcc422abfcc422a
-GLOBL constant38<>(SB), RODATA|NOPTR, $32
+DATA constant41<>+0(SB)/8, $0xbfcc422abfcc422a
+DATA constant41<>+8(SB)/8, $0xbfcc422abfcc422a
+DATA constant41<>+16(SB)/8, $0xbfcc422abfcc422a
+DATA constant41<>+24(SB)/8, $0xbfcc422abfcc422a
+GLOBL constant41<>(SB), RODATA|NOPTR, $32
 
 // func softCapAVX2(dst []float32, x []float32, limit float32)
 // Requires: AVX, AVX2, FMA3
@@ -6838,27 +7334,27 @@ l1:
 	VMOVUPS      (CX)(BX*1), Y0
 	VDIVPS       Y8, Y0, Y1
 	VADDPS       Y1, Y1, Y1
-	VMOVUPS      constant24<>+0(SB), Y2
+	VMOVUPS      constant27<>+0(SB), Y2
 	VMAXPS       Y1, Y2, Y1
-	VMOVUPS      constant39<>+0(SB), Y2
+	VMOVUPS      constant42<>+0(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VMOVUPS      constant26<>+0(SB), Y2
-	VFMADD231PS  constant27<>+0(SB), Y1, Y2
-	VSUBPS       constant26<>+0(SB), Y2, Y3
+	VMOVUPS      constant29<>+0(SB), Y2
+	VFMADD231PS  constant30<>+0(SB), Y1, Y2
+	VSUBPS       constant29<>+0(SB), Y2, Y3
 	VPSLLD       $0x17, Y2, Y2
-	VFNMADD231PS constant28<>+0(SB), Y3, Y1
-	VFNMADD231PS constant29<>+0(SB), Y3, Y1
-	VMOVUPS      constant30<>+0(SB), Y3
-	VFMADD213PS  constant31<>+0(SB), Y1, Y3
-	VFMADD213PS  constant32<>+0(SB), Y1, Y3
-	VFMADD213PS  constant33<>+0(SB), Y1, Y3
+	VFNMADD231PS constant31<>+0(SB), Y3, Y1
+	VFNMADD231PS constant32<>+0(SB), Y3, Y1
+	VMOVUPS      constant33<>+0(SB), Y3
 	VFMADD213PS  constant34<>+0(SB), Y1, Y3
 	VFMADD213PS  constant35<>+0(SB), Y1, Y3
 	VFMADD213PS  constant36<>+0(SB), Y1, Y3
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
 	VMULPS       Y3, Y1, Y1
-	VSUBPS       constant36<>+0(SB), Y2, Y3
+	VSUBPS       constant39<>+0(SB), Y2, Y3
 	VFMADD213PS  Y3, Y2, Y1
-	VADDPS       constant40<>+0(SB), Y1, Y2
+	VADDPS       constant43<>+0(SB), Y1, Y2
 	VDIVPS       Y2, Y1, Y0
 	VMULPS       Y8, Y0, Y0
 	VMOVUPS      Y0, (AX)(BX*1)
@@ -6872,31 +7368,31 @@ l2:
 	JZ           l3
 	VMOVQ        DX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (CX)(BX*1), Y15, Y0
 	VDIVPS       Y8, Y0, Y1
 	VADDPS       Y1, Y1, Y1
-	VMOVUPS      constant24<>+0(SB), Y2
+	VMOVUPS      constant27<>+0(SB), Y2
 	VMAXPS       Y1, Y2, Y1
-	VMOVUPS      constant39<>+0(SB), Y2
+	VMOVUPS      constant42<>+0(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VMOVUPS      constant26<>+0(SB), Y2
-	VFMADD231PS  constant27<>+0(SB), Y1, Y2
-	VSUBPS       constant26<>+0(SB), Y2, Y3
+	VMOVUPS      constant29<>+0(SB), Y2
+	VFMADD231PS  constant30<>+0(SB), Y1, Y2
+	VSUBPS       constant29<>+0(SB), Y2, Y3
 	VPSLLD       $0x17, Y2, Y2
-	VFNMADD231PS constant28<>+0(SB), Y3, Y1
-	VFNMADD231PS constant29<>+0(SB), Y3, Y1
-	VMOVUPS      constant30<>+0(SB), Y3
-	VFMADD213PS  constant31<>+0(SB), Y1, Y3
-	VFMADD213PS  constant32<>+0(SB), Y1, Y3
-	VFMADD213PS  constant33<>+0(SB), Y1, Y3
+	VFNMADD231PS constant31<>+0(SB), Y3, Y1
+	VFNMADD231PS constant32<>+0(SB), Y3, Y1
+	VMOVUPS      constant33<>+0(SB), Y3
 	VFMADD213PS  constant34<>+0(SB), Y1, Y3
 	VFMADD213PS  constant35<>+0(SB), Y1, Y3
 	VFMADD213PS  constant36<>+0(SB), Y1, Y3
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
 	VMULPS       Y3, Y1, Y1
-	VSUBPS       constant36<>+0(SB), Y2, Y3
+	VSUBPS       constant39<>+0(SB), Y2, Y3
 	VFMADD213PS  Y3, Y2, Y1
-	VADDPS       constant40<>+0(SB), Y1, Y2
+	VADDPS       constant43<>+0(SB), Y1, Y2
 	VDIVPS       Y2, Y1, Y0
 	VMULPS       Y8, Y0, Y0
 	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
@@ -6905,17 +7401,17 @@ l3:
 	VZEROUPPER
 	RET
 
-DATA constant39<>+0(SB)/8, $0x4220000042200000
-DATA constant39<>+8(SB)/8, $0x4220000042200000
-DATA constant39<>+16(SB)/8, $0x4220000042200000
-DATA constant39<>+24(SB)/8, $0x4220000042200000
-GLOBL constant39<>(SB), RODATA|NOPTR, $32
+DATA constant42<>+0(SB)/8, $0x4220000042200000
+DATA constant42<>+8(SB)/8, $0x4220000042200000
+DATA constant42<>+16(SB)/8, $0x4220000042200000
+DATA constant42<>+24(SB)/8, $0x4220000042200000
+GLOBL constant42<>(SB), RODATA|NOPTR, $32
 
-DATA constant40<>+0(SB)/8, $0x4000000040000000
-DATA constant40<>+8(SB)/8, $0x4000000040000000
-DATA constant40<>+16(SB)/8, $0x4000000040000000
-DATA constant40<>+24(SB)/8, $0x4000000040000000
-GLOBL constant40<>(SB), RODATA|NOPTR, $32
+DATA constant43<>+0(SB)/8, $0x4000000040000000
+DATA constant43<>+8(SB)/8, $0x4000000040000000
+DATA constant43<>+16(SB)/8, $0x4000000040000000
+DATA constant43<>+24(SB)/8, $0x4000000040000000
+GLOBL constant43<>(SB), RODATA|NOPTR, $32
 
 // func normalizeAVX2(dst []float32, x []float32, weight []float32, mean float64, scale float64)
 // Requires: AVX, AVX2
@@ -6953,7 +7449,7 @@ l2:
 	JZ           l3
 	VMOVQ        BX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (CX)(SI*1), Y15, Y0
 	VEXTRACTF128 $0x01, Y0, X1
 	VCVTPS2PD    X0, Y0
@@ -7009,7 +7505,7 @@ l2:
 	JZ           l3
 	VMOVQ        AX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (CX)(R9*1), Y15, Y0
 	VMASKMOVPS   (DX)(R9*1), Y15, Y1
 	VMASKMOVPS   (BX)(R9*1), Y15, Y2
@@ -7051,7 +7547,7 @@ l2:
 	JZ           l3
 	VMOVQ        CX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (AX)(DX*1), Y15, Y0
 	VEXTRACTF128 $0x01, Y0, X1
 	VCVTPS2PD    X0, Y0
@@ -7097,7 +7593,7 @@ l2:
 	JZ           l3
 	VMOVQ        CX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (AX)(DX*1), Y15, Y0
 	VEXTRACTF128 $0x01, Y0, X1
 	VCVTPS2PD    X0, Y0
@@ -7126,7 +7622,7 @@ l3:
 // Requires: AVX, AVX2
 TEXT ·maximumAVX2(SB), NOSPLIT, $0-28
 	MOVQ    x_base+0(FP), AX
-	VMOVUPS constant41<>+0(SB), Y0
+	VMOVUPS constant44<>+0(SB), Y0
 	VPXOR   Y1, Y1, Y1
 	MOVQ    x_len+8(FP), CX
 	XORQ    DX, DX
@@ -7148,7 +7644,7 @@ l2:
 	JZ           l3
 	VMOVQ        CX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (AX)(DX*1), Y15, Y2
 	VBLENDVPS    Y15, Y2, Y0, Y2
 	VMAXPS       Y2, Y0, Y0
@@ -7173,11 +7669,11 @@ l3:
 	VZEROUPPER
 	RET
 
-DATA constant41<>+0(SB)/8, $0xff800000ff800000
-DATA constant41<>+8(SB)/8, $0xff800000ff800000
-DATA constant41<>+16(SB)/8, $0xff800000ff800000
-DATA constant41<>+24(SB)/8, $0xff800000ff800000
-GLOBL constant41<>(SB), RODATA|NOPTR, $32
+DATA constant44<>+0(SB)/8, $0xff800000ff800000
+DATA constant44<>+8(SB)/8, $0xff800000ff800000
+DATA constant44<>+16(SB)/8, $0xff800000ff800000
+DATA constant44<>+24(SB)/8, $0xff800000ff800000
+GLOBL constant44<>(SB), RODATA|NOPTR, $32
 
 // func indexAVX2(x []float32, value float32) int
 // Requires: AVX, AVX2
@@ -7212,7 +7708,7 @@ l3:
 	JZ           l5
 	VMOVQ        BX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (AX)(SI*1), Y15, Y0
 	VCMPPS       $0x00, Y8, Y0, Y0
 	VPAND        Y15, Y0, Y0
@@ -7245,24 +7741,24 @@ TEXT ·expAVX2(SB), NOSPLIT, $0-36
 l1:
 	VMOVUPS      (AX)(DX*1), Y1
 	VSUBPS       Y8, Y1, Y1
-	VMOVUPS      constant24<>+0(SB), Y2
+	VMOVUPS      constant27<>+0(SB), Y2
 	VMAXPS       Y1, Y2, Y1
-	VMOVUPS      constant25<>+0(SB), Y2
+	VMOVUPS      constant28<>+0(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VMOVUPS      constant26<>+0(SB), Y2
-	VFMADD231PS  constant27<>+0(SB), Y1, Y2
-	VSUBPS       constant26<>+0(SB), Y2, Y3
+	VMOVUPS      constant29<>+0(SB), Y2
+	VFMADD231PS  constant30<>+0(SB), Y1, Y2
+	VSUBPS       constant29<>+0(SB), Y2, Y3
 	VPSLLD       $0x17, Y2, Y2
-	VFNMADD231PS constant28<>+0(SB), Y3, Y1
-	VFNMADD231PS constant29<>+0(SB), Y3, Y1
-	VMOVUPS      constant30<>+0(SB), Y3
-	VFMADD213PS  constant31<>+0(SB), Y1, Y3
-	VFMADD213PS  constant32<>+0(SB), Y1, Y3
-	VFMADD213PS  constant33<>+0(SB), Y1, Y3
+	VFNMADD231PS constant31<>+0(SB), Y3, Y1
+	VFNMADD231PS constant32<>+0(SB), Y3, Y1
+	VMOVUPS      constant33<>+0(SB), Y3
 	VFMADD213PS  constant34<>+0(SB), Y1, Y3
 	VFMADD213PS  constant35<>+0(SB), Y1, Y3
 	VFMADD213PS  constant36<>+0(SB), Y1, Y3
-	VFMADD213PS  constant36<>+0(SB), Y3, Y1
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y3, Y1
 	VMULPS       Y2, Y1, Y1
 	VMOVUPS      Y1, (AX)(DX*1)
 	VADDPS       Y1, Y0, Y0
@@ -7276,27 +7772,27 @@ l2:
 	JZ           l3
 	VMOVQ        CX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (AX)(DX*1), Y15, Y1
 	VSUBPS       Y8, Y1, Y1
-	VMOVUPS      constant24<>+0(SB), Y2
+	VMOVUPS      constant27<>+0(SB), Y2
 	VMAXPS       Y1, Y2, Y1
-	VMOVUPS      constant25<>+0(SB), Y2
+	VMOVUPS      constant28<>+0(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VMOVUPS      constant26<>+0(SB), Y2
-	VFMADD231PS  constant27<>+0(SB), Y1, Y2
-	VSUBPS       constant26<>+0(SB), Y2, Y3
+	VMOVUPS      constant29<>+0(SB), Y2
+	VFMADD231PS  constant30<>+0(SB), Y1, Y2
+	VSUBPS       constant29<>+0(SB), Y2, Y3
 	VPSLLD       $0x17, Y2, Y2
-	VFNMADD231PS constant28<>+0(SB), Y3, Y1
-	VFNMADD231PS constant29<>+0(SB), Y3, Y1
-	VMOVUPS      constant30<>+0(SB), Y3
-	VFMADD213PS  constant31<>+0(SB), Y1, Y3
-	VFMADD213PS  constant32<>+0(SB), Y1, Y3
-	VFMADD213PS  constant33<>+0(SB), Y1, Y3
+	VFNMADD231PS constant31<>+0(SB), Y3, Y1
+	VFNMADD231PS constant32<>+0(SB), Y3, Y1
+	VMOVUPS      constant33<>+0(SB), Y3
 	VFMADD213PS  constant34<>+0(SB), Y1, Y3
 	VFMADD213PS  constant35<>+0(SB), Y1, Y3
 	VFMADD213PS  constant36<>+0(SB), Y1, Y3
-	VFMADD213PS  constant36<>+0(SB), Y3, Y1
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y3, Y1
 	VMULPS       Y2, Y1, Y1
 	VPAND        Y15, Y1, Y1
 	VMASKMOVPS   Y1, Y15, (AX)(DX*1)
@@ -7317,7 +7813,7 @@ l3:
 // Requires: AVX, AVX2
 TEXT ·spanAVX2(SB), NOSPLIT, $0-32
 	MOVQ    x_base+0(FP), AX
-	VMOVDQU constant23<>+0(SB), Y0
+	VMOVDQU constant26<>+0(SB), Y0
 	VPXOR   Y1, Y1, Y1
 	MOVQ    x_len+8(FP), CX
 	XORQ    DX, DX
@@ -7338,7 +7834,7 @@ l2:
 	JZ           l3
 	VMOVQ        CX, X15
 	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant22<>+0(SB), Y15, Y15
+	VPCMPGTD     constant25<>+0(SB), Y15, Y15
 	VMASKMOVPS   (AX)(DX*1), Y15, Y2
 	VPMAXUD      Y2, Y0, Y0
 	VPMAXSD      Y2, Y1, Y1
@@ -7356,7 +7852,7 @@ l3:
 	VPMAXSD    Y2, Y1, Y1
 	VPSHUFD    $0xb1, Y1, Y2
 	VPMAXSD    Y2, Y1, Y1
-	VPXOR      constant23<>+0(SB), Y0, Y0
+	VPXOR      constant26<>+0(SB), Y0, Y0
 	VMOVSS     X0, below+24(FP)
 	VMOVSS     X1, above+28(FP)
 	VZEROUPPER
@@ -7368,9 +7864,9 @@ TEXT ·quantizeGroupsAVX2(SB), NOSPLIT, $0-72
 	MOVQ    dst_base+0(FP), AX
 	MOVQ    scales_base+24(FP), CX
 	MOVQ    x_base+48(FP), DX
-	VMOVDQU constant42<>+0(SB), Y8
-	VMOVDQU constant43<>+0(SB), Y9
-	VMOVUPS constant36<>+0(SB), Y10
+	VMOVDQU constant45<>+0(SB), Y8
+	VMOVDQU constant46<>+0(SB), Y9
+	VMOVUPS constant39<>+0(SB), Y10
 	MOVQ    x_len+56(FP), BX
 	CMPQ    BX, $+32
 	JL      l2
@@ -7389,11 +7885,11 @@ l1:
 	VPMAXSD    Y5, Y4, Y4
 	VPSHUFD    $0xb1, Y4, Y5
 	VPMAXSD    Y5, Y4, Y4
-	VPCMPGTD   constant44<>+0(SB), Y4, Y6
-	VDIVPS     constant45<>+0(SB), Y4, Y4
-	VMAXPS     constant46<>+0(SB), Y4, Y4
+	VPCMPGTD   constant47<>+0(SB), Y4, Y6
+	VDIVPS     constant48<>+0(SB), Y4, Y4
+	VMAXPS     constant49<>+0(SB), Y4, Y4
 	VDIVPS     Y4, Y10, Y5
-	VBLENDVPS  Y6, constant47<>+0(SB), Y4, Y4
+	VBLENDVPS  Y6, constant50<>+0(SB), Y4, Y4
 	VMOVSS     X4, (CX)
 	VMULPS     (DX), Y5, Y0
 	VCVTPS2DQ  Y0, Y0
@@ -7420,41 +7916,41 @@ l2:
 	VZEROUPPER
 	RET
 
-DATA constant42<>+0(SB)/8, $0x7fffffff7fffffff
-DATA constant42<>+8(SB)/8, $0x7fffffff7fffffff
-DATA constant42<>+16(SB)/8, $0x7fffffff7fffffff
-DATA constant42<>+24(SB)/8, $0x7fffffff7fffffff
-GLOBL constant42<>(SB), RODATA|NOPTR, $32
-
-DATA constant43<>+0(SB)/8, $0x0000000400000000
-DATA constant43<>+8(SB)/8, $0x0000000500000001
-DATA constant43<>+16(SB)/8, $0x0000000600000002
-DATA constant43<>+24(SB)/8, $0x0000000700000003
-GLOBL constant43<>(SB), RODATA|NOPTR, $32
-
-DATA constant44<>+0(SB)/8, $0x7f7fffff7f7fffff
-DATA constant44<>+8(SB)/8, $0x7f7fffff7f7fffff
-DATA constant44<>+16(SB)/8, $0x7f7fffff7f7fffff
-DATA constant44<>+24(SB)/8, $0x7f7fffff7f7fffff
-GLOBL constant44<>(SB), RODATA|NOPTR, $32
-
-DATA constant45<>+0(SB)/8, $0x42fe000042fe0000
-DATA constant45<>+8(SB)/8, $0x42fe000042fe0000
-DATA constant45<>+16(SB)/8, $0x42fe000042fe0000
-DATA constant45<>+24(SB)/8, $0x42fe000042fe0000
+DATA constant45<>+0(SB)/8, $0x7fffffff7fffffff
+DATA constant45<>+8(SB)/8, $0x7fffffff7fffffff
+DATA constant45<>+16(SB)/8, $0x7fffffff7fffffff
+DATA constant45<>+24(SB)/8, $0x7fffffff7fffffff
 GLOBL constant45<>(SB), RODATA|NOPTR, $32
 
-DATA constant46<>+0(SB)/8, $0x0080000000800000
-DATA constant46<>+8(SB)/8, $0x0080000000800000
-DATA constant46<>+16(SB)/8, $0x0080000000800000
-DATA constant46<>+24(SB)/8, $0x0080000000800000
+DATA constant46<>+0(SB)/8, $0x0000000400000000
+DATA constant46<>+8(SB)/8, $0x0000000500000001
+DATA constant46<>+16(SB)/8, $0x0000000600000002
+DATA constant46<>+24(SB)/8, $0x0000000700000003
 GLOBL constant46<>(SB), RODATA|NOPTR, $32
 
-DATA constant47<>+0(SB)/8, $0x7fc000007fc00000
-DATA constant47<>+8(SB)/8, $0x7fc000007fc00000
-DATA constant47<>+16(SB)/8, $0x7fc000007fc00000
-DATA constant47<>+24(SB)/8, $0x7fc000007fc00000
+DATA constant47<>+0(SB)/8, $0x7f7fffff7f7fffff
+DATA constant47<>+8(SB)/8, $0x7f7fffff7f7fffff
+DATA constant47<>+16(SB)/8, $0x7f7fffff7f7fffff
+DATA constant47<>+24(SB)/8, $0x7f7fffff7f7fffff
 GLOBL constant47<>(SB), RODATA|NOPTR, $32
+
+DATA constant48<>+0(SB)/8, $0x42fe000042fe0000
+DATA constant48<>+8(SB)/8, $0x42fe000042fe0000
+DATA constant48<>+16(SB)/8, $0x42fe000042fe0000
+DATA constant48<>+24(SB)/8, $0x42fe000042fe0000
+GLOBL constant48<>(SB), RODATA|NOPTR, $32
+
+DATA constant49<>+0(SB)/8, $0x0080000000800000
+DATA constant49<>+8(SB)/8, $0x0080000000800000
+DATA constant49<>+16(SB)/8, $0x0080000000800000
+DATA constant49<>+24(SB)/8, $0x0080000000800000
+GLOBL constant49<>(SB), RODATA|NOPTR, $32
+
+DATA constant50<>+0(SB)/8, $0x7fc000007fc00000
+DATA constant50<>+8(SB)/8, $0x7fc000007fc00000
+DATA constant50<>+16(SB)/8, $0x7fc000007fc00000
+DATA constant50<>+24(SB)/8, $0x7fc000007fc00000
+GLOBL constant50<>(SB), RODATA|NOPTR, $32
 
 // func encodeInt8AVX2(dst []byte, x []float32, multiplier float32, zero float32, least float32)
 // Requires: AVX, AVX2
@@ -7501,20 +7997,20 @@ TEXT ·encodeE4M3AVX2(SB), NOSPLIT, $0-52
 
 l1:
 	VMULPS       (CX), Y8, Y0
-	VPAND        constant42<>+0(SB), Y0, Y1
+	VPAND        constant45<>+0(SB), Y0, Y1
 	VPSRLD       $0x14, Y1, Y2
-	VPAND        constant48<>+0(SB), Y2, Y2
-	VPADDD       constant49<>+0(SB), Y2, Y2
+	VPAND        constant51<>+0(SB), Y2, Y2
+	VPADDD       constant52<>+0(SB), Y2, Y2
 	VPADDD       Y1, Y2, Y2
 	VPSRLD       $0x14, Y2, Y2
-	VPSUBD       constant50<>+0(SB), Y2, Y2
-	VPMINSD      constant51<>+0(SB), Y2, Y2
-	VADDPS       constant52<>+0(SB), Y1, Y3
-	VPSUBD       constant52<>+0(SB), Y3, Y3
-	VPCMPGTD     constant53<>+0(SB), Y1, Y4
+	VPSUBD       constant53<>+0(SB), Y2, Y2
+	VPMINSD      constant54<>+0(SB), Y2, Y2
+	VADDPS       constant55<>+0(SB), Y1, Y3
+	VPSUBD       constant55<>+0(SB), Y3, Y3
+	VPCMPGTD     constant56<>+0(SB), Y1, Y4
 	VBLENDVPS    Y4, Y2, Y3, Y2
-	VPCMPGTD     constant54<>+0(SB), Y1, Y4
-	VBLENDVPS    Y4, constant55<>+0(SB), Y2, Y2
+	VPCMPGTD     constant57<>+0(SB), Y1, Y4
+	VBLENDVPS    Y4, constant58<>+0(SB), Y2, Y2
 	VPXOR        Y1, Y0, Y0
 	VPSRLD       $0x18, Y0, Y0
 	VPOR         Y2, Y0, Y0
@@ -7532,53 +8028,53 @@ l2:
 	VZEROUPPER
 	RET
 
-DATA constant48<>+0(SB)/8, $0x0000000100000001
-DATA constant48<>+8(SB)/8, $0x0000000100000001
-DATA constant48<>+16(SB)/8, $0x0000000100000001
-DATA constant48<>+24(SB)/8, $0x0000000100000001
-GLOBL constant48<>(SB), RODATA|NOPTR, $32
-
-DATA constant49<>+0(SB)/8, $0x0007ffff0007ffff
-DATA constant49<>+8(SB)/8, $0x0007ffff0007ffff
-DATA constant49<>+16(SB)/8, $0x0007ffff0007ffff
-DATA constant49<>+24(SB)/8, $0x0007ffff0007ffff
-GLOBL constant49<>(SB), RODATA|NOPTR, $32
-
-DATA constant50<>+0(SB)/8, $0x000003c0000003c0
-DATA constant50<>+8(SB)/8, $0x000003c0000003c0
-DATA constant50<>+16(SB)/8, $0x000003c0000003c0
-DATA constant50<>+24(SB)/8, $0x000003c0000003c0
-GLOBL constant50<>(SB), RODATA|NOPTR, $32
-
-DATA constant51<>+0(SB)/8, $0x0000007e0000007e
-DATA constant51<>+8(SB)/8, $0x0000007e0000007e
-DATA constant51<>+16(SB)/8, $0x0000007e0000007e
-DATA constant51<>+24(SB)/8, $0x0000007e0000007e
+DATA constant51<>+0(SB)/8, $0x0000000100000001
+DATA constant51<>+8(SB)/8, $0x0000000100000001
+DATA constant51<>+16(SB)/8, $0x0000000100000001
+DATA constant51<>+24(SB)/8, $0x0000000100000001
 GLOBL constant51<>(SB), RODATA|NOPTR, $32
 
-DATA constant52<>+0(SB)/8, $0x4680000046800000
-DATA constant52<>+8(SB)/8, $0x4680000046800000
-DATA constant52<>+16(SB)/8, $0x4680000046800000
-DATA constant52<>+24(SB)/8, $0x4680000046800000
+DATA constant52<>+0(SB)/8, $0x0007ffff0007ffff
+DATA constant52<>+8(SB)/8, $0x0007ffff0007ffff
+DATA constant52<>+16(SB)/8, $0x0007ffff0007ffff
+DATA constant52<>+24(SB)/8, $0x0007ffff0007ffff
 GLOBL constant52<>(SB), RODATA|NOPTR, $32
 
-DATA constant53<>+0(SB)/8, $0x3c7fffff3c7fffff
-DATA constant53<>+8(SB)/8, $0x3c7fffff3c7fffff
-DATA constant53<>+16(SB)/8, $0x3c7fffff3c7fffff
-DATA constant53<>+24(SB)/8, $0x3c7fffff3c7fffff
+DATA constant53<>+0(SB)/8, $0x000003c0000003c0
+DATA constant53<>+8(SB)/8, $0x000003c0000003c0
+DATA constant53<>+16(SB)/8, $0x000003c0000003c0
+DATA constant53<>+24(SB)/8, $0x000003c0000003c0
 GLOBL constant53<>(SB), RODATA|NOPTR, $32
 
-DATA constant54<>+0(SB)/8, $0x7f8000007f800000
-DATA constant54<>+8(SB)/8, $0x7f8000007f800000
-DATA constant54<>+16(SB)/8, $0x7f8000007f800000
-DATA constant54<>+24(SB)/8, $0x7f8000007f800000
+DATA constant54<>+0(SB)/8, $0x0000007e0000007e
+DATA constant54<>+8(SB)/8, $0x0000007e0000007e
+DATA constant54<>+16(SB)/8, $0x0000007e0000007e
+DATA constant54<>+24(SB)/8, $0x0000007e0000007e
 GLOBL constant54<>(SB), RODATA|NOPTR, $32
 
-DATA constant55<>+0(SB)/8, $0x0000007f0000007f
-DATA constant55<>+8(SB)/8, $0x0000007f0000007f
-DATA constant55<>+16(SB)/8, $0x0000007f0000007f
-DATA constant55<>+24(SB)/8, $0x0000007f0000007f
+DATA constant55<>+0(SB)/8, $0x4680000046800000
+DATA constant55<>+8(SB)/8, $0x4680000046800000
+DATA constant55<>+16(SB)/8, $0x4680000046800000
+DATA constant55<>+24(SB)/8, $0x4680000046800000
 GLOBL constant55<>(SB), RODATA|NOPTR, $32
+
+DATA constant56<>+0(SB)/8, $0x3c7fffff3c7fffff
+DATA constant56<>+8(SB)/8, $0x3c7fffff3c7fffff
+DATA constant56<>+16(SB)/8, $0x3c7fffff3c7fffff
+DATA constant56<>+24(SB)/8, $0x3c7fffff3c7fffff
+GLOBL constant56<>(SB), RODATA|NOPTR, $32
+
+DATA constant57<>+0(SB)/8, $0x7f8000007f800000
+DATA constant57<>+8(SB)/8, $0x7f8000007f800000
+DATA constant57<>+16(SB)/8, $0x7f8000007f800000
+DATA constant57<>+24(SB)/8, $0x7f8000007f800000
+GLOBL constant57<>(SB), RODATA|NOPTR, $32
+
+DATA constant58<>+0(SB)/8, $0x0000007f0000007f
+DATA constant58<>+8(SB)/8, $0x0000007f0000007f
+DATA constant58<>+16(SB)/8, $0x0000007f0000007f
+DATA constant58<>+24(SB)/8, $0x0000007f0000007f
+GLOBL constant58<>(SB), RODATA|NOPTR, $32
 
 // func encodeE5M2AVX2(dst []byte, x []float32, multiplier float32)
 // Requires: AVX, AVX2
@@ -7592,20 +8088,20 @@ TEXT ·encodeE5M2AVX2(SB), NOSPLIT, $0-52
 
 l1:
 	VMULPS       (CX), Y8, Y0
-	VPAND        constant42<>+0(SB), Y0, Y1
+	VPAND        constant45<>+0(SB), Y0, Y1
 	VPSRLD       $0x15, Y1, Y2
-	VPAND        constant48<>+0(SB), Y2, Y2
-	VPADDD       constant56<>+0(SB), Y2, Y2
+	VPAND        constant51<>+0(SB), Y2, Y2
+	VPADDD       constant59<>+0(SB), Y2, Y2
 	VPADDD       Y1, Y2, Y2
 	VPSRLD       $0x15, Y2, Y2
-	VPSUBD       constant57<>+0(SB), Y2, Y2
-	VPMINSD      constant58<>+0(SB), Y2, Y2
-	VADDPS       constant59<>+0(SB), Y1, Y3
-	VPSUBD       constant59<>+0(SB), Y3, Y3
-	VPCMPGTD     constant60<>+0(SB), Y1, Y4
+	VPSUBD       constant60<>+0(SB), Y2, Y2
+	VPMINSD      constant61<>+0(SB), Y2, Y2
+	VADDPS       constant62<>+0(SB), Y1, Y3
+	VPSUBD       constant62<>+0(SB), Y3, Y3
+	VPCMPGTD     constant63<>+0(SB), Y1, Y4
 	VBLENDVPS    Y4, Y2, Y3, Y2
-	VPCMPGTD     constant54<>+0(SB), Y1, Y4
-	VBLENDVPS    Y4, constant55<>+0(SB), Y2, Y2
+	VPCMPGTD     constant57<>+0(SB), Y1, Y4
+	VBLENDVPS    Y4, constant58<>+0(SB), Y2, Y2
 	VPXOR        Y1, Y0, Y0
 	VPSRLD       $0x18, Y0, Y0
 	VPOR         Y2, Y0, Y0
@@ -7623,35 +8119,35 @@ l2:
 	VZEROUPPER
 	RET
 
-DATA constant56<>+0(SB)/8, $0x000fffff000fffff
-DATA constant56<>+8(SB)/8, $0x000fffff000fffff
-DATA constant56<>+16(SB)/8, $0x000fffff000fffff
-DATA constant56<>+24(SB)/8, $0x000fffff000fffff
-GLOBL constant56<>(SB), RODATA|NOPTR, $32
-
-DATA constant57<>+0(SB)/8, $0x000001c0000001c0
-DATA constant57<>+8(SB)/8, $0x000001c0000001c0
-DATA constant57<>+16(SB)/8, $0x000001c0000001c0
-DATA constant57<>+24(SB)/8, $0x000001c0000001c0
-GLOBL constant57<>(SB), RODATA|NOPTR, $32
-
-DATA constant58<>+0(SB)/8, $0x0000007b0000007b
-DATA constant58<>+8(SB)/8, $0x0000007b0000007b
-DATA constant58<>+16(SB)/8, $0x0000007b0000007b
-DATA constant58<>+24(SB)/8, $0x0000007b0000007b
-GLOBL constant58<>(SB), RODATA|NOPTR, $32
-
-DATA constant59<>+0(SB)/8, $0x4300000043000000
-DATA constant59<>+8(SB)/8, $0x4300000043000000
-DATA constant59<>+16(SB)/8, $0x4300000043000000
-DATA constant59<>+24(SB)/8, $0x4300000043000000
+DATA constant59<>+0(SB)/8, $0x000fffff000fffff
+DATA constant59<>+8(SB)/8, $0x000fffff000fffff
+DATA constant59<>+16(SB)/8, $0x000fffff000fffff
+DATA constant59<>+24(SB)/8, $0x000fffff000fffff
 GLOBL constant59<>(SB), RODATA|NOPTR, $32
 
-DATA constant60<>+0(SB)/8, $0x387fffff387fffff
-DATA constant60<>+8(SB)/8, $0x387fffff387fffff
-DATA constant60<>+16(SB)/8, $0x387fffff387fffff
-DATA constant60<>+24(SB)/8, $0x387fffff387fffff
+DATA constant60<>+0(SB)/8, $0x000001c0000001c0
+DATA constant60<>+8(SB)/8, $0x000001c0000001c0
+DATA constant60<>+16(SB)/8, $0x000001c0000001c0
+DATA constant60<>+24(SB)/8, $0x000001c0000001c0
 GLOBL constant60<>(SB), RODATA|NOPTR, $32
+
+DATA constant61<>+0(SB)/8, $0x0000007b0000007b
+DATA constant61<>+8(SB)/8, $0x0000007b0000007b
+DATA constant61<>+16(SB)/8, $0x0000007b0000007b
+DATA constant61<>+24(SB)/8, $0x0000007b0000007b
+GLOBL constant61<>(SB), RODATA|NOPTR, $32
+
+DATA constant62<>+0(SB)/8, $0x4300000043000000
+DATA constant62<>+8(SB)/8, $0x4300000043000000
+DATA constant62<>+16(SB)/8, $0x4300000043000000
+DATA constant62<>+24(SB)/8, $0x4300000043000000
+GLOBL constant62<>(SB), RODATA|NOPTR, $32
+
+DATA constant63<>+0(SB)/8, $0x387fffff387fffff
+DATA constant63<>+8(SB)/8, $0x387fffff387fffff
+DATA constant63<>+16(SB)/8, $0x387fffff387fffff
+DATA constant63<>+24(SB)/8, $0x387fffff387fffff
+GLOBL constant63<>(SB), RODATA|NOPTR, $32
 
 // func encodeF16AVX2(dst []byte, x []float32, multiplier float32)
 // Requires: AVX, F16C
@@ -7665,9 +8161,9 @@ TEXT ·encodeF16AVX2(SB), NOSPLIT, $0-52
 
 l1:
 	VMULPS    (CX), Y8, Y0
-	VMOVUPS   constant61<>+0(SB), Y1
+	VMOVUPS   constant64<>+0(SB), Y1
 	VMAXPS    Y0, Y1, Y0
-	VMOVUPS   constant62<>+0(SB), Y1
+	VMOVUPS   constant65<>+0(SB), Y1
 	VMINPS    Y0, Y1, Y0
 	VCVTPS2PH $0x00, Y0, (AX)
 	ADDQ      $+16, AX
@@ -7680,14 +8176,14 @@ l2:
 	VZEROUPPER
 	RET
 
-DATA constant61<>+0(SB)/8, $0xc77fe000c77fe000
-DATA constant61<>+8(SB)/8, $0xc77fe000c77fe000
-DATA constant61<>+16(SB)/8, $0xc77fe000c77fe000
-DATA constant61<>+24(SB)/8, $0xc77fe000c77fe000
-GLOBL constant61<>(SB), RODATA|NOPTR, $32
+DATA constant64<>+0(SB)/8, $0xc77fe000c77fe000
+DATA constant64<>+8(SB)/8, $0xc77fe000c77fe000
+DATA constant64<>+16(SB)/8, $0xc77fe000c77fe000
+DATA constant64<>+24(SB)/8, $0xc77fe000c77fe000
+GLOBL constant64<>(SB), RODATA|NOPTR, $32
 
-DATA constant62<>+0(SB)/8, $0x477fe000477fe000
-DATA constant62<>+8(SB)/8, $0x477fe000477fe000
-DATA constant62<>+16(SB)/8, $0x477fe000477fe000
-DATA constant62<>+24(SB)/8, $0x477fe000477fe000
-GLOBL constant62<>(SB), RODATA|NOPTR, $32
+DATA constant65<>+0(SB)/8, $0x477fe000477fe000
+DATA constant65<>+8(SB)/8, $0x477fe000477fe000
+DATA constant65<>+16(SB)/8, $0x477fe000477fe000
+DATA constant65<>+24(SB)/8, $0x477fe000477fe000
+GLOBL constant65<>(SB), RODATA|NOPTR, $32

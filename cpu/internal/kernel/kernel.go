@@ -23,6 +23,8 @@ const (
 	NarrowRecord = Block + 8
 	// WideRecord is the size of a block of x as 32 int16, less their zero point, and their f32 scale.
 	WideRecord = 2*Block + 4
+	// TileTokens is how many tokens a microkernel takes at once. Other counts are as right, but slower.
+	TileTokens = 6
 	// NarrowBits is the widest code whose products with a narrow record can be summed in 16 bits.
 	NarrowBits = 4
 )
@@ -30,7 +32,7 @@ const (
 // Vector holds one f32 for each row of a panel.
 type Vector = [Lanes]float32
 
-// Affine holds the scales, then the zero points, of a block of a panel. Nothing but Widen needs whole zero points.
+// Affine holds the scales, then the zero points, of a block of a panel. Only Widen needs whole zero points.
 type Affine = [2]Vector
 
 // codes is the length of a table that a tensor.DType indexes.
@@ -55,17 +57,18 @@ type Set struct {
 	StageWide   func(dst, codes []byte, scales []float32, step, zero int)
 
 	// GemmNarrow and GemmWide add to c[t], block by block, sum × (w's scale × x's scale), where sum is the
-	// integer product of the block of w with token t's record, zero points included.
-	GemmNarrow func(c []Vector, w []byte, affines []Affine, x []byte, xStride int)
-	GemmWide   func(c []Vector, w []int16, affines []Affine, x []byte, xStride int)
+	// integer product of the block of w with token t's record, zero points included. Every Gemm may fetch next
+	// into the cache meanwhile.
+	GemmNarrow func(c []Vector, w []byte, affines []Affine, x, next []byte, xStride int)
+	GemmWide   func(c []Vector, w []int16, affines []Affine, x, next []byte, xStride int)
 	// GemmFloat adds (Σ w[i] × x[t, i]) × (wScale × xScales[t]) to Lanes values of each row t of c, summing i < k in order.
-	GemmFloat func(c, w, x []float32, wScale *Vector, xScales []float32, tokens, k, cStride, wStride, xStride, scaleStride int)
+	GemmFloat func(c, w, x []float32, wScale *Vector, xScales []float32, next []byte, tokens, k, cStride, wStride, xStride, scaleStride int)
 	// MatVecInt sets c to the bits that GemmNarrow or GemmWide would add to 0, from a packed panel and the narrow
 	// records in x. Each run of group blocks moves on Lanes scales of scaleType, and zeroStep zero points.
 	MatVecInt [codes]func(c *Vector, w, scales, zeros, x []byte, scaleType uint8, group, zeroStep int)
-	// MatVecFloat does to c[0] and c[1] what Decode and GemmFloat would, for one token and two panels.
-	// The panels must not hold e4m3's NaN.
-	MatVecFloat [codes]func(c *[2]Vector, w0, w1 []byte, x []float32, wScales *[2]Vector, xScale float32)
+	// MatVecFloat does to c[0] and c[1] what Decode and GemmFloat would, for one token and two panels, which must
+	// not hold e4m3's NaN. At Int8 it stands for Float and GemmFloat, on whole quads of any unpacked integer code.
+	MatVecFloat [codes]func(c *[2]Vector, w0, w1 []byte, x []float32, affines *[2]Affine, xScale float32)
 	// Finish writes c[t] + bias + row t of residual, unless that is empty, to row t of dst.
 	Finish func(dst, residual []float32, c []Vector, bias *Vector, stride int)
 	// Transpose turns Lanes rows of cols values, a multiple of Lanes, into a Vector for each column.
@@ -147,10 +150,11 @@ func goSet() Set {
 			s.MatVecInt[code] = func(c *Vector, w, scales, zeros, x []byte, scaleType uint8, group, zeroStep int) {
 				matVecInt(code.Bits(), c, w, scales, zeros, x, tensor.DType(scaleType), group, zeroStep)
 			}
-		} else {
-			s.MatVecFloat[code] = func(c *[2]Vector, w0, w1 []byte, x []float32, wScales *[2]Vector, xScale float32) {
-				matVecFloat(code, &c[0], w0, x, &wScales[0], xScale)
-				matVecFloat(code, &c[1], w1, x, &wScales[1], xScale)
+		}
+		if code >= tensor.Int8 {
+			s.MatVecFloat[code] = func(c *[2]Vector, w0, w1 []byte, x []float32, affines *[2]Affine, xScale float32) {
+				matVecFloat(code, &c[0], w0, x, &affines[0], xScale)
+				matVecFloat(code, &c[1], w1, x, &affines[1], xScale)
 			}
 		}
 		if code.IsFloat8() || code == tensor.F16 {

@@ -8,7 +8,7 @@ import (
 
 // Each product here is written float32(a*b), which stops the compiler from fusing it in one place and not in another.
 
-func gemmNarrow(c []Vector, w []byte, affines []Affine, x []byte, xStride int) {
+func gemmNarrow(c []Vector, w []byte, affines []Affine, x, _ []byte, xStride int) {
 	for t := range c {
 		for b := range affines {
 			narrowBlock(&c[t], w[b*BlockCodes:], &affines[b], x[t*xStride+b*NarrowRecord:])
@@ -39,7 +39,7 @@ func narrowBlock(c *Vector, w []byte, a *Affine, record []byte) {
 	}
 }
 
-func gemmWide(c []Vector, w []int16, affines []Affine, x []byte, xStride int) {
+func gemmWide(c []Vector, w []int16, affines []Affine, x, _ []byte, xStride int) {
 	for t := range c {
 		for b := range affines {
 			record := x[t*xStride+b*WideRecord:]
@@ -77,7 +77,7 @@ func matVecInt(bits int, c *Vector, w, scales, zeros, x []byte, scaleType tensor
 	}
 }
 
-func gemmFloat(c, w, x []float32, wScale *Vector, xScales []float32, tokens, k, cStride, wStride, xStride, scaleStride int) {
+func gemmFloat(c, w, x []float32, wScale *Vector, xScales []float32, _ []byte, tokens, k, cStride, wStride, xStride, scaleStride int) {
 	for t := range tokens {
 		var sums Vector
 		accumulate(&sums, w, x[t*xStride:][:k], wStride)
@@ -105,15 +105,19 @@ func addScaled(c, sums, wScale *Vector, xScale float32) {
 	}
 }
 
-func matVecFloat(code tensor.DType, c *Vector, w []byte, x []float32, wScale *Vector, xScale float32) {
+func matVecFloat(code tensor.DType, c *Vector, w []byte, x []float32, a *Affine, xScale float32) {
 	var sums Vector
 	var tile [BlockCodes]float32
 	for lo := 0; lo < len(x); lo += Block {
 		part := x[lo:min(lo+Block, len(x))]
-		decode(code, tile[:], w[lo*Lanes*code.Bits()/8:], 1, len(part)*Lanes, 0, 0)
+		if src := w[lo*Lanes*code.Bits()/8:]; code == tensor.Int8 {
+			toFloat(tile[:], src[:len(part)*Lanes], &a[1])
+		} else {
+			decode(code, tile[:], src, 1, len(part)*Lanes, 0, 0)
+		}
 		accumulate(&sums, tile[:], part, Lanes)
 	}
-	addScaled(c, &sums, wScale, xScale)
+	addScaled(c, &sums, &a[0], xScale)
 }
 
 func finish(dst, residual []float32, c []Vector, bias *Vector, stride int) {

@@ -92,19 +92,19 @@ func TestProductsMatchTheirTwins(t *testing.T) {
 	twins(t, "narrow", 0, 0, func(s *Set, r *trial) {
 		tokens, blocks := 1+r.IntN(15), 1+r.IntN(4)
 		c, w := view[Vector](r.small(tokens*Lanes)), r.bytes(blocks*BlockCodes, 1<<NarrowBits-1)
-		s.GemmNarrow(c, w, r.affines(blocks, NarrowBits), r.narrow(tokens*(blocks+1)-1), (blocks+1)*NarrowRecord)
+		s.GemmNarrow(c, w, r.affines(blocks, NarrowBits), r.narrow(tokens*(blocks+1)-1), w, (blocks+1)*NarrowRecord)
 	})
 	twins(t, "wide", 0, 0, func(s *Set, r *trial) {
 		tokens, blocks := 1+r.IntN(15), 1+r.IntN(4)
 		w, x, affines := words(r.bytes(2*blocks*BlockCodes, 0)), r.bytes(tokens*blocks*WideRecord, 0), r.affines(blocks, 8)
 		widen(w, r.bytes(blocks*BlockCodes, 0xFF), affines)
 		stageWide(x, r.bytes(tokens*blocks*Block, 0xFF), r.powers(tokens*blocks), 1, r.IntN(256)-128)
-		s.GemmWide(view[Vector](r.small(tokens*Lanes)), w, affines, x, blocks*WideRecord)
+		s.GemmWide(view[Vector](r.small(tokens*Lanes)), w, affines, x, nil, blocks*WideRecord)
 	})
 	twins(t, "gemm", 0, 0, func(s *Set, r *trial) {
 		tokens, k, cStride, wStride, scaleStride := 1+r.IntN(15), 1+r.IntN(20), Lanes+r.IntN(3), Lanes+r.IntN(3), r.IntN(3)
 		s.GemmFloat(r.small((tokens-1)*cStride+Lanes), r.small((k-1)*wStride+Lanes), r.small(tokens*(k+1)-1), (*Vector)(r.powers(Lanes)),
-			r.powers((tokens-1)*scaleStride+1), tokens, k, cStride, wStride, k+1, scaleStride)
+			r.powers((tokens-1)*scaleStride+1), r.bytes(99, 0), tokens, k, cStride, wStride, k+1, scaleStride)
 	})
 	for code := tensor.Int1; code <= tensor.Int8; code++ {
 		twins(t, "matvec "+code.String(), 0, 0, func(s *Set, r *trial) {
@@ -119,9 +119,14 @@ func TestProductsMatchTheirTwins(t *testing.T) {
 			k := 1 + r.IntN(70)
 			// Small powers of two reach e4m3's subnormals, and products with powers of two are exact.
 			w := func() []byte { return r.encoded(code, r.normal(k*Lanes, 1/float64(int(1)<<r.IntN(10)))) }
-			s.MatVecFloat[code](&view[Affine](r.small(2 * Lanes))[0], w(), w(), r.powers(k), &view[Affine](r.powers(2 * Lanes))[0], 0.5)
+			s.MatVecFloat[code](&view[Affine](r.small(2 * Lanes))[0], w(), w(), r.powers(k), (*[2]Affine)(r.affines(2, 1)), 0.5)
 		})
 	}
+	twins(t, "matvec quads", 0, 0, func(s *Set, r *trial) {
+		k := 4 * (1 + r.IntN(20))
+		c := &view[Affine](r.small(2 * Lanes))[0]
+		s.MatVecFloat[tensor.Int8](c, r.bytes(k*Lanes, 0xFF), r.bytes(k*Lanes, 0xFF), r.small(k), (*[2]Affine)(r.affines(2, 8)), 0.5)
+	})
 	twins(t, "finish", 0, 0, func(s *Set, r *trial) {
 		tokens, stride := 1+r.IntN(5), Lanes+r.IntN(9)
 		size := (tokens-1)*stride + Lanes

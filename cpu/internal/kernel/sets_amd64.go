@@ -12,7 +12,7 @@ func vectorSets(s Set) []*Set {
 		return nil
 	}
 	s.Name = "avx2"
-	s.Decode[tensor.Int8] = decodeUint8AVX2
+	s.Decode[tensor.Int8], s.MatVecFloat[tensor.Int8] = decodeUint8AVX2, matVecQuadsAVX2
 	s.Decode[tensor.E4M3], s.MatVecFloat[tensor.E4M3] = decodeE4M3AVX2, matVecE4M3AVX2
 	s.Decode[tensor.E5M2], s.MatVecFloat[tensor.E5M2] = decodeE5M2AVX2, matVecE5M2AVX2
 	s.Decode[tensor.F16], s.MatVecFloat[tensor.F16] = decodeF16AVX2, matVecF16AVX2
