@@ -81,7 +81,7 @@ func TestLostAndClosedDevices(t *testing.T) {
 	}
 	check(t, p.Close())
 
-	p, call, err = ones(t, open(t, Options{}), "fp8", 1, 4, 32)
+	p, call, err = ones(t, open(t, Options{}), 1, 4, 32)
 	check(t, err)
 	check(t, p.Run(t.Context(), call))
 	if got := codec.View[float32](call.Outputs[0]); got[3] < 31.999 || got[3] > 32.001 {
