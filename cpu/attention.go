@@ -59,7 +59,7 @@ func newAttention(n node) *attention {
 	a.part, a.shared = a.width+kernel.Lanes, a.Heads/a.KVHeads
 	a.bundles = a.KVHeads * codec.CeilDiv(a.shared, maxQueries)
 	for i := range a.scale {
-		a.scale[i] = a.Attention.Scale
+		a.scale[i] = a.Scale
 	}
 	return a
 }

@@ -30,9 +30,12 @@ func (a *attention) span(s *attentionScratch, t tile, start int, parts []float32
 			skip++
 		}
 		a.readPage(s.rows[:], a.keys, t, start+at, 0, ir.PageSize)
+		a.Prefetch(a.ahead(a.keys, t, start+at))
 		a.Transpose(s.keys[:], s.rows[:], a.width)
+		values := a.ahead(a.values, t, start+at)
+		a.Prefetch(values[:len(values)/2])
 		r := skip * t.heads
-		a.GemmFloat(s.scores[r*spanLength+at:], s.keys[:], s.queries[r*a.HeadDim:], &a.scale, a.ones[:], nil,
+		a.GemmFloat(s.scores[r*spanLength+at:], s.keys[:], s.queries[r*a.HeadDim:], &a.scale, a.ones[:], values[len(values)/2:],
 			queries-r, a.HeadDim, spanLength, kernel.Lanes, a.HeadDim, 0)
 	}
 
@@ -59,11 +62,26 @@ func (a *attention) span(s *attentionScratch, t tile, start int, parts []float32
 	}
 }
 
+// pageAt returns the page of a pool that holds a position of the tile's sequence.
+func (a *attention) pageAt(pool *value, t tile, position int) []byte {
+	page, size := int(a.pages.ints()[int(a.firsts.ints()[t.token])+position/ir.PageSize]), ir.PageSize*pool.Layout.RowBytes
+	return pool.data[page*size:][:size]
+}
+
+// ahead returns what a lone token should fetch while it works on a page. A head's rows are too scattered to stream
+// from memory, but a worker takes the heads of a span in turn, so each fetches a slice of the next span's whole pages.
+func (a *attention) ahead(pool *value, t tile, position int) []byte {
+	if _, end := a.visible(t.token); t.tokens > 1 || position+spanLength >= end {
+		return nil
+	}
+	size := ir.PageSize * a.HeadDim * pool.Format.Code.Bits() / 8
+	return a.pageAt(pool, t, position+spanLength)[t.kv*size:][:size]
+}
+
 // readPage decodes the tile's head in rows lo to hi−1 of the page that starts at position, into those rows of dst.
 func (a *attention) readPage(dst []float32, pool *value, t tile, position, lo, hi int) {
-	page := int(a.pages.ints()[int(a.firsts.ints()[t.token])+position/ir.PageSize])
 	code, rowBytes := pool.Format.Code, pool.Layout.RowBytes
-	src := pool.data[(page*ir.PageSize+lo)*rowBytes+t.kv*a.HeadDim*code.Bits()/8:]
+	src := a.pageAt(pool, t, position)[lo*rowBytes+t.kv*a.HeadDim*code.Bits()/8:]
 	a.Convert(code, dst[lo*a.width:], src, hi-lo, a.HeadDim, a.width, rowBytes)
 	for r := lo; r < hi && a.HeadDim < a.width; r++ {
 		clear(dst[r*a.width:][a.HeadDim:a.width])

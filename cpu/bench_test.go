@@ -83,3 +83,22 @@ func BenchmarkLinear(b *testing.B) {
 		}
 	}
 }
+
+// BenchmarkAttention times the last tokens of a sequence. Its MB/s are bytes of f16 cache.
+func BenchmarkAttention(b *testing.B) {
+	for _, shape := range [][2]int{{1, 65536}, {512, 512}, {512, 4096}} {
+		m, length := shape[0], shape[1]
+		for _, op := range []ir.Attention{{Heads: 9, KVHeads: 3, HeadDim: 64, Scale: 0.1}, {Heads: 8, KVHeads: 8, HeadDim: 64, Scale: 0.1}} {
+			b.Run(fmt.Sprintf("%dof%d/%dover%d", m, length, op.Heads, op.KVHeads), func(b *testing.B) {
+				pool := quantized(b, tensor.Format{Code: tensor.F16}, length, op.KVHeads*op.HeadDim)
+				in := sequence(quantized(b, ir.Float, length, op.Heads*op.HeadDim), pool, pool, length-m, length)
+				run := prepare(b, open(b, Options{}), false, op, in)
+				b.SetBytes(int64(2 * len(pool.Data)))
+				for b.Loop() {
+					run()
+				}
+				b.ReportMetric(4*float64(b.N)*float64(m*(length-m/2)*op.Heads*op.HeadDim)/float64(b.Elapsed()), "GOP/s")
+			})
+		}
+	}
+}

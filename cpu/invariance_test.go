@@ -25,8 +25,16 @@ func eachTier(t *testing.T, test func(t *testing.T, tier string)) {
 	}
 }
 
-// apply runs op on a new device. Weights and quantized tensors are parameters, and f16 ones are state.
+// apply runs op on a new device.
 func apply(t *testing.T, opts Options, op ir.Op, in ...*tensor.Tensor) *tensor.Tensor {
+	t.Helper()
+	d := must(New(opts))(t)
+	defer d.Close()
+	return prepare(t, d, true, op, in)()
+}
+
+// prepare compiles op. Weights and quantized tensors are parameters, and f16 ones are state.
+func prepare(t testing.TB, d ir.Device, guard bool, op ir.Op, in []*tensor.Tensor) (run func() *tensor.Tensor) {
 	t.Helper()
 	var b ir.Builder
 	var nodes []*ir.Node
@@ -44,18 +52,18 @@ func apply(t *testing.T, opts Options, op ir.Op, in ...*tensor.Tensor) *tensor.T
 		nodes = append(nodes, b.Add(fmt.Sprint("in", i), leaf))
 		sources[nodes[i].Name] = v
 	}
-	d := must(New(opts))(t)
-	defer d.Close()
 	p := must(d.Compile(must(b.Finish(b.Add("out", op, nodes...)))(t), ir.CompileOptions{
-		Guard: true, Bind: func(n *ir.Node, use ir.Use) (ir.Buffer, error) { return d.Upload(t.Context(), sources[n.Name], use) },
+		Guard: guard, Bind: func(n *ir.Node, use ir.Use) (ir.Buffer, error) { return d.Upload(t.Context(), sources[n.Name], use) },
 	}))(t)
 	out := must(tensor.New(ir.Float, p.Plan().Outputs[0].Shape...))(t)
 	call.Outputs = [][]byte{out.Data}
-	must(0, p.Run(t.Context(), call))(t)
-	return out
+	return func() *tensor.Tensor {
+		must(0, p.Run(t.Context(), call))(t)
+		return out
+	}
 }
 
-func quantized(t *testing.T, f tensor.Format, rows, cols int) *tensor.Tensor {
+func quantized(t testing.TB, f tensor.Format, rows, cols int) *tensor.Tensor {
 	t.Helper()
 	return must(slab.All(t.Context(), must(quant.Lazy(tensor.FromFloat32(gaussian(rows*cols), rows, cols), f, quant.MinMax))(t)))(t)
 }

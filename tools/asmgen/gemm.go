@@ -8,6 +8,13 @@ func (g *gen) gemms() {
 	g.function("gemmNarrow", "(c [][16]float32, w []byte, affines [][2][16]float32, x, next []byte, xStride int)", func() { g.gemmInt(false) })
 	g.function("gemmWide", "(c [][16]float32, w []int16, affines [][2][16]float32, x, next []byte, xStride int)", func() { g.gemmInt(true) })
 	g.function("gemmFloat", "(c, w, x []float32, wScale *[16]float32, xScales []float32, next []byte, tokens, k, cStride, wStride, xStride, scaleStride int)", g.gemmFloat)
+	g.function("prefetch", "(data []byte)", func() {
+		data := g.base("data")
+		g.while(g.length("data"), line, func() {
+			g.PREFETCHT1(at(data, 0))
+			g.advance(data, line)
+		})
+	})
 	g.function("finish", "(dst, residual []float32, c [][16]float32, bias *[16]float32, stride int)", g.finish)
 }
 

@@ -66,6 +66,9 @@ func gemmWideAVX2(c [][16]float32, w []int16, affines [][2][16]float32, x []byte
 func gemmFloatAVX2(c []float32, w []float32, x []float32, wScale *[16]float32, xScales []float32, next []byte, tokens int, k int, cStride int, wStride int, xStride int, scaleStride int)
 
 //go:noescape
+func prefetchAVX2(data []byte)
+
+//go:noescape
 func finishAVX2(dst []float32, residual []float32, c [][16]float32, bias *[16]float32, stride int)
 
 //go:noescape

@@ -4183,6 +4183,25 @@ l42:
 	VZEROUPPER
 	RET
 
+// func prefetchAVX2(data []byte)
+// Requires: AVX, MMX+
+TEXT ·prefetchAVX2(SB), NOSPLIT, $0-24
+	MOVQ data_base+0(FP), AX
+	MOVQ data_len+8(FP), CX
+	CMPQ CX, $+64
+	JL   l2
+
+l1:
+	PREFETCHT1 (AX)
+	ADDQ       $+64, AX
+	SUBQ       $+64, CX
+	CMPQ       CX, $+64
+	JGE        l1
+
+l2:
+	VZEROUPPER
+	RET
+
 // func finishAVX2(dst []float32, residual []float32, c [][16]float32, bias *[16]float32, stride int)
 // Requires: AVX, MMX+
 TEXT ·finishAVX2(SB), NOSPLIT, $0-88

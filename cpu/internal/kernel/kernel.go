@@ -71,6 +71,8 @@ type Set struct {
 	MatVecFloat [codes]func(c *[2]Vector, w0, w1 []byte, x []float32, affines *[2]Affine, xScale float32)
 	// Finish writes c[t] + bias + row t of residual, unless that is empty, to row t of dst.
 	Finish func(dst, residual []float32, c []Vector, bias *Vector, stride int)
+	// Prefetch may start to bring data into the cache.
+	Prefetch func(data []byte)
 	// Transpose turns Lanes rows of cols values, a multiple of Lanes, into a Vector for each column.
 	Transpose func(dst, src []float32, cols int)
 
@@ -132,7 +134,7 @@ func NaN() float32 { return math.Float32frombits(0x7FC00000) }
 
 func goSet() Set {
 	s := Set{
-		Name: "go", Widen: widen, Float: toFloat, StageNarrow: stageNarrow, StageWide: stageWide,
+		Name: "go", Prefetch: func([]byte) {}, Widen: widen, Float: toFloat, StageNarrow: stageNarrow, StageWide: stageWide,
 		GemmNarrow: gemmNarrow, GemmWide: gemmWide, GemmFloat: gemmFloat, Finish: finish, Transpose: transpose,
 		Add: add, Mul: mul, Scale: scale, Blend: blend, SiLU: silu, GELU: gelu, SoftCap: softCap,
 		Normalize: normalize, Rotate: rotate, Sum: sum, Squares: squares, Max: maximum, Index: index, Exp: exp,

@@ -26,7 +26,7 @@ func vectorSets(s Set) []*Set {
 	s.Unpack[tensor.Int6], s.MatVecInt[tensor.Int6] = unpackInt6AVX2, matVecInt6AVX2
 	s.Unpack[tensor.Int7], s.MatVecInt[tensor.Int7] = unpackInt7AVX2, matVecInt7AVX2
 	s.MatVecInt[tensor.Int8] = matVecInt8AVX2
-	s.Widen, s.Float, s.Transpose = widenAVX2, toFloatAVX2, transposeAVX2
+	s.Widen, s.Float, s.Transpose, s.Prefetch = widenAVX2, toFloatAVX2, transposeAVX2, prefetchAVX2
 	s.StageNarrow, s.StageWide = stageNarrowAVX2, stageWideAVX2
 	s.GemmNarrow, s.GemmWide, s.GemmFloat, s.Finish = gemmNarrowAVX2, gemmWideAVX2, gemmFloatAVX2, finishAVX2
 

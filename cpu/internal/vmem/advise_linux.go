@@ -9,3 +9,6 @@ func advise(memory []byte, huge bool) {
 	}
 	_ = unix.Madvise(memory, advice) // a kernel without huge pages refuses both
 }
+
+// discard returns whole pages to the system ahead of their region, which frees them anyway.
+func discard(pages []byte) { _ = unix.Madvise(pages, unix.MADV_DONTNEED) }

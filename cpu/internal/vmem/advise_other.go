@@ -3,3 +3,5 @@
 package vmem
 
 func advise([]byte, bool) {}
+
+func discard([]byte) {}

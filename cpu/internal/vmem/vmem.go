@@ -4,6 +4,7 @@ package vmem
 
 import (
 	"fmt"
+	"os"
 	"sync"
 	"unsafe"
 
@@ -16,8 +17,11 @@ const (
 	// Align is the alignment of every block: a cache line.
 	Align    = 64
 	hugePage = 2 << 20
-	// Blocks of up to a quarter of a region share one, since alone they would waste or miss huge pages.
-	regionBytes = 16 << 20
+	// Blocks of up to maxShared bytes share regions, since alone they would waste or miss huge pages.
+	maxShared   = 4 << 20
+	regionBytes = 64 << 20
+	// minDiscard is the least block whose pages are worth breaking up a huge page for.
+	minDiscard = 256 << 10
 )
 
 // Heap hands out blocks. Its zero value is ready, and it holds nothing once they are all freed.
@@ -40,7 +44,7 @@ type Block struct {
 
 // Dense returns memory that will all be used, on huge pages where the system has them.
 func (h *Heap) Dense(size int) (Block, error) {
-	if size > regionBytes/4 {
+	if size > maxShared {
 		return h.Arena(size)
 	}
 	h.mu.Lock()
@@ -87,11 +91,16 @@ func newRegion(size int, huge bool) (*region, error) {
 	}
 	skip := 0
 	if huge {
-		skip = int(-uintptr(unsafe.Pointer(&mapping[0])) % hugePage)
+		skip = padding(mapping, hugePage)
 	}
 	r := &region{mapping: mapping, free: mapping[skip:][:size]}
 	advise(r.free, huge)
 	return r, nil
+}
+
+// padding returns the distance from the start of memory to a multiple of align, a power of two.
+func padding(memory []byte, align int) int {
+	return int(-uintptr(unsafe.Pointer(&memory[0])) % uintptr(align))
 }
 
 func (h *Heap) take(r *region, size int) Block {
@@ -103,13 +112,17 @@ func (h *Heap) take(r *region, size int) Block {
 
 // Free gives the block back and empties it. Freeing an empty block does nothing.
 func (b *Block) Free() error {
-	h, r := b.heap, b.region
+	h, r, data := b.heap, b.region, b.Data
 	if *b = (Block{}); r == nil {
 		return nil
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if r.blocks--; r.blocks > 0 {
+		if page := os.Getpagesize(); len(data) >= minDiscard {
+			data = data[padding(data, page):]
+			discard(data[:len(data)/page*page])
+		}
 		return nil
 	}
 	if h.current == r {

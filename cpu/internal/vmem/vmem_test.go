@@ -3,6 +3,7 @@ package vmem
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"testing"
 	"unsafe"
 
@@ -12,7 +13,7 @@ import (
 func TestBlocksAreZeroedAlignedAndApart(t *testing.T) {
 	var h Heap
 	var blocks []Block
-	for i, size := range []int{1, 100, 3 << 20, 4 << 20, 4 << 20, 4 << 20, 4 << 20, 5 << 20, 7} {
+	for i, size := range append(slices.Repeat([]int{maxShared - 99}, regionBytes/maxShared), 1, minDiscard+1, 100, maxShared+1, 7) {
 		for _, allocate := range []func(int) (Block, error){h.Dense, h.Sparse} {
 			b, err := allocate(size)
 			if err != nil {
