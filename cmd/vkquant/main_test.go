@@ -134,6 +134,9 @@ func TestChat(t *testing.T) {
 			t.Errorf("%s logged:\n%s", name, log)
 		}
 	}
+	if log := succeed(t, "\uFEFFone\r\n", "run", "gpt2", "--chat", "--raw", "-n", "1").stderr; !strings.HasPrefix(log[len(log)-1], "prompt: 3 tokens") {
+		t.Errorf("a line with a byte order mark and CRLF gave %q", log)
+	}
 }
 
 func TestInterruptEndsTheReply(t *testing.T) {

@@ -10,6 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/vkquant/vkquant/internal/textfile"
 	"github.com/vkquant/vkquant/model"
 )
@@ -91,7 +94,8 @@ func (c *runCommand) readPrompt(stdin io.Reader) (string, error) {
 		return *c.Prompt, nil
 	}
 	text, err := textfile.Decode(stdin)
-	if text = strings.TrimRight(strings.ReplaceAll(text, "\r\n", "\n"), "\n"); err == nil && text == "" {
+	text = strings.TrimRight(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
+	if err == nil && text == "" {
 		err = errors.New("there is no prompt: give -p TEXT, pipe one in, or run in a terminal to chat")
 	}
 	return text, err
@@ -102,6 +106,8 @@ func (c *runCommand) chat(a *app, m *model.Model, req model.Request) error {
 	typed, lines := isTerminal(a.stdin), bufio.NewReader(a.stdin)
 	if typed {
 		a.say("type a message; Ctrl-C stops a reply, and Ctrl-D leaves")
+	} else {
+		lines.Reset(transform.NewReader(a.stdin, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
 	}
 	req.DropTurns = true
 	for more := true; more; {

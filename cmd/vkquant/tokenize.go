@@ -27,6 +27,9 @@ func (c *tokenizeCommand) Run(a *app) error {
 		return err
 	}
 	stop()
+	if strings.Contains(text, "\r") {
+		a.say("the text has carriage returns (Windows line ends), which are tokenized like any other character")
+	}
 	ids := append([]int{}, t.Encode(text)...)
 	if a.JSON {
 		return a.printJSON(map[string]any{"tokens": ids})
