@@ -74,6 +74,9 @@ func (c *runCommand) Run(a *app) error {
 
 // request checks the flags before a model is loaded for them.
 func (c *runCommand) request() (model.Request, error) {
+	if strings.HasPrefix(c.Model, "random:") {
+		return model.Request{}, fmt.Errorf("%s has no tokenizer, so it cannot take text: use it with bench, info or infer", c.Model)
+	}
 	req := model.Request{Stop: c.Stop, Sampling: model.Sampling{
 		Temperature: c.Temperature, TopK: c.TopK, TopP: c.TopP, MinP: c.MinP, RepeatPenalty: c.RepeatPenalty, Seed: c.Seed,
 	}}
