@@ -66,7 +66,8 @@ def byte_tokenizer(template: str | None) -> Any:
     inner.add_special_tokens(["<s>", "</s>", "<|end|>"])
     if template:
         inner.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 256)])
-    return tf.PreTrainedTokenizerFast(tokenizer_object=inner, bos_token="<s>", eos_token="</s>", chat_template=template)
+    wrap: Any = tf.PreTrainedTokenizerFast
+    return wrap(tokenizer_object=inner, bos_token="<s>", eos_token="</s>", chat_template=template)
 
 
 def write_checkpoints() -> None:
@@ -96,7 +97,7 @@ def write_checkpoints() -> None:
 
 
 def load(name: str | Path) -> Any:
-    return tf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, attn_implementation="eager").eval()
+    return tf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, attn_implementation="eager")
 
 
 def load_changed(base: str, changes: dict[str, Any]) -> Any:
