@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/vkquant/vkquant/internal/codec"
@@ -22,11 +23,6 @@ func (c *inferCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	logits, err := newSpool(c.Output)
-	if err != nil {
-		return err
-	}
-	defer logits.discard()
 	ctx, stop := interruptible()
 	defer stop()
 	opts := a.options()
@@ -39,13 +35,18 @@ func (c *inferCommand) Run(a *app) error {
 
 	info := m.Info()
 	shape := []int{1, len(ids), info.Vocabulary}
-	err = m.Logits(ctx, ids, func(_ int, row []float32) error { return logits.add(codec.Bytes(row)) })
-	if err != nil && !errors.Is(err, context.Canceled) {
-		return fmt.Errorf("%s: %w", c.Input, err)
-	}
-	if err == nil {
-		err = logits.save(safetensors.Tensor{Name: "logits", DType: "F32", Shape: shape})
-	}
+	// The logits of a long text outweigh the model, so they go to the file row by row.
+	logits := []safetensors.Tensor{{Name: "logits", DType: "F32", Shape: shape}}
+	err = safetensors.Stream(c.Output, logits, nil, func(_ safetensors.Tensor, w io.Writer) error {
+		err := m.Logits(ctx, ids, func(_ int, row []float32) error {
+			_, err := w.Write(codec.Bytes(row))
+			return err
+		})
+		if err != nil && !errors.Is(err, context.Canceled) {
+			return fmt.Errorf("%s: %w", c.Input, err)
+		}
+		return err
+	})
 	if err != nil || !a.JSON {
 		return err
 	}

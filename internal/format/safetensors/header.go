@@ -45,16 +45,16 @@ func elementBits(dtype string) int {
 	return 0
 }
 
-// checkSize reports whether size bytes are exactly what the dtype and shape need.
-func checkSize(name, dtype string, shape []int, size int) error {
+// byteSize returns the bytes that the dtype and shape need.
+func byteSize(name, dtype string, shape []int) (int, error) {
 	bits := elementBits(dtype)
 	if bits == 0 {
-		return fmt.Errorf("tensor %q has the unknown dtype %q", name, dtype)
+		return 0, fmt.Errorf("tensor %q has the unknown dtype %q", name, dtype)
 	}
 	// Zeros are left out of the product, so that no run of an empty tensor's dimensions overflows in a caller.
 	for _, n := range shape {
 		if n < 0 || n > math.MaxInt/bits {
-			return fmt.Errorf("tensor %q has the impossible shape %v", name, shape)
+			return 0, fmt.Errorf("tensor %q has the impossible shape %v", name, shape)
 		}
 		bits *= max(n, 1)
 	}
@@ -62,12 +62,18 @@ func checkSize(name, dtype string, shape []int, size int) error {
 		bits = 0
 	}
 	if bits%8 != 0 {
-		return fmt.Errorf("tensor %q is %s %v, which is not a whole number of bytes", name, dtype, shape)
+		return 0, fmt.Errorf("tensor %q is %s %v, which is not a whole number of bytes", name, dtype, shape)
 	}
-	if bits/8 != size {
-		return fmt.Errorf("tensor %q is %s %v, which needs %d bytes, but has %d", name, dtype, shape, bits/8, size)
+	return bits / 8, nil
+}
+
+// checkSize reports whether size bytes are exactly what the dtype and shape need.
+func checkSize(name, dtype string, shape []int, size int) error {
+	need, err := byteSize(name, dtype, shape)
+	if err == nil && need != size {
+		err = fmt.Errorf("tensor %q is %s %v, which needs %d bytes, but has %d", name, dtype, shape, need, size)
 	}
-	return nil
+	return err
 }
 
 // parse checks a whole file and returns tensors that point into it.

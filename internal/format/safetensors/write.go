@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -17,18 +18,42 @@ import (
 
 // Write saves tensors to path, which keeps its old content unless the whole new file was written.
 func Write(path string, tensors []Tensor, metadata map[string]string) error {
+	return Stream(path, tensors, metadata, func(t Tensor, w io.Writer) error {
+		_, err := w.Write(t.Data)
+		return err
+	})
+}
+
+// Stream is Write for tensors too large to hold: produce writes each one's bytes in turn, in an order of Stream's choosing.
+// An error of produce's own is returned as it is.
+func Stream(path string, tensors []Tensor, metadata map[string]string, produce func(t Tensor, w io.Writer) error) error {
 	// Widest elements first, after a header padded to 8 bytes, leaves every tensor aligned.
 	tensors = slices.Clone(tensors)
 	slices.SortFunc(tensors, func(a, b Tensor) int {
 		return cmp.Or(cmp.Compare(elementBits(b.DType), elementBits(a.DType)), cmp.Compare(a.Name, b.Name))
 	})
 	header, err := encodeHeader(tensors, metadata)
+	var produced error
 	if err == nil {
-		parts := [][]byte{header}
-		for _, t := range tensors {
-			parts = append(parts, t.Data)
-		}
-		err = replaceFile(path, parts)
+		err = replaceFile(path, func(file *bufio.Writer) error {
+			_, _ = file.Write(header) // Flush repeats the first error
+			for _, t := range tensors {
+				w := &counter{Writer: file}
+				if err := produce(t, w); err != nil {
+					if file.Flush() == nil {
+						produced = err
+					}
+					return cmp.Or(file.Flush(), err)
+				}
+				if err := checkSize(t.Name, t.DType, t.Shape, w.bytes); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	if produced != nil {
+		return produced
 	}
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err // the temporary name would only confuse
@@ -37,6 +62,16 @@ func Write(path string, tensors []Tensor, metadata map[string]string) error {
 		return fmt.Errorf("cannot write %s: %w", path, err)
 	}
 	return nil
+}
+
+type counter struct {
+	io.Writer
+	bytes int
+}
+
+func (c *counter) Write(data []byte) (int, error) {
+	c.bytes += len(data)
+	return c.Writer.Write(data)
 }
 
 func encodeHeader(tensors []Tensor, metadata map[string]string) ([]byte, error) {
@@ -52,12 +87,13 @@ func encodeHeader(tensors []Tensor, metadata map[string]string) ([]byte, error) 
 		if header[t.Name] != nil {
 			return nil, fmt.Errorf("two tensors are named %q", t.Name)
 		}
-		if err := checkSize(t.Name, t.DType, t.Shape, len(t.Data)); err != nil {
+		size, err := byteSize(t.Name, t.DType, t.Shape)
+		if err != nil {
 			return nil, err
 		}
 		shape := append([]int{}, t.Shape...) // a scalar's is [], not null
-		header[t.Name] = entry{DType: t.DType, Shape: shape, Offsets: []int{offset, offset + len(t.Data)}}
-		offset += len(t.Data)
+		header[t.Name] = entry{DType: t.DType, Shape: shape, Offsets: []int{offset, offset + size}}
+		offset += size
 	}
 	text, err := json.Marshal(header)
 	if err != nil {
@@ -72,7 +108,7 @@ func encodeHeader(tensors []Tensor, metadata map[string]string) ([]byte, error) 
 	return append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...), nil
 }
 
-func replaceFile(path string, parts [][]byte) error {
+func replaceFile(path string, write func(*bufio.Writer) error) error {
 	old, err := os.Stat(path)
 	exists := err == nil
 	if exists && !old.Mode().IsRegular() {
@@ -89,10 +125,7 @@ func replaceFile(path string, parts [][]byte) error {
 		_ = f.Chmod(old.Mode().Perm()) // some file systems have no modes
 	}
 	w := bufio.NewWriter(f)
-	for _, part := range parts {
-		_, _ = w.Write(part) // Flush repeats the first error
-	}
-	if err := cmp.Or(w.Flush(), f.Sync(), f.Close()); err != nil {
+	if err := cmp.Or(write(w), w.Flush(), f.Sync(), f.Close()); err != nil {
 		return err
 	}
 	return os.Rename(temp, path)
