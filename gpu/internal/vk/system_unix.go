@@ -24,6 +24,9 @@ func openLoader(own uintptr) (uintptr, error) {
 		}
 		remedy = "install MoltenVK (brew install molten-vk vulkan-loader)"
 	}
+	// dlerror's text belongs to the thread that called dlopen.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	var first error
 	for _, name := range names {
 		library, err := purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_LOCAL)
