@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// attentionThreads is also the keys in a tile, and covers the quads of the widest head.
+	// attentionThreads is the TILE of attention.comp, and covers the quads of the widest head.
 	attentionThreads = ir.MaxHeadDim / 4
 	// sharedHeads is the most query heads in a workgroup; their sums must stay in registers.
 	sharedHeads = 8

@@ -63,6 +63,31 @@ func TestLongPromptIsCutIntoBoundedSubmits(t *testing.T) {
 	}
 }
 
+func TestLongContextIsCutIntoBoundedDispatches(t *testing.T) {
+	d := open(t, Options{})
+	const tokens, width, context = 128, 256, 32768
+	var b ir.Builder
+	indices := func(name string, n int) *ir.Node {
+		return b.Add(name, ir.Input{Type: ir.Type{Format: ir.Index, Shape: ir.Fixed(n)}})
+	}
+	pool := b.Add("pool", ir.State{Code: tensor.F32, Cols: width})
+	q := b.Add("q", ir.Input{Type: ir.Type{Format: ir.Float, Shape: ir.Fixed(tokens, width)}})
+	g, err := b.Finish(b.Add("y", ir.Attention{Heads: 2, KVHeads: 2, HeadDim: width / 2, Scale: 1}, q, pool, pool,
+		indices("pages", context/ir.PageSize), indices("firsts", tokens), indices("lengths", tokens)))
+	check(t, err)
+	p, err := d.Compile(g, ir.CompileOptions{Bind: func(*ir.Node, ir.Use) (ir.Buffer, error) {
+		return d.Upload(t.Context(), tensor.FromFloat32(make([]float32, ir.PageSize*width), ir.PageSize, width), ir.Plain)
+	}})
+	check(t, err)
+	// A binding of one index a token cannot start just anywhere.
+	least := d.alignedStep(1, word)
+	for _, c := range p.(*program).steps[0] {
+		if rows := int(c.Push[3]); c.Cost > d.submitCost() && rows > least {
+			t.Errorf("a dispatch of %d tokens costs %g, over the bound of %g", rows, c.Cost, d.submitCost())
+		}
+	}
+}
+
 func TestLostAndClosedDevices(t *testing.T) {
 	d := open(t, Options{})
 	p, call, err := ones(t, d, 1, 4, 32)

@@ -24,6 +24,8 @@ type launch struct {
 	rows extent
 	// step is what a cut between dispatches must be a multiple of, if more than 1.
 	step int
+	// tile is the rows that share a workgroup. A cut within them would repeat work and shorten nothing.
+	tile int
 	// groups returns how many workgroups some rows need.
 	groups func(rows int) int
 	// cost is one row's work in operations, beyond moving its own bytes.
@@ -150,8 +152,7 @@ func (c *compiler) commands(label string, l launch) ([]driver.Command, error) {
 
 // rowsAtOnce returns the most rows for one dispatch, cut where every binding stays aligned.
 func (c *compiler) rowsAtOnce(l launch) int {
-	// A cut below a whole tile of tokens would read the weights more often and shorten nothing.
-	const tile = 128
+	tile := max(l.tile, 1)
 	most, step := max(int(math.Min(c.submitCost()/l.cost, math.MaxInt32)), tile), max(l.step, 1)
 	for _, v := range l.views {
 		if v.rowBytes > 0 {

@@ -133,6 +133,7 @@ func (c *compiler) multiply(s *ir.Step, op ir.Linear, chosen productKernel, p pr
 		push:      slices.Concat(words(p.k, w.host.Rows, w.firstRow, p.n), x.push(), w.push(), floatWords(w.shrink(), 1/w.shrink())),
 		views:     []view{xCodes, xBlocks, wCodes.whole(), wBlocks, bias, residual, c.rows(s.Output).written()},
 		rows:      rowsOf(s.Output),
+		tile:      t.tokens,
 		groups:    func(rows int) int { return codec.CeilDiv(rows, t.tokens) * codec.CeilDiv(w.host.Rows, t.rows) },
 		cost:      2*float64(w.host.Rows*p.k) + operationsPerByte*float64(w.bytes)/float64(min(t.tokens, p.m)),
 	}

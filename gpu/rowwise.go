@@ -36,7 +36,8 @@ func (c *compiler) quantize(s *ir.Step) kernel {
 			format = float8.E5M2
 		}
 		threads, block := c.wide(), y.host.Block
-		team := threadsFor(block.Rows*block.Cols/4, chunk/4, threads)
+		const maxTeams = 32 // as in quantize.comp
+		team := threadsFor(block.Rows*block.Cols/4, 256/maxTeams, threads)
 		return launch{
 			shader: "quantize", threads: threads, x: x.planes, w: y.planes, constants: words(team),
 			push:  slices.Concat(words(x.host.Cols), x.push(), y.push(), floatWords(format.Scale(0))),

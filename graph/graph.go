@@ -32,6 +32,7 @@ type Dim struct{ dim ir.Dim }
 func Size(n int) Dim { return Dim{ir.Dim{Size: n}} }
 
 // Symbol returns a length, such as a batch size, that each run takes from its inputs.
+// It may be 0 only if it is the first axis wherever it appears.
 func Symbol(name string) Dim { return Dim{ir.Dim{Symbol: name}} }
 
 // Builder makes a Graph. The zero Builder is ready to use.

@@ -25,7 +25,8 @@ layout(constant_id = 12) const uint DIM = 64;
 layout(constant_id = 13) const uint HEADS = 1;
 layout(constant_id = 14) const uint PAGE = 16;
 
-const uint QUADS = DIM / 4, LANES = LOCAL / QUADS;
+// TILE is also the size of the workgroup, by which older MoltenVK cannot size an array.
+const uint TILE = 64, QUADS = DIM / 4, LANES = TILE / QUADS;
 const float LOWEST = -3e38;
 
 layout(binding = 1) readonly buffer Q { vec4 q[]; };
@@ -46,9 +47,9 @@ layout(binding = 7) writeonly buffer Y { vec4 y[]; };
 #define REDUCED HEADS
 #include "reduce.glsl"
 
-shared vec4 queries[HEADS * QUADS], laneSums[LOCAL];
-shared float weights[HEADS * LOCAL], laneTotals[LOCAL];
-shared uint offsets[LOCAL];
+shared vec4 queries[HEADS * QUADS], laneSums[TILE];
+shared float weights[HEADS * TILE], laneTotals[TILE];
+shared uint offsets[TILE];
 
 float peaks[HEADS], totals[HEADS];
 vec4 sums[HEADS];
@@ -69,7 +70,7 @@ void weigh(uint offset, bool visible) {
         peaks[h] = peak;
         totals[h] *= fade;
         sums[h] *= fade;
-        weights[h * LOCAL + THREAD] = exp(scores[h] - peak);
+        weights[h * TILE + THREAD] = exp(scores[h] - peak);
     }
     barrier();
 }
@@ -79,8 +80,8 @@ void blend(uint count) {
     for (uint j = THREAD / QUADS; THREAD < LANES * QUADS && j < count; j += LANES) {
         vec4 value = POOL_QUAD(values, offsets[j] + THREAD % QUADS);
         [[unroll]] for (uint h = 0; h < HEADS; h++) {
-            totals[h] += weights[h * LOCAL + j];
-            sums[h] += weights[h * LOCAL + j] * value;
+            totals[h] += weights[h * TILE + j];
+            sums[h] += weights[h * TILE + j] * value;
         }
     }
 }
@@ -114,21 +115,21 @@ void main() {
     uint kvHead = head % p.heads / (p.heads / p.kvHeads), firstPage = firsts[token];
 
     uint end = lengths[token], start = p.window > 0 ? end - min(end, p.window) : 0;
-    uint stretch = ceilDiv(end - start, p.splits * LOCAL) * LOCAL;
+    uint stretch = ceilDiv(end - start, p.splits * TILE) * TILE;
     start += split * stretch;
     end = min(end, start + stretch);
 
-    for (uint i = THREAD; i < HEADS * QUADS; i += LOCAL) queries[i] = q[head * QUADS + i] * p.scale;
+    for (uint i = THREAD; i < HEADS * QUADS; i += TILE) queries[i] = q[head * QUADS + i] * p.scale;
     [[unroll]] for (uint h = 0; h < HEADS; h++) {
         peaks[h] = LOWEST;
         totals[h] = 0.0;
         sums[h] = vec4(0);
     }
     barrier();
-    for (; start < end; start += LOCAL) {
+    for (; start < end; start += TILE) {
         uint position = min(start + THREAD, end - 1), slot = pages[firstPage + position / PAGE] * PAGE + position % PAGE;
         weigh((slot * p.kvHeads + kvHead) * QUADS, start + THREAD < end);
-        blend(min(end - start, LOCAL));
+        blend(min(end - start, TILE));
     }
     [[unroll]] for (uint h = 0; h < HEADS; h++) writeHead(h, head + h, split);
 }

@@ -34,11 +34,10 @@ vec2 e4m3Pair(uint bits) {
 // A quad is four consecutive codes, from bit 0 of raw. This returns decode(code) − zero for each.
 vec4 decodeQuad(uint code, uvec4 raw, vec4 zero) {
     if (code <= INT8) {
-        // The code lands in the mantissa of 2²³, which spares a slow integer conversion.
-        uint half_ = 1u << (code - 1);
-        uvec4 fields = uvec4(raw.x) >> uvec4(0, 1, 2, 3) * code & 2 * half_ - 1;
-        precise vec4 centred = uintBitsToFloat(fields ^ (0x4B000000u | half_)) - (zero + float(8388608 + half_));
-        return centred;
+        // A real conversion: ORing codes into a float's mantissa needs `precise`, which is very slow on Metal.
+        int quad = int(raw.x), bits = int(code);
+        return vec4(bitfieldExtract(quad, 0, bits), bitfieldExtract(quad, bits, bits),
+                    bitfieldExtract(quad, 2 * bits, bits), bitfieldExtract(quad, 3 * bits, bits)) - zero;
     }
     if (code == E4M3) return vec4(e4m3Pair(raw.x), e4m3Pair(raw.x >> 8)).xzyw;
     if (code == E5M2) return vec4(halves(raw.x << 8 & 0xFF00FF00u), halves(raw.x & 0xFF00FF00u)).xzyw;

@@ -27,7 +27,8 @@ layout(binding = 3) writeonly buffer Codes { uint codes[]; };
 layout(binding = 4) writeonly buffer TargetBlocks { uint blocks[]; };
 
 // The bits of each block's greatest negative and positive magnitudes, which order as integers with NaN on top.
-shared uint below[LOCAL / TEAM], above[LOCAL / TEAM];
+const uint MAX_TEAMS = 32;
+shared uint below[MAX_TEAMS], above[MAX_TEAMS];
 
 struct Rule { float scale, multiplier, zero; bool finite; };
 

@@ -43,7 +43,10 @@ void main() {
         shrink = uintBitsToFloat(254 - exponent << 23);
     }
     for (uint q = THREAD; q < quads; q += LOCAL) {
-        staged[row * quads + q] = packQuad(EXACT_CODES ? xCentred(row, 4 * q) : toElevenBits(xValues(row, 4 * q) * shrink));
+        vec4 v = EXACT_CODES ? xCentred(row, 4 * q) : xValues(row, 4 * q) * shrink;
+        // Rounding would turn an infinity into NaN.
+        if (!EXACT_CODES) v = mix(v, toElevenBits(v), lessThan(floatBitsToUint(v) & ~SIGN, uvec4(INFINITY)));
+        staged[row * quads + q] = packQuad(v);
     }
     if (THREAD == 0) scales[p.rows.first + row] = scale;
 }

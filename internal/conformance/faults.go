@@ -22,6 +22,7 @@ func (s *suite) faults(t *testing.T) {
 		t.Run(fmt.Sprint("integer extremes/", m), func(t *testing.T) { s.integerExtremes(t, m) })
 		t.Run(fmt.Sprint("every float8 code/", m), func(t *testing.T) { s.everyCode(t, m) })
 		t.Run(fmt.Sprint("NaN input/", m), func(t *testing.T) { s.nanInput(t, m) })
+		t.Run(fmt.Sprint("infinite input/", m), func(t *testing.T) { s.infiniteInput(t, m) })
 	}
 	t.Run("saturation", s.saturation)
 	t.Run("tanh", s.tanh)
@@ -164,6 +165,13 @@ func (s *suite) nanInput(t *testing.T, m int) {
 			}
 		}
 	}
+}
+
+func (s *suite) infiniteInput(t *testing.T, m int) {
+	b, x := s.bench(t), filled(m*64, 1)
+	x[0] = float32(math.Inf(1))
+	got := b.check(b.Add("y", ir.Linear{}, b.input("x", "m", x, 64), b.param("w", unscaled(t, tensor.Int8, 1, 1, 64))))
+	must(0, bound.Compare(got[:2], []float32{x[0], 64}, nil))(t)
 }
 
 // saturation pins the device's own float8 encoder at its ties: a largest value of 448 makes the scale 1.
