@@ -62,7 +62,7 @@ func readConfig(path string) (config, error) {
 	if keys["model_type"] == nil {
 		k.failf("model_type is missing; the supported types are %s", familyNames)
 	} else if f == nil {
-		k.failf("model_type is %#v, and only %s are supported", keys["model_type"], familyNames)
+		k.failf("model_type is %q, and only %s are supported", fmt.Sprint(keys["model_type"]), familyNames)
 	}
 	c := config{family: f, modelType: modelType}
 	if k.err == nil {

@@ -110,6 +110,8 @@ func TestDamagedWeights(t *testing.T) {
 func TestBadTextFilesSpoilOnlyWhatNeedsThem(t *testing.T) {
 	for _, c := range []struct{ file, content, want string }{
 		{"tokenizer.json", `{"model": `, "not valid JSON"},
+		{"tokenizer.json", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+		{"chat_template.jinja", "<html>Not found</html>", "leaves out the user's message"},
 		{"generation_config.json", `{"top_p": 2}`, "top-p"},
 		{"generation_config.json", `{"eos_token_id": [1.5]}`, "eos_token_id"},
 		{"chat_template.jinja", "{% if %}", "chat template"},
@@ -250,4 +252,11 @@ func TestLoadReportsProgressAndCanBeCancelled(t *testing.T) {
 	if _, err := Load(ctx, "random:smollm2-135m", Options{Device: "cpu", Progress: func(Progress) { cancel() }}); !errors.Is(err, context.Canceled) {
 		t.Errorf("a cancelled load gave %v", err)
 	}
+}
+
+func TestCallersCannotBreakAModel(t *testing.T) {
+	m := load(t, "random:tiny", Options{})
+	m.Info().Weights[0].Shape[0] = 7
+	equal(t, m.Info().Weights[0].Shape, []int{512, 64})
+	wantError(t, m.Logits(t.Context(), []int{1}, nil), "no function")
 }

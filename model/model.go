@@ -44,6 +44,9 @@ type Model struct {
 func (m *Model) Info() Info {
 	info := m.info
 	info.Device, info.Weights = m.device.Info().ID, slices.Clone(info.Weights)
+	for i, w := range info.Weights {
+		info.Weights[i].Shape = slices.Clone(w.Shape)
+	}
 	return info
 }
 
@@ -52,6 +55,9 @@ func (m *Model) Info() Info {
 func (m *Model) Logits(ctx context.Context, tokens []int, visit func(position int, logits []float32) error) error {
 	if err := m.checkTokens(tokens, 0); err != nil {
 		return err
+	}
+	if visit == nil {
+		return errors.New("there is no function to visit the logits")
 	}
 	s := m.engine.Start(len(tokens))
 	defer s.Close()
@@ -81,6 +87,9 @@ func (m *Model) checkLength(tokens, room int) error {
 	advice := "shorten it, since that is the model's limit"
 	if m.info.Context < m.info.MaxContext {
 		advice = fmt.Sprintf("shorten it or raise the context, up to %d", m.info.MaxContext)
+	}
+	if tokens == 1 {
+		return fmt.Errorf("any prompt is %w of 1, which leaves no room for a reply", ErrTooLong)
 	}
 	if tokens <= m.info.Context {
 		advice = "it leaves no room for a reply, so " + advice

@@ -13,7 +13,6 @@ import (
 
 	"github.com/vkquant/vkquant/internal/textfile"
 	"github.com/vkquant/vkquant/model/internal/chat"
-	"github.com/vkquant/vkquant/model/internal/hub"
 	"github.com/vkquant/vkquant/model/internal/tokenizer"
 )
 
@@ -33,7 +32,7 @@ func LoadTokenizer(ctx context.Context, name string, opts Options) (*Tokenizer, 
 	if err != nil {
 		return nil, err
 	}
-	config, err := optionalFile(ctx, repo, "tokenizer_config.json")
+	config, err := repo.Optional(ctx, "tokenizer_config.json")
 	if err != nil {
 		return nil, err
 	}
@@ -74,15 +73,6 @@ func noTokenizer(name string) error {
 	return fmt.Errorf("%s has no tokenizer, so it cannot take text: it serves for benchmarks and logits", name)
 }
 
-// optionalFile returns "" for a file that the model does not have.
-func optionalFile(ctx context.Context, repo *hub.Repo, name string) (string, error) {
-	path, err := repo.File(ctx, name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	}
-	return path, err
-}
-
 // fetchText fails only if a download does.
 func fetchText(ctx context.Context, c checkpoint, log *slog.Logger) (*text, error) {
 	if c.repo == nil {
@@ -94,7 +84,7 @@ func fetchText(ctx context.Context, c checkpoint, log *slog.Logger) (*text, erro
 	}
 	fetch := func(name string) (path string) {
 		if err == nil {
-			path, err = optionalFile(ctx, c.repo, name)
+			path, err = c.repo.Optional(ctx, name)
 		}
 		return path
 	}
@@ -103,7 +93,9 @@ func fetchText(ctx context.Context, c checkpoint, log *slog.Logger) (*text, erro
 		return nil, err
 	}
 	t := &text{}
-	t.template, t.templateErr = chat.Load(config, jinja)
+	if t.template, t.templateErr = chat.Load(config, jinja); t.template != nil {
+		t.templateErr = t.template.Check()
+	}
 	if t.tokenizer, t.err = tokenizer.Load(path, config); t.err == nil {
 		t.generation, t.err = readGeneration(generation, log)
 	}

@@ -28,6 +28,9 @@ func (c *benchCommand) Run(a *app) error {
 	if opts.Context == 0 {
 		opts.Context = max(c.Prefill, c.Decode)
 	}
+	if opts.Context < max(c.Prefill, c.Decode) {
+		return fmt.Errorf("-p %d -n %d does not fit --context %d: leave the context out", c.Prefill, c.Decode, opts.Context)
+	}
 	m, err := model.Load(ctx, c.Model, opts)
 	if err != nil {
 		return err
@@ -51,8 +54,13 @@ func (c *benchCommand) Run(a *app) error {
 			return err
 		}
 		mean, deviation := spread(test.tokens, times)
-		result[test.name+"_tokens_per_s"], result[test.name+"_stddev"] = mean, deviation
-		rows = append(rows, table.Row{test.name, test.tokens, fmt.Sprintf("%.1f ± %.1f", mean, deviation)})
+		result[test.name+"_tokens_per_s"] = mean
+		text := fmt.Sprintf("%.1f", mean)
+		if c.Repeats > 1 {
+			result[test.name+"_stddev"] = deviation
+			text += fmt.Sprintf(" ± %.1f", deviation)
+		}
+		rows = append(rows, table.Row{test.name, test.tokens, text})
 	}
 	if a.JSON {
 		return a.printJSON(result)

@@ -85,6 +85,9 @@ func TestEachFailureIsOneLine(t *testing.T) {
 		"no command":           {nil, []string{"--help"}},
 		"no text file":         {[]string{"tokenize", "llama", "--file", "none.txt"}, []string{"none.txt"}},
 		"nothing to time":      {[]string{"bench", "llama", "-p", "0", "-n", "0"}, []string{"-p 0 -n 0"}},
+		"no value":             {run("llama", "-q"), []string{"--quant", "missing"}},
+		"not a number":         {run("llama", "--seed", "-1"), []string{"--seed", `"-1"`}},
+		"bench too long":       {[]string{"bench", "llama", "-p", "1", "-n", "9", "--context", "8"}, []string{"-n 9", "--context 8"}},
 		"no input_ids":         {infer(row("ids", 1)), []string{"in.safetensors", "input_ids"}},
 		"no ids":               {infer(row("input_ids")), []string{"[1 0]"}},
 		"a batch":              {infer(batch), []string{"[2 1]"}},
@@ -107,4 +110,10 @@ func TestUnknownModel(t *testing.T) {
 	cmd := command(t, "run", "org/name", "-p", "a")
 	cmd.Env = append(cmd.Env, "HF_HUB_OFFLINE=0", "HF_TOKEN=test", "HF_ENDPOINT="+hub.URL)
 	checkFailure(t, finish(t, cmd, ""), "org/name")
+}
+
+func TestInferDoesNotBlameItsInputForTheModel(t *testing.T) {
+	dir := copyModel(t, "config.json", "1000000.0", "1e-44")
+	r := finish(t, command(t, "infer", dir, "-i", writeInput(t, row("input_ids", 1, 2)), "-o", filepath.Join(t.TempDir(), "out")), "")
+	checkFailure(t, r, "vkquant: the model gave NaN")
 }

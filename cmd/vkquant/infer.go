@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -42,7 +41,7 @@ func (c *inferCommand) Run(a *app) error {
 			_, err := w.Write(codec.Bytes(row))
 			return err
 		})
-		if err != nil && !errors.Is(err, context.Canceled) {
+		if errors.Is(err, model.ErrTooLong) || slices.Min(ids) < 0 || slices.Max(ids) >= info.Vocabulary {
 			return fmt.Errorf("%s: %w", c.Input, err)
 		}
 		return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 
 	"github.com/alecthomas/kong"
 
@@ -74,9 +75,11 @@ func execute(c *console, args []string) (err error) {
 		}
 	}()
 	var line commandLine
+	flag := kong.MapperFunc(decodeFlag)
 	parser, err := kong.New(&line, kong.Name("vkquant"),
 		kong.Description("Run language models in fp8 and int1 to int8, on Vulkan or on the CPU."),
 		kong.Vars{"default_model": model.Default, "model": "A Hugging Face id, a folder, or random:SHAPE."},
+		kong.KindMapper(reflect.String, flag), kong.KindMapper(reflect.Int, flag), kong.KindMapper(reflect.Uint64, flag),
 		kong.WithHyphenPrefixedParameters(true), kong.ConfigureHelp(kong.HelpOptions{Compact: true, FlagsLast: true}))
 	if err != nil {
 		return err

@@ -264,3 +264,13 @@ func TestBench(t *testing.T) {
 		t.Errorf("rates of 12, 6 and 3 gave %v ± %v", mean, deviation)
 	}
 }
+
+func TestFlagSpellings(t *testing.T) {
+	got := decode[map[string]any](t, "", "bench", "random:tiny", "-q=int4", "-p=2", "-n", "010", "-r1")
+	if got["decode_tokens"] != 10.0 || got["prefill_tokens"] != 2.0 || got["decode_stddev"] != nil {
+		t.Errorf("got %v", got)
+	}
+	if got := succeed(t, "", "tokenize", "gpt2", "-p=!").stdout + succeed(t, "", "tokenize", "gpt2", "-p", "=!").stdout; got != "0\n28 0\n" {
+		t.Errorf("got %q", got)
+	}
+}

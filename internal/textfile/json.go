@@ -18,6 +18,9 @@ func ReadJSON(path string, v any) error {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return fmt.Errorf("%s is empty; it should hold JSON", path)
 	}
+	if bytes.HasPrefix(data, []byte("version https://git-lfs")) {
+		return fmt.Errorf("%s is a Git LFS pointer, not JSON; run `git lfs pull` in its folder", path)
+	}
 	var syntax *json.SyntaxError
 	var mismatch *json.UnmarshalTypeError
 	switch err := json.Unmarshal(data, v); {

@@ -109,6 +109,9 @@ func encodeHeader(tensors []Tensor, metadata map[string]string) ([]byte, error) 
 }
 
 func replaceFile(path string, write func(*bufio.Writer) error) error {
+	if path == "" {
+		return errors.New("the file's name is empty")
+	}
 	old, err := os.Stat(path)
 	exists := err == nil
 	if exists && !old.Mode().IsRegular() {

@@ -85,6 +85,15 @@ func (t *Template) Render(messages []Message, addGenerationPrompt bool) (text st
 	return t.compiled.RenderValues(values)
 }
 
+// Check reports a template that ignores what the user says. Any text parses as one, a Git LFS pointer or an error page too.
+func (t *Template) Check() error {
+	one, err := t.Render([]Message{{"user", "one"}}, true)
+	if two, _ := t.Render([]Message{{"user", "two"}}, true); err == nil && one == two {
+		return fmt.Errorf("%s: the chat template leaves out the user's message; mend it or download it again", t.origin)
+	}
+	return nil
+}
+
 // explain, deferred, turns the engine's error or panic into one line that names the file.
 func (t *Template) explain(err *error, what string) {
 	if p := recover(); p != nil {

@@ -19,7 +19,7 @@ const (
 // minTable is the shortest page table that a step is given, so that short sequences share one program.
 const minTable = 16
 
-var errNaN = errors.New("the model gave NaN logits: its weights are damaged, or a value overflowed in this scheme")
+var errNaN = errors.New("the model gave NaN logits: a value overflowed in this scheme, or a weight is damaged (a quantizing scheme would name it)")
 
 // Inputs are what a step takes: a flat batch of tokens, from any sequences.
 type Inputs struct {

@@ -98,6 +98,19 @@ func (r *Repo) File(ctx context.Context, name string) (string, error) {
 	return path, nil
 }
 
+// Optional is File for one that a model may lack, and then gives "". It warns if the Hub may have a file that the cache
+// does not, since the model may answer differently without it.
+func (r *Repo) Optional(ctx context.Context, name string) (string, error) {
+	path, err := r.File(ctx, name)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return path, err
+	}
+	if remote := r.remote; remote != nil && remote.cutOff != "" && !exists(remote.cache.absence(remote.commit, name)) {
+		remote.log.Warn("going on without a file that the model may have", "reason", err)
+	}
+	return "", nil
+}
+
 // absentError matches fs.ErrNotExist, without adding its words to the message.
 type absentError string
 
