@@ -97,7 +97,7 @@ func TestLinearAcrossTiles(t *testing.T) {
 		} {
 			x, w := quantized(t, c[0], m, k), quantized(t, c[1], n, k)
 			whole := apply(t, Options{Tier: tier, Threads: 1}, ir.Linear{}, x, w)
-			if err := bound.Check(ir.Linear{}, 0, []*tensor.Tensor{x, w}, whole); err != nil {
+			if err := bound.Check(ir.Linear{}, ir.Staging{}, []*tensor.Tensor{x, w}, whole); err != nil {
 				t.Errorf("%v: %v", c, err)
 			}
 			sameInPieces(t, whole, func(threads, lo, hi int) *tensor.Tensor {
@@ -153,7 +153,7 @@ func TestAttentionAcrossSpans(t *testing.T) {
 			values := must(quantized(t, f16, rows+1, op.KVHeads*op.HeadDim).ReadRows(1, rows+1))(t)
 			in := sequence(q, keys, values, 0, m)
 			whole := apply(t, Options{Tier: tier, Threads: 2}, op, in...)
-			if err := bound.Check(op, 0, in, whole); err != nil {
+			if err := bound.Check(op, ir.Staging{}, in, whole); err != nil {
 				t.Errorf("%+v: %v", op, err)
 			}
 			sameInPieces(t, whole, func(threads, lo, hi int) *tensor.Tensor {

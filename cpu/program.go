@@ -256,4 +256,9 @@ func (p probe) Read(of *ir.Value) (*tensor.Tensor, error) {
 	return t, nil
 }
 
+func (p probe) Write(v *ir.Value, t *tensor.Tensor) error {
+	copy(p.values[v].data, t.Data)
+	return nil
+}
+
 func (p probe) Arena() ([]byte, error) { return slices.Clone(p.device.arena.Data[:p.arenaBytes]), nil }

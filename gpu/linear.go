@@ -101,7 +101,10 @@ func (c *compiler) linear(plan *ir.Plan, s *ir.Step, op ir.Linear) kernel {
 	chosen := c.productKernel(p)
 	var staging *ir.Slot
 	if chosen.staged {
-		s.Staging, staging = tensor.F16, plan.Reserve(s, c.stagedPlanes(p).bytes)
+		s.Staging.Type, staging = tensor.F16, plan.Reserve(s, c.stagedPlanes(p).bytes)
+		for _, w := range shards {
+			s.Staging.Unit = max(s.Staging.Unit, 1/w.shrink())
+		}
 	}
 	return kernel{p.class() + "/" + chosen.shader, func() (launches []launch) {
 		x := c.place(s.Inputs[0])

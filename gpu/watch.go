@@ -47,6 +47,11 @@ func (p probe) Read(v *ir.Value) (*tensor.Tensor, error) {
 	return s.unpack(data, v.LiveShape(p.sizes))
 }
 
+func (p probe) Write(v *ir.Value, t *tensor.Tensor) error {
+	s := p.compiler.place(v)
+	return translate(p.compiler.Write(s.memory, s.offset, t.Data))
+}
+
 func (p probe) Arena() ([]byte, error) {
 	data := make([]byte, p.compiler.arena.Size())
 	return data, translate(p.compiler.Read(p.compiler.arena, 0, data))

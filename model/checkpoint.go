@@ -19,7 +19,7 @@ type checkpoint struct {
 func openRepo(ctx context.Context, name string, opts Options) (*hub.Repo, error) {
 	return hub.Open(ctx, name, hub.Options{Logger: opts.Logger, Progress: func(p hub.Progress) {
 		if opts.Progress != nil {
-			opts.Progress(Progress(p))
+			opts.Progress(Progress{File: p.File, Done: p.Done, Total: p.Total})
 		}
 	}})
 }

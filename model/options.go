@@ -45,7 +45,7 @@ type Options struct {
 
 	// Logger is told the device and scheme that were chosen, and of anything done otherwise than asked.
 	Logger *slog.Logger
-	// Progress is called as files download and as weights load, one call at a time.
+	// Progress is called as files download, as weights load and as long tasks go on, one call at a time.
 	Progress func(Progress)
 }
 

@@ -7,11 +7,13 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// Progress tells how far a download, or the loading of weights onto the device, has come.
+// Progress tells how far a download, the loading of weights onto the device, or a longer task has come.
 type Progress struct {
-	// File is the file being downloaded. It is empty while loading.
+	// File is the file being downloaded, if one is.
 	File string
-	// Done and Total count bytes. Total is −1 if a server does not give it.
+	// Task says what is being done, such as "comparing". It is empty while downloading and loading.
+	Task string
+	// Done and Total count bytes, or a task's steps. Total is −1 if a server does not give it.
 	Done, Total int64
 }
 

@@ -48,7 +48,7 @@ func agrees(t *testing.T, s *Session, in tensors, want *tensor.Tensor) (tensors,
 
 	// PyTorch dequantizes and then sums in f32. The reference rounds only once, which that bound has room for.
 	theirs := oracle.Must(bound.Tolerance(step.Op, 0, dense))(t)
-	ours := oracle.Must(bound.Tolerance(step.Op, step.Staging, operands))(t)
+	ours := oracle.Must(bound.Tolerance(step.Op, step.Staging.Type, operands))(t)
 	limit := func(i int) float64 { return theirs(i) + ours(i) }
 	if step.Kernel == "reference" {
 		limit = theirs

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -61,7 +62,7 @@ func (c *console) progress(p model.Progress) {
 	const small = 1e6
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	stage := "loading"
+	stage := cmp.Or(p.Task, "loading")
 	if p.File != "" {
 		stage = "downloading " + p.File
 	}
@@ -70,7 +71,7 @@ func (c *console) progress(p model.Progress) {
 		c.clearBar()
 	}
 	switch {
-	case p.Total < small:
+	case p.Total < small && p.Task == "":
 	case !isTerminal(c.stderr):
 		if begins && p.File != "" {
 			fmt.Fprintf(c.stderr, "%s (%s)\n", stage, megabytes(p.Total))
@@ -80,11 +81,16 @@ func (c *console) progress(p model.Progress) {
 	default:
 		if c.bar == nil {
 			c.bar = progressbar.NewOptions64(p.Total, progressbar.OptionSetWriter(c.stderr), progressbar.OptionSetDescription(stage),
-				progressbar.OptionShowBytes(true), progressbar.OptionShowCount(), progressbar.OptionFullWidth(),
+				progressbar.OptionShowBytes(p.Task == ""), progressbar.OptionShowCount(), progressbar.OptionFullWidth(),
 				progressbar.OptionThrottle(100*time.Millisecond))
 		}
 		_ = c.bar.Set64(p.Done)
 	}
+}
+
+// steps returns a function that draws the progress of a task.
+func (c *console) steps(task string) func(done, total int) {
+	return func(done, total int) { c.progress(model.Progress{Task: task, Done: int64(done), Total: int64(total)}) }
 }
 
 func (c *console) logger() *slog.Logger { return slog.New(plainHandler{console: c}) }

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,10 +12,16 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/vkquant/vkquant/model"
+	"github.com/vkquant/vkquant/runtime"
 )
 
-// exitFailure is the status of bad usage, bad input and any other failure. Status 1 is kept for checks that differ.
-const exitFailure = 2
+const (
+	exitDiffers = 1 // a check found a difference
+	exitFailure = 2 // bad usage, bad input or any other failure
+)
+
+// errDiffers is what a command returns once it has printed a check that failed.
+var errDiffers = errors.New("a check failed")
 
 type commandLine struct {
 	shared
@@ -29,8 +36,8 @@ type commandLine struct {
 
 // shared holds the flags that may come before or after any command.
 type shared struct {
-	Device  string   `short:"d" default:"auto" help:"auto, gpu, gpu:N, cpu or reference."`
-	Quant   string   `short:"q" placeholder:"SCHEME" help:"fp8, int1 to int8, f16, ..., with options as in int4,group=32,asym. Default: as stored."`
+	Device  string   `short:"d" placeholder:"NAME" help:"auto, gpu, gpu:N, cpu or reference. Default: auto, but gpu for compare and selftest."`
+	Quant   []string `short:"q" sep:"none" placeholder:"SCHEME" help:"fp8, int1 to int8, f16, ..., with options as in int4,group=32,asym. Default: as stored."`
 	Method  string   `placeholder:"NAME" help:"How codes are chosen: minmax."`
 	Skip    []string `placeholder:"PATTERN" help:"Layers to leave as stored, such as lm_head or layers.0."`
 	Threads int      `short:"t" placeholder:"N" help:"CPU threads. Default: all."`
@@ -51,15 +58,27 @@ type app struct {
 
 func (a *app) options() model.Options {
 	return model.Options{
-		Scheme: a.Quant, Method: a.Method, Skip: a.Skip, Context: a.Context, Device: a.Device, Threads: a.Threads,
+		Scheme: a.scheme(), Method: a.Method, Skip: a.Skip, Context: a.Context, Device: a.Device, Threads: a.Threads,
 		Tier: a.Tier, NoFuse: a.NoFuse, Validate: a.Validate, ShaderDir: a.ShaderDir,
 		Logger: a.logger(), Progress: a.progress,
 	}
 }
 
+// scheme returns -q, which only eval may repeat.
+func (a *app) scheme() string { return cmp.Or(a.Quant...) }
+
+// open opens the device for a command that runs no model.
+func (a *app) open() (*runtime.Device, error) {
+	return runtime.Open(runtime.Options{
+		Device: a.Device, Threads: a.Threads, Tier: a.Tier, NoFuse: a.NoFuse, Validate: a.Validate, ShaderDir: a.ShaderDir, Logger: a.logger(),
+	})
+}
+
 func main() {
 	c := newConsole(os.Stdin, os.Stdout, os.Stderr)
-	if err := execute(c, os.Args[1:]); err != nil {
+	if err := execute(c, os.Args[1:]); errors.Is(err, errDiffers) {
+		os.Exit(exitDiffers)
+	} else if err != nil {
 		if errors.Is(err, context.Canceled) {
 			err = errors.New("interrupted")
 		}
@@ -87,6 +106,9 @@ func execute(c *console, args []string) (err error) {
 	command, err := parser.Parse(args)
 	if err != nil {
 		return fmt.Errorf("%w (see vkquant --help)", err)
+	}
+	if name := command.Selected().Name; len(line.Quant) > 1 && name != "eval" {
+		return fmt.Errorf("-q is given %d times, and %s takes one scheme", len(line.Quant), name)
 	}
 	return command.Run(&app{line.shared, c})
 }

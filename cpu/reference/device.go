@@ -171,5 +171,10 @@ func (live values) Read(v *ir.Value) (*tensor.Tensor, error) {
 	}, nil
 }
 
+func (live values) Write(v *ir.Value, t *tensor.Tensor) error {
+	copy(live[v].Data, t.Data)
+	return nil
+}
+
 // Arena is empty, because each value here has memory of its own.
 func (values) Arena() ([]byte, error) { return nil, nil }

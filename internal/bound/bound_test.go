@@ -78,7 +78,7 @@ func TestTheProductsBoundAdmitsOnlyDeclaredRounding(t *testing.T) {
 			{tensor.F32, tensor.F16, 0, false},
 			{tensor.F16, tensor.BF16, tensor.F16, false},
 		} {
-			err := Check(ir.Linear{}, c.declared, []*tensor.Tensor{x, w}, float32Product(floats(x), values, k, c.factor, c.sum))
+			err := Check(ir.Linear{}, ir.Staging{Type: c.declared}, []*tensor.Tensor{x, w}, float32Product(floats(x), values, k, c.factor, c.sum))
 			if (err == nil) != c.right {
 				t.Errorf("%s with %v factors and %v sums, declared as %v: got %v", scheme, c.factor, c.sum, c.declared, err)
 			}
@@ -103,11 +103,11 @@ func TestCheckFindsOneWrongElementInEachOp(t *testing.T) {
 		ir.Attention{Heads: 4, KVHeads: 1, HeadDim: 8, Scale: 0.3}: {x, pool, pool, zeros, zeros, tensor.FromInt32([]int32{3, 16})},
 	} {
 		got := oracle.Must(reference.Eval(op, in))(t)
-		oracle.Must(0, Check(op, 0, in, got))(t)
+		oracle.Must(0, Check(op, ir.Staging{}, in, got))(t)
 		floats(got)[40] += 1e-3
-		oracle.Refused(t, Check(op, 0, in, got), "element 40 is")
+		oracle.Refused(t, Check(op, ir.Staging{}, in, got), "element 40 is")
 		got.Shape = []int{32, 2}
-		oracle.Refused(t, Check(op, 0, in, got), "[32 2]", "[2 32]")
+		oracle.Refused(t, Check(op, ir.Staging{}, in, got), "[32 2]", "[2 32]")
 	}
 }
 
@@ -117,6 +117,6 @@ func TestCheckReadsEveryPlane(t *testing.T) {
 	for plane, want := range []string{"element 0", "scale 0", "zero point 0"} {
 		got := oracle.Must(reference.Eval(op, in))(t)
 		[][]byte{got.Data, got.Scales, got.Zeros}[plane][0] ^= 1
-		oracle.Refused(t, Check(op, 0, in, got), want, "exactly")
+		oracle.Refused(t, Check(op, ir.Staging{}, in, got), want, "exactly")
 	}
 }

@@ -15,7 +15,7 @@ import (
 
 // Check recomputes op on the reference from the kernel's own inputs, and reports the first element of got that is
 // out of bounds. Staging is the narrower type that the kernel declares, if any.
-func Check(op ir.Op, staging tensor.DType, in []*tensor.Tensor, got *tensor.Tensor) error {
+func Check(op ir.Op, staging ir.Staging, in []*tensor.Tensor, got *tensor.Tensor) error {
 	want, err := reference.Eval(op, in)
 	if err != nil {
 		return err
@@ -23,7 +23,7 @@ func Check(op ir.Op, staging tensor.DType, in []*tensor.Tensor, got *tensor.Tens
 	if got.Format != want.Format || !slices.Equal(got.Shape, want.Shape) {
 		return fmt.Errorf("got %v %v, want %v %v", got.Format, got.Shape, want.Format, want.Shape)
 	}
-	limit, err := Tolerance(op, staging, in)
+	limit, err := Tolerance(op, staging.Type, in)
 	if err != nil {
 		return err
 	}

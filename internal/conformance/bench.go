@@ -90,7 +90,7 @@ func (b *bench) compile(outputs ...*ir.Node) {
 	b.program = program
 	for _, s := range program.Plan().Steps {
 		b.kernels[s.Kernel]++
-		b.staged = b.staged || s.Staging != 0
+		b.staged = b.staged || s.Staging.Type != 0
 	}
 }
 

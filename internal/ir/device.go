@@ -103,6 +103,8 @@ type Call struct {
 	Outputs [][]byte
 	// Watch, if set, stops the program after each step.
 	Watch func(step *Step, probe Probe) error
+	// Timing, if set, is filled in. The steps then run one at a time. A call is not both watched and timed.
+	Timing *Timing
 }
 
 // Probe reads a stopped program's memory. It is valid until Watch returns.
@@ -110,6 +112,8 @@ type Probe interface {
 	// Read returns a copy of the live rows of one of the step's inputs, or of its output.
 	// Params are not read this way, but from Value.Source.
 	Read(v *Value) (*tensor.Tensor, error)
+	// Write replaces the live rows of the step's f32 output, so that a test can plant a fault.
+	Write(v *Value, t *tensor.Tensor) error
 	// Arena returns a copy of the memory that Plan.Allocate laid out.
 	Arena() ([]byte, error)
 }

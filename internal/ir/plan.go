@@ -35,10 +35,21 @@ type Step struct {
 	Scratch []*Slot
 	// Kernel is the device's name for what it runs.
 	Kernel string
-	// Staging is the type to which the kernel rounds its operands, if that is narrower than f32.
-	Staging tensor.DType
+	// Dispatches counts the commands that a GPU is given for the step. It is 1 on other devices.
+	Dispatches int
+	Arithmetic Arithmetic
+	Staging    Staging
 
 	index int
+}
+
+// Staging is how a Linear's kernel narrows its operands before it multiplies them. The zero value is not at all.
+//
+// With F16, codes that have one scale a row, and f16 weights, are taken as they are. Any other row of x is divided by
+// the power of two that puts its largest value in [2¹⁴, 2¹⁵), other weights by at most Unit, and both round to 11 bits.
+type Staging struct {
+	Type tensor.DType
+	Unit float32
 }
 
 // Value is an input, a bound buffer or a step's result.
@@ -149,7 +160,7 @@ func (b *binder) add(n *Node) error {
 	if IsLeaf(n.Op) {
 		return nil // bound by its readers, which know the use
 	}
-	step := &Step{Name: n.Name, Origins: n.Origins, Op: n.Op, index: len(b.Steps)}
+	step := &Step{Name: n.Name, Origins: n.Origins, Op: n.Op, Dispatches: 1, Arithmetic: FloatArithmetic, index: len(b.Steps)}
 	for i, in := range n.Inputs {
 		v, err := b.value(in, UseOf(n.Op, i))
 		if err != nil {
