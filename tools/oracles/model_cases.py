@@ -160,8 +160,8 @@ def chat_case() -> dict[str, Any]:
     }
 
 
-@torch.no_grad()
 def main() -> None:
+    torch.set_grad_enabled(False)
     torch.manual_seed(0)
     shutil.rmtree(OUT, ignore_errors=True)
     write_checkpoints()
