@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/vkquant/vkquant/internal/bound"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -47,11 +49,15 @@ func agrees(t *testing.T, s *Session, in tensors, want *tensor.Tensor) (tensors,
 	oracle.Must(s.Run(t.Context(), in))(t)
 
 	// PyTorch dequantizes and then sums in f32. The reference rounds only once, which that bound has room for.
-	theirs := oracle.Must(bound.Tolerance(step.Op, 0, dense))(t)
-	ours := oracle.Must(bound.Tolerance(step.Op, step.Staging.Type, operands))(t)
-	limit := func(i int) float64 { return theirs(i) + ours(i) }
+	theirs := oracle.Must(bound.Expect(t.Context(), step.Op, ir.Staging{}, slab.Sources(dense)))(t)
+	plain := oracle.Must(bound.Expect(t.Context(), step.Op, ir.Staging{}, slab.Sources(operands)))(t)
+	ours := oracle.Must(bound.Expect(t.Context(), step.Op, step.Staging, slab.Sources(operands)))(t)
+	limit := func(i int) float64 {
+		staging := math.Abs(float64(oracle.Floats(ours.Want)[i] - oracle.Floats(plain.Want)[i]))
+		return theirs.Limit(i) + ours.Limit(i) + staging
+	}
 	if step.Kernel == "reference" {
-		limit = theirs
+		limit = theirs.Limit
 	}
 	if err := bound.Compare(oracle.Floats(out["y"]), oracle.Floats(want), limit); err != nil {
 		t.Errorf("kernel %s: element %v", step.Kernel, err)

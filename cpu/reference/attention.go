@@ -6,11 +6,12 @@ import (
 
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/parallel"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
 func attention(op ir.Attention, in []*tensor.Tensor) (*tensor.Tensor, error) {
-	q, err := exact(nil, in[0])
+	q, err := slab.Exact(nil, in[0])
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +59,7 @@ func visible(dst []float64, pool *tensor.Tensor, pages []int32, first, end int) 
 		if err != nil {
 			return nil, err
 		}
-		if dst, err = exact(dst, rows); err != nil {
+		if dst, err = slab.Exact(dst, rows); err != nil {
 			return nil, err
 		}
 		p += count

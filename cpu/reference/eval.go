@@ -1,6 +1,7 @@
 package reference
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"slices"
@@ -15,13 +16,27 @@ import (
 
 // Eval computes one op on inputs that its verifier and Plan.Check accept. A Store changes and returns its first input.
 func Eval(op ir.Op, in []*tensor.Tensor) (*tensor.Tensor, error) {
+	return Stream(context.Background(), op, slab.Sources(in))
+}
+
+// Stream is Eval for sources. It reads a table or a Linear's weights in pieces.
+func Stream(ctx context.Context, op ir.Op, sources []tensor.Source) (_ *tensor.Tensor, err error) {
+	in := make([]*tensor.Tensor, len(sources))
+	for i, src := range sources {
+		if ir.UseOf(op, i) == ir.Weights {
+			continue
+		}
+		if in[i], err = slab.Whole(ctx, src); err != nil {
+			return nil, err
+		}
+	}
 	switch op := op.(type) {
 	case ir.Embedding, ir.Gather:
-		return lookup(in[0], in[1])
+		return lookup(sources[0], in[1])
 	case ir.Quantize:
 		return minmax.Activations(op.Format).Quantize(floats(in[0]), in[0].Shape, nil)
 	case ir.Linear:
-		return linear(op, in)
+		return linear(ctx, op, in, sources[1])
 	case ir.RMSNorm:
 		return norm(in[0], in[1], nil, op.Epsilon), nil
 	case ir.LayerNorm:
@@ -66,24 +81,11 @@ func generate(shape []int, value func(i int) float64) *tensor.Tensor {
 	return tensor.FromFloat32(out, shape...)
 }
 
-// row returns one row of t as a tensor of its own.
-func row(t *tensor.Tensor, r int) (*tensor.Tensor, error) {
-	l, err := t.Layout()
-	if err != nil {
-		return nil, err
-	}
-	start := r - r%slab.Step(l, 1)
-	band, err := t.ReadRows(start, r+1)
-	if err != nil {
-		return nil, err
-	}
-	return band.ReadRows(r-start, r-start+1)
-}
-
-func lookup(table, ids *tensor.Tensor) (*tensor.Tensor, error) {
-	out := make([]float32, 0, len(ints(ids))*width(table))
+func lookup(table tensor.Source, ids *tensor.Tensor) (*tensor.Tensor, error) {
+	_, shape := table.Describe()
+	out := make([]float32, 0, len(ints(ids))*shape[1])
 	for _, id := range ints(ids) {
-		entry, err := row(table, int(id))
+		entry, err := slab.Row(table, int(id))
 		if err != nil {
 			return nil, err
 		}
@@ -93,7 +95,7 @@ func lookup(table, ids *tensor.Tensor) (*tensor.Tensor, error) {
 		}
 		out = append(out, values...)
 	}
-	return tensor.FromFloat32(out, append(slices.Clone(ids.Shape), width(table))...), nil
+	return tensor.FromFloat32(out, append(slices.Clone(ids.Shape), shape[1])...), nil
 }
 
 // norm is LayerNorm, or RMSNorm if there is no bias.

@@ -1,31 +1,25 @@
 package reference
 
 import (
+	"context"
 	"slices"
 
 	"github.com/vkquant/vkquant/internal/ir"
-	"github.com/vkquant/vkquant/internal/parallel"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
-func linear(op ir.Linear, in []*tensor.Tensor) (*tensor.Tensor, error) {
-	x, err := exact(nil, in[0])
+func linear(ctx context.Context, op ir.Linear, in []*tensor.Tensor, weights tensor.Source) (*tensor.Tensor, error) {
+	x, err := slab.Exact(nil, in[0])
 	if err != nil {
 		return nil, err
 	}
-	n, k := in[1].Shape[0], in[1].Shape[1]
+	_, stored := weights.Describe()
+	n, k := stored[0], stored[1]
 	m := len(x) / k
 	out := make([]float32, m*n)
-	err = parallel.Ranges(n, m*k, func(lo, hi int) error {
-		var w []float64
-		for col := lo; col < hi && m > 0; col++ {
-			packed, err := row(in[1], col)
-			if err != nil {
-				return err
-			}
-			if w, err = exact(w[:0], packed); err != nil {
-				return err
-			}
+	if m > 0 {
+		err = slab.ExactRows(ctx, weights, m*k, func(col int, _ *tensor.Tensor, w []float64) {
 			for r := range m {
 				sum := dot(x[r*k:][:k], w)
 				if op.Bias {
@@ -36,49 +30,21 @@ func linear(op ir.Linear, in []*tensor.Tensor) (*tensor.Tensor, error) {
 				}
 				out[r*n+col] = float32(sum)
 			}
-		}
-		return nil
-	})
+		})
+	}
 	shape := slices.Clone(in[0].Shape)
 	shape[len(shape)-1] = n
 	return tensor.FromFloat32(out, shape...), err
 }
 
-// exact appends t's values to dst without rounding them: float64 holds any scale × (code − zero).
-func exact(dst []float64, t *tensor.Tensor) ([]float64, error) {
-	codes, scales, zeros, err := t.Unpack()
-	if err != nil {
-		return nil, err
-	}
-	dst = slices.Grow(dst, len(codes))
-	if !t.Format.Quantized() {
-		for _, v := range codes {
-			dst = append(dst, float64(v))
-		}
-		return dst, nil
-	}
-	l, _ := t.Layout()
-	for r := range l.Rows {
-		for g := range l.Grid.Cols {
-			block := r/l.Block.Rows*l.Grid.Cols + g
-			for _, code := range codes[r*l.Cols:][g*l.Block.Cols : min((g+1)*l.Block.Cols, l.Cols)] {
-				dst = append(dst, float64(code-zeros[block])*float64(scales[block]))
-			}
-		}
-	}
-	return dst, nil
-}
-
-// dot keeps two sums so that each addition need not wait for the last.
+// dot keeps four sums so that each addition need not wait for the last.
 func dot(a, b []float64) float64 {
-	var even, odd float64
-	b = b[:len(a)]
-	for i := 1; i < len(a); i += 2 {
-		even += a[i-1] * b[i-1]
-		odd += a[i] * b[i]
+	var s0, s1, s2, s3 float64
+	for ; len(a) >= 4 && len(b) >= 4; a, b = a[4:], b[4:] {
+		s0, s1, s2, s3 = s0+a[0]*b[0], s1+a[1]*b[1], s2+a[2]*b[2], s3+a[3]*b[3]
 	}
-	if len(a)%2 == 1 {
-		even += a[len(a)-1] * b[len(a)-1]
+	for i, v := range a {
+		s0 += v * b[i]
 	}
-	return even + odd
+	return s0 + s1 + (s2 + s3)
 }

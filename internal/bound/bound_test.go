@@ -2,13 +2,11 @@ package bound
 
 import (
 	"math"
-	"slices"
 	"testing"
 
 	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
-	"github.com/vkquant/vkquant/quant"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -47,45 +45,6 @@ func TestCompareIsNotBlind(t *testing.T) {
 	oracle.Refused(t, Compare(nil, []float32{0}, nil), "count is 0, want 1")
 }
 
-// float32Product sums in order, as the plainest kernel would, after passing each factor and partial sum through a rounding.
-func float32Product(x, w []float32, k int, factor, sum tensor.DType) *tensor.Tensor {
-	var out []float32
-	for a := range slices.Chunk(x, k) {
-		for b := range slices.Chunk(w, k) {
-			var total float32
-			for i := range a {
-				total = sum.Round(total + factor.Round(a[i])*factor.Round(b[i]))
-			}
-			out = append(out, total)
-		}
-	}
-	return tensor.FromFloat32(out, len(x)/k, len(w)/k)
-}
-
-func TestTheProductsBoundAdmitsOnlyDeclaredRounding(t *testing.T) {
-	const k = 96
-	x := oracle.Seeded(1, 1, 9, k)
-	for _, scheme := range []string{"f32", "e4m3", "int8", "int2"} {
-		w := oracle.Must(quant.Quantize(oracle.Seeded(2, 1, 9, k), scheme, quant.MinMax))(t)
-		values := oracle.Must(w.Float32())(t)
-		for _, c := range []struct {
-			factor, sum, declared tensor.DType
-			right                 bool
-		}{
-			{tensor.F32, tensor.F32, 0, true},
-			{tensor.F16, tensor.F32, tensor.F16, true},
-			{tensor.F16, tensor.F32, 0, false},
-			{tensor.F32, tensor.F16, 0, false},
-			{tensor.F16, tensor.BF16, tensor.F16, false},
-		} {
-			err := Check(ir.Linear{}, ir.Staging{Type: c.declared}, []*tensor.Tensor{x, w}, float32Product(floats(x), values, k, c.factor, c.sum))
-			if (err == nil) != c.right {
-				t.Errorf("%s with %v factors and %v sums, declared as %v: got %v", scheme, c.factor, c.sum, c.declared, err)
-			}
-		}
-	}
-}
-
 func TestCheckFindsOneWrongElementInEachOp(t *testing.T) {
 	type inputs = []*tensor.Tensor
 	x, y, vector := oracle.Seeded(1, 1, 2, 32), oracle.Seeded(2, 1, 2, 32), oracle.Seeded(3, 1, 32)
@@ -118,5 +77,25 @@ func TestCheckReadsEveryPlane(t *testing.T) {
 		got := oracle.Must(reference.Eval(op, in))(t)
 		[][]byte{got.Data, got.Scales, got.Zeros}[plane][0] ^= 1
 		oracle.Refused(t, Check(op, ir.Staging{}, in, got), want, "exactly")
+	}
+}
+
+func TestUnseenRowsOfAPoolDoNotWidenTheBound(t *testing.T) {
+	op, zeros := ir.Attention{Heads: 4, KVHeads: 1, HeadDim: 8, Scale: 0.3}, tensor.FromInt32([]int32{0})
+	pool := oracle.Seeded(4, 1, 2*ir.PageSize, 8)
+	floats(pool)[5*8], floats(pool)[20*8] = 1e30, float32(math.NaN())
+	in := []*tensor.Tensor{oracle.Seeded(1, 1, 1, 32), pool, pool, zeros, zeros, tensor.FromInt32([]int32{5})}
+	got := oracle.Must(reference.Eval(op, in))(t)
+	floats(got)[8] += 1e-4
+	oracle.Refused(t, Check(op, ir.Staging{}, in, got), "element 8 is")
+}
+
+func TestAddAndMulMayFlushSubnormalsAndNothingElse(t *testing.T) {
+	in := []*tensor.Tensor{tensor.FromFloat32([]float32{1e-20, 1e-40, 3}), tensor.FromFloat32([]float32{1e-20, 1e10, 0.1})}
+	oracle.Must(0, Check(ir.Mul{}, ir.Staging{}, in, tensor.FromFloat32([]float32{0, 0, 3 * float32(0.1)})))(t)
+	for _, op := range []ir.Op{ir.Add{}, ir.Mul{}} {
+		got := oracle.Must(reference.Eval(op, in))(t)
+		floats(got)[2] = math.Nextafter32(floats(got)[2], 0)
+		oracle.Refused(t, Check(op, ir.Staging{}, in, got), "element 2 is")
 	}
 }

@@ -4,46 +4,126 @@ package bound
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"math"
 	"slices"
 
 	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// Check recomputes op on the reference from the kernel's own inputs, and reports the first element of got that is
-// out of bounds. Staging is the narrower type that the kernel declares, if any.
+// Expected is what a kernel should give.
+type Expected struct {
+	Want *tensor.Tensor
+	// Limit is the greatest error allowed in each element. It is nil if the bits are promised.
+	Limit func(i int) float64
+	// typical, if set, holds errors that the elements must keep to in the mean square.
+	typical []float64
+}
+
+// Expect recomputes op from the kernel's own inputs. It reads weights in pieces. A Store changes its first input.
+func Expect(ctx context.Context, op ir.Op, staging ir.Staging, sources []tensor.Source) (_ *Expected, err error) {
+	in, sources := make([]*tensor.Tensor, len(sources)), slices.Clone(sources)
+	for i, src := range sources {
+		if ir.UseOf(op, i) == ir.Weights {
+			continue
+		}
+		if in[i], err = slab.Whole(ctx, src); err != nil {
+			return nil, err
+		}
+		sources[i] = in[i]
+	}
+	if linear, ok := op.(ir.Linear); ok {
+		return product(ctx, linear, staging, in, sources[1])
+	}
+	e := &Expected{}
+	if e.Want, err = reference.Stream(ctx, op, sources); err != nil {
+		return nil, err
+	}
+	e.Limit, err = tolerance(op, in)
+	return e, err
+}
+
+// Check is Expect and then Expected.Check.
 func Check(op ir.Op, staging ir.Staging, in []*tensor.Tensor, got *tensor.Tensor) error {
-	want, err := reference.Eval(op, in)
+	e, err := Expect(context.Background(), op, staging, slab.Sources(in))
 	if err != nil {
 		return err
 	}
-	if got.Format != want.Format || !slices.Equal(got.Shape, want.Shape) {
-		return fmt.Errorf("got %v %v, want %v %v", got.Format, got.Shape, want.Format, want.Shape)
+	return e.Check(got)
+}
+
+// Mismatch is a result that is out of bounds.
+type Mismatch struct {
+	// Index is the element at fault.
+	Index int
+	text  string
+}
+
+func (m *Mismatch) Error() string { return m.text }
+
+// Check reports the first element of got that is out of bounds, or that all of them together stray too far.
+func (e *Expected) Check(got *tensor.Tensor) error {
+	if got.Format != e.Want.Format || !slices.Equal(got.Shape, e.Want.Shape) {
+		return fmt.Errorf("got %v %v, want %v %v", got.Format, got.Shape, e.Want.Format, e.Want.Shape)
 	}
-	limit, err := Tolerance(op, staging.Type, in)
-	if err != nil {
-		return err
-	}
-	if limit == nil && bytes.Equal(got.Data, want.Data) && bytes.Equal(got.Scales, want.Scales) && bytes.Equal(got.Zeros, want.Zeros) {
+	if SameBits(got, e.Want) {
 		return nil
 	}
 	gotPlanes, err := planes(got)
 	if err != nil {
 		return err
 	}
-	wantPlanes, err := planes(want)
+	wantPlanes, err := planes(e.Want)
 	if err != nil {
 		return err
 	}
 	for i, name := range []string{"element", "scale", "zero point"} {
-		if err := Compare(gotPlanes[i], wantPlanes[i], limit); err != nil {
+		if err := Compare(gotPlanes[i], wantPlanes[i], e.Limit); err != nil {
 			return fmt.Errorf("%s %w", name, err)
 		}
 	}
+	if _, overall, worst := e.shares(got); overall > 1 {
+		return &Mismatch{worst, fmt.Sprintf("the errors together are %.3g times what f32 sums can give: element %d is %v, want %v",
+			overall, worst, floats(got)[worst], floats(e.Want)[worst])}
+	}
 	return nil
+}
+
+// Share returns how much of its bounds the finite part of a result uses: above 1 it fails. It is 0 if there are none.
+func (e *Expected) Share(got *tensor.Tensor) float64 {
+	each, overall, _ := e.shares(got)
+	return max(each, overall)
+}
+
+// shares returns the greatest error over its limit, the root mean square of the errors over the typical ones,
+// and the element that gives the first.
+func (e *Expected) shares(got *tensor.Tensor) (each, overall float64, worst int) {
+	if e.Limit == nil {
+		return 0, 0, 0
+	}
+	count := 0
+	for i, want := range floats(e.Want) {
+		diff := math.Abs(float64(floats(got)[i]) - float64(want))
+		if math.IsNaN(diff) || math.IsInf(diff, 0) {
+			continue
+		}
+		if share := diff / e.Limit(i); share > each {
+			each, worst = share, i
+		}
+		if count++; e.typical != nil {
+			overall += diff / e.typical[i] * (diff / e.typical[i])
+		}
+	}
+	return each, math.Sqrt(overall / float64(max(count, 1))), worst
+}
+
+// SameBits reports whether two tensors of one format and shape hold the same bytes.
+func SameBits(a, b *tensor.Tensor) bool {
+	return bytes.Equal(a.Data, b.Data) && bytes.Equal(a.Scales, b.Scales) && bytes.Equal(a.Zeros, b.Zeros)
 }
 
 func planes(t *tensor.Tensor) (p [3][]float32, err error) {
@@ -63,10 +143,10 @@ func Compare(got, want []float32, limit func(i int) float64) error {
 			continue
 		}
 		if limit == nil {
-			return fmt.Errorf("%d is %v (%#08x), want exactly %v (%#08x)", i, g, math.Float32bits(g), w, math.Float32bits(w))
+			return &Mismatch{i, fmt.Sprintf("%d is %v (%#08x), want exactly %v (%#08x)", i, g, math.Float32bits(g), w, math.Float32bits(w))}
 		}
 		if diff := math.Abs(float64(g) - float64(w)); !(diff <= limit(i)) || math.IsInf(diff, 0) {
-			return fmt.Errorf("%d is %v, want %v ± %.3g", i, g, w, limit(i))
+			return &Mismatch{i, fmt.Sprintf("%d is %v, want %v ± %.3g", i, g, w, limit(i))}
 		}
 	}
 	return nil

@@ -13,15 +13,16 @@ import (
 const (
 	// unit is the relative error of one rounding to f32.
 	unit = 0x1p-24
+	// leastNormal is the size below which a GPU may take an f32 for zero.
+	leastNormal = 0x1p-126
 	// flushed covers a term lost because a GPU flushed a subnormal scale or product to zero.
 	flushed = 0x1p-110
 )
 
-// Tolerance returns the greatest error allowed in each element of op's result, or nil if its bits are promised.
-func Tolerance(op ir.Op, staging tensor.DType, in []*tensor.Tensor) (func(i int) float64, error) {
+// tolerance returns the greatest error allowed in each element of a result other than a Linear's,
+// or nil if its bits are promised.
+func tolerance(op ir.Op, in []*tensor.Tensor) (func(i int) float64, error) {
 	switch op := op.(type) {
-	case ir.Linear:
-		return linear(op, staging, in)
 	case ir.RMSNorm:
 		return norm(in, op.Epsilon), nil
 	case ir.LayerNorm:
@@ -44,58 +45,18 @@ func Tolerance(op ir.Op, staging tensor.DType, in []*tensor.Tensor) (func(i int)
 			}
 			return limit + flushed
 		}, nil
+	case ir.Add:
+		return func(int) float64 { return 3 * leastNormal }, nil
+	case ir.Mul:
+		return func(i int) float64 {
+			a, b := abs(floats(in[0])[i]), abs(floats(in[1])[i])
+			if min(a, b) < leastNormal {
+				return a*b*(1+unit) + leastNormal
+			}
+			return leastNormal
+		}, nil
 	}
 	return nil, nil
-}
-
-// linear bounds a sum of K terms in any order by (K+8) roundings of the sum of their magnitudes.
-func linear(op ir.Linear, staging tensor.DType, in []*tensor.Tensor) (func(i int) float64, error) {
-	k := float64(width(in[0]))
-	spans, _, err := magnitudeProduct(op, in, true)
-	if err != nil || staging == 0 {
-		return func(i int) float64 { return (k+8)*unit*float64(spans[i]) + k*flushed }, err
-	}
-	// Staging rounds both factors of a term to 11 bits, and loses what is 28 binades below its operand's largest.
-	sums, peak, err := magnitudeProduct(op, in, false)
-	return func(i int) float64 {
-		return (k+8)*2*unit*float64(spans[i]) + 0x1p-10*float64(sums[i]) + k*(0x1p-27*peak+flushed)
-	}, err
-}
-
-// magnitudeProduct runs op on the magnitudes of its inputs, and also multiplies the largest of x by that of w.
-func magnitudeProduct(op ir.Linear, in []*tensor.Tensor, offset bool) (sums []float32, peak float64, err error) {
-	magnitudes := make([]*tensor.Tensor, len(in))
-	for i, t := range in {
-		if magnitudes[i], err = magnitude(t, offset); err != nil {
-			return nil, 0, err
-		}
-	}
-	out, err := reference.Eval(op, magnitudes)
-	if err != nil {
-		return nil, 0, err
-	}
-	return floats(out), largest(floats(magnitudes[0])) * largest(floats(magnitudes[1])), nil
-}
-
-// magnitude returns |t|. With offset, an integer counts as its whole range, because a kernel may sum
-// unsigned codes and subtract the zero point's share afterwards.
-func magnitude(t *tensor.Tensor, offset bool) (*tensor.Tensor, error) {
-	values, scales, zeros, err := t.Unpack()
-	if err != nil {
-		return nil, err
-	}
-	l, _ := t.Layout()
-	for i, v := range values {
-		if t.Format.Quantized() {
-			block := i/l.Cols/l.Block.Rows*l.Grid.Cols + i%l.Cols/l.Block.Cols
-			if v -= zeros[block]; offset && t.Format.Code.IsInt() {
-				v = float32(int(1) << t.Format.Code.Bits())
-			}
-			v *= scales[block]
-		}
-		values[i] = float32(abs(v))
-	}
-	return tensor.FromFloat32(values, t.Shape...), nil
 }
 
 // norm allows the row's sums their worst rounding, carried through to the result.
@@ -124,7 +85,7 @@ func norm(in []*tensor.Tensor, epsilon float32) func(i int) float64 {
 	return func(i int) float64 { return limits[i] }
 }
 
-// attention turns the error of a score into the relative error of its weight, which applies to the largest value.
+// attention turns the error of a score into the relative error of its weight, which applies to each value's magnitude.
 func attention(op ir.Attention, in []*tensor.Tensor) (func(i int) float64, error) {
 	keys, err := in[1].Float32()
 	if err != nil {
@@ -134,23 +95,54 @@ func attention(op ir.Attention, in []*tensor.Tensor) (func(i int) float64, error
 	if err != nil {
 		return nil, err
 	}
-	key, value, lengths := largest(keys), largest(values), codec.View[int32](in[5].Data)
-	var limits []float64
+	for i, v := range values {
+		values[i] = float32(abs(v))
+	}
+	sizes, err := reference.Eval(op, slices.Replace(slices.Clone(in), 2, 3, tensor.FromFloat32(values, in[2].Shape...)))
+	if err != nil {
+		return nil, err
+	}
+	// Rows that no token sees may hold anything, so they must not widen the bound.
+	cols := width(in[1])
+	key, value := make([]float64, cols), 0.0
+	for _, slot := range VisibleRows(op, in) {
+		for c := range key {
+			key[c] = max(key[c], largest(keys[slot*cols+c:][:1]))
+		}
+		value = max(value, largest(values[slot*cols:][:cols]))
+	}
+	var shares []float64
 	for head := range slices.Chunk(floats(in[0]), op.HeadDim) {
 		var score float64
-		for _, q := range head {
-			score += abs(q*op.Scale) * key
+		for i, q := range head {
+			score += abs(q*op.Scale) * key[len(shares)%op.Heads/(op.Heads/op.KVHeads)*op.HeadDim+i]
 		}
-		terms := float64(lengths[len(limits)/op.Heads])
-		limits = append(limits, (2*float64(op.HeadDim+8)*score+2*terms+64)*unit*value+flushed)
+		terms := float64(ints(in[5])[len(shares)/op.Heads])
+		shares = append(shares, (2*float64(op.HeadDim+8)*score+2*terms+64)*unit)
 	}
-	return func(i int) float64 { return limits[i/op.HeadDim] }, nil
+	return func(i int) float64 { return shares[i/op.HeadDim]*float64(floats(sizes)[i]) + flushed*(1+value) }, nil
+}
+
+// VisibleRows returns the rows of an Attention's pools that some token sees, in order.
+func VisibleRows(op ir.Attention, in []*tensor.Tensor) (rows []int) {
+	seen, pages, firsts := make([]bool, in[1].Shape[0]), ints(in[3]), ints(in[4])
+	for t, length := range ints(in[5]) {
+		for p := int(length) - 1; p >= 0 && (op.Window == 0 || p >= int(length)-op.Window); p-- {
+			seen[int(pages[int(firsts[t])+p/ir.PageSize])*ir.PageSize+p%ir.PageSize] = true
+		}
+	}
+	for row, visible := range seen {
+		if visible {
+			rows = append(rows, row)
+		}
+	}
+	return rows
 }
 
 // largest returns the greatest finite magnitude.
-func largest(values []float32) (peak float64) {
+func largest[T float32 | float64](values []T) (peak float64) {
 	for _, v := range values {
-		if a := abs(v); a > peak && !math.IsInf(a, 0) {
+		if a := math.Abs(float64(v)); a > peak && !math.IsInf(a, 0) {
 			peak = a
 		}
 	}
@@ -160,5 +152,7 @@ func largest(values []float32) (peak float64) {
 func abs(x float32) float64 { return math.Abs(float64(x)) }
 
 func floats(t *tensor.Tensor) []float32 { return codec.View[float32](t.Data) }
+
+func ints(t *tensor.Tensor) []int32 { return codec.View[int32](t.Data) }
 
 func width(t *tensor.Tensor) int { return t.Shape[len(t.Shape)-1] }

@@ -1,0 +1,70 @@
+package bound
+
+import (
+	"math"
+
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/slab"
+	"github.com/vkquant/vkquant/tensor"
+)
+
+// leastNormalF16 is the size below which a driver may round an f16 coarsely, or flush it.
+const leastNormalF16 = 0x1p-14
+
+// factor is one row of an operand, as the kernel multiplies it.
+type factor struct {
+	values []float64
+	// lost sums the magnitudes that staging may flush, and peak is the greatest of all. Both are 0 without staging.
+	lost, peak float64
+}
+
+func stageInput(x *tensor.Tensor, r int, staging ir.Staging) (factor, error) {
+	packed, err := slab.Row(x, r)
+	if err != nil {
+		return factor{}, err
+	}
+	values, err := slab.Exact(nil, packed)
+	if err != nil || staging.Type == 0 {
+		return factor{values: values}, err
+	}
+	_, exponent := math.Frexp(float64(float32(largest(values))))
+	return stage(packed, values, math.Ldexp(1, max(exponent-15, -126))), nil
+}
+
+func stageWeights(packed *tensor.Tensor, values []float64, staging ir.Staging) factor {
+	if staging.Type == 0 {
+		return factor{values: values}
+	}
+	return stage(packed, values, float64(staging.Unit))
+}
+
+// stage narrows a row in place, by the rule of ir.Staging. Values that must be rescaled are divided by scale.
+func stage(packed *tensor.Tensor, values []float64, scale float64) factor {
+	f := factor{values: values, peak: largest(values)}
+	l, _ := packed.Layout()
+	asItIs := l.Grid.Cols == 1 || packed.Format.Code == tensor.F16
+	switch {
+	case packed.Format.Code == tensor.F16:
+		scale = 1
+	case asItIs && packed.Format.Code == tensor.E5M2:
+		_, scales, _, _ := packed.Unpack()
+		scale = abs(scales[0])
+	case asItIs:
+		return f // no other code is below f16's normal range
+	}
+	for i, v := range values {
+		switch size := math.Abs(v); {
+		case size < leastNormalF16*scale:
+			f.lost += size
+		case !asItIs && size <= math.MaxFloat32:
+			values[i] = float64(toElevenBits(float32(v/scale))) * scale
+		}
+	}
+	return f
+}
+
+// toElevenBits is the shaders' function of that name, which settles ties its own way.
+func toElevenBits(v float32) float32 {
+	spread := float32(v * 8193)
+	return spread - float32(spread-v)
+}
