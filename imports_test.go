@@ -18,13 +18,13 @@ const module = "github.com/vkquant/vkquant/"
 // layers lists the packages from the bottom up. A package may import those of earlier rows.
 // An entry that ends in /... also stands for the packages below it, which may import each other.
 var layers = [][]string{
-	{"float8", "internal/codec", "internal/hostmem", "internal/parallel", "internal/testenv", "internal/textfile"},
+	{"float8", "internal/codec", "internal/hostmem", "internal/measure", "internal/parallel", "internal/testenv", "internal/textfile"},
 	{"tensor"},
-	{"internal/format/...", "internal/minmax", "internal/slab"},
+	{"internal/format/...", "internal/minmax", "internal/random", "internal/slab"},
 	{"internal/collective", "internal/oracle"},
 	{"quant"},
 	{"internal/ir"},
-	{"graph"},
+	{"graph", "internal/excerpt", "internal/graphfile", "internal/plant", "internal/shadow"},
 	{"cpu/reference"},
 	{"cpu/...", "internal/bound"},
 	{"shaders", "internal/conformance"},
@@ -36,7 +36,7 @@ var layers = [][]string{
 	{"cmd/..."},
 }
 
-var testOnly = []string{"internal/conformance", "internal/oracle", "internal/testenv"}
+var testOnly = []string{"internal/conformance", "internal/oracle", "internal/plant", "internal/testenv"}
 
 // place returns the entry for a package, preferring an exact one, and its row. The row is −1 if there is none.
 func place(pkg string) (entry string, row int) {

@@ -1,4 +1,4 @@
-// Package runtime chooses a device and runs graphs on it.
+// Package runtime chooses a device, runs graphs on it, and compares and profiles them.
 //
 // Everything here may be called from several goroutines. Runs on one device take turns.
 package runtime
@@ -99,6 +99,7 @@ type Device struct {
 	inner    ir.Device  // nil once lost or closed
 	info     Info
 	reason   string
+	ceilings *Ceilings         // nil until measured
 	sessions map[*Session]bool // nil once closed
 }
 
@@ -145,7 +146,7 @@ func (d *Device) connect() error {
 	if d.info.ID != "" {
 		d.opts.Logger.Warn(fmt.Sprintf("%s was lost: reloading on %s", d.info.ID, inner.Info().ID))
 	}
-	d.inner, d.info, d.reason = inner, Info(inner.Info()), reason
+	d.inner, d.info, d.reason, d.ceilings = inner, Info(inner.Info()), reason, nil
 	message := fmt.Sprintf("using %s (%s)", d.info.ID, d.info.Name)
 	if d.opts.Device == "auto" {
 		message += ": " + reason

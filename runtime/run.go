@@ -18,19 +18,36 @@ const maxPrograms = 6
 // program is the graph compiled for one set of outputs and one bucket of sizes.
 type program struct {
 	ir.Program
-	call ir.Call
+	graph *ir.Graph // as it was before fusion
+	call  ir.Call
+}
+
+// observer stands in for the plain run of a program whose call is filled in.
+type observer func(ctx context.Context, p *program, inputs map[string]*tensor.Tensor) error
+
+type observerKey struct{ *Session }
+
+// observed returns a context under which the session's runs go through o. Runs under other contexts do not.
+func (s *Session) observed(ctx context.Context, o observer) context.Context {
+	return context.WithValue(ctx, observerKey{s}, o)
 }
 
 // Run computes all the graph's outputs from its inputs. Both go by the names of their nodes.
 func (s *Session) Run(ctx context.Context, inputs map[string]*tensor.Tensor) (map[string]*tensor.Tensor, error) {
-	outputs := map[string]*tensor.Tensor{}
-	err := s.use(ctx, func() error {
-		for _, n := range s.graph.Outputs {
-			outputs[n.Name] = &tensor.Tensor{}
-		}
-		return s.run(ctx, inputs, outputs)
+	var outputs map[string]*tensor.Tensor
+	err := s.use(ctx, func() (err error) {
+		outputs, err = s.runAll(ctx, inputs)
+		return err
 	})
-	if err != nil {
+	return outputs, err
+}
+
+func (s *Session) runAll(ctx context.Context, inputs map[string]*tensor.Tensor) (map[string]*tensor.Tensor, error) {
+	outputs := map[string]*tensor.Tensor{}
+	for _, n := range s.graph.Outputs {
+		outputs[n.Name] = &tensor.Tensor{}
+	}
+	if err := s.run(ctx, inputs, outputs); err != nil {
 		return nil, err
 	}
 	return outputs, nil
@@ -65,7 +82,11 @@ func (s *Session) run(ctx context.Context, inputs, outputs map[string]*tensor.Te
 		*t = tensor.Tensor{Shape: append(t.Shape[:0], v.Shape...), Format: v.Format, Data: slices.Grow(t.Data[:0], bytes)[:bytes]}
 		t.Shape[0], p.call.Outputs[i] = v.Leading(p.call.Sizes), t.Data
 	}
-	err = p.Run(ctx, &p.call)
+	if observe, ok := ctx.Value(observerKey{s}).(observer); ok {
+		err = observe(ctx, p, inputs)
+	} else {
+		err = p.Run(ctx, &p.call)
+	}
 	clear(p.call.Inputs)
 	clear(p.call.Outputs)
 	return err
@@ -168,14 +189,14 @@ func (s *Session) compile(inputs, outputs map[string]*tensor.Tensor) (*program, 
 		sizes[symbol] = capacity(s.size(symbol, inputs), exact[i])
 	}
 	compiled, err := s.device.inner.Compile(g, ir.CompileOptions{
-		Sizes: sizes, NoFuse: s.device.opts.NoFuse,
+		Sizes: sizes, NoFuse: s.noFuse,
 		Bind: func(n *ir.Node, use ir.Use) (ir.Buffer, error) { return s.buffers[binding{n.Name, use}], nil },
 	})
 	if err != nil {
 		return nil, err
 	}
 	plan := compiled.Plan()
-	return &program{Program: compiled, call: ir.Call{
+	return &program{Program: compiled, graph: g, call: ir.Call{
 		Sizes: make([]int, len(plan.Symbols)), Inputs: make([][]byte, len(plan.Inputs)), Outputs: make([][]byte, len(plan.Outputs)),
 	}}, nil
 }

@@ -15,6 +15,7 @@ type Session struct {
 	device *Device
 	graph  *ir.Graph
 	inputs []*ir.Node
+	noFuse bool
 
 	buffers   map[binding]ir.Buffer // nil while not loaded
 	stateRows map[string]int
@@ -27,20 +28,19 @@ type binding struct {
 	use  ir.Use
 }
 
-var errNilContext = errors.New("the context is nil: pass context.Background()")
+var (
+	errNilContext = errors.New("the context is nil: pass context.Background()")
+	errNotBuilt   = errors.New("the graph was not built")
+)
 
-// Load copies a graph's parameters to the device, one piece at a time.
-func (d *Device) Load(ctx context.Context, g *graph.Graph) (*Session, error) {
-	d = d.lock()
-	defer d.mu.Unlock()
-	s := &Session{device: d, graph: ir.Unseal((*ir.Sealed)(g)), stateRows: map[string]int{}}
-	switch {
-	case ctx == nil:
-		return nil, errNilContext
-	case s.graph == nil:
-		return nil, errors.New("the graph was not built")
-	}
-	for _, n := range s.graph.Nodes {
+func unseal(g *graph.Graph) *ir.Graph { return ir.Unseal((*ir.Sealed)(g)) }
+
+func seal(g *ir.Graph) *graph.Graph { return (*graph.Graph)(ir.Seal(g)) }
+
+// newSession returns a session that is not loaded, and that the device does not know of.
+func (d *Device) newSession(g *ir.Graph) *Session {
+	s := &Session{device: d, graph: g, noFuse: d.opts.NoFuse, stateRows: map[string]int{}}
+	for _, n := range g.Nodes {
 		switch n.Op.(type) {
 		case ir.Input:
 			s.inputs = append(s.inputs, n)
@@ -48,6 +48,20 @@ func (d *Device) Load(ctx context.Context, g *graph.Graph) (*Session, error) {
 			s.stateRows[n.Name] = ir.PageSize
 		}
 	}
+	return s
+}
+
+// Load copies a graph's parameters to the device, one piece at a time.
+func (d *Device) Load(ctx context.Context, g *graph.Graph) (*Session, error) {
+	d = d.lock()
+	defer d.mu.Unlock()
+	switch {
+	case ctx == nil:
+		return nil, errNilContext
+	case unseal(g) == nil:
+		return nil, errNotBuilt
+	}
+	s := d.newSession(unseal(g))
 	if err := s.load(ctx); err != nil {
 		return nil, d.noteLoss(err)
 	}
@@ -124,6 +138,9 @@ func (s *Session) upload(ctx context.Context, n *ir.Node, use ir.Use) (err error
 	case ir.Param:
 		src = op.Source
 	case ir.State:
+		if src = op.Initial; op.Initial != nil {
+			break
+		}
 		if src, err = tensor.New(n.Type.Format, ir.PageSize, op.Cols); err != nil {
 			return err
 		}

@@ -112,7 +112,7 @@ type Probe interface {
 	// Read returns a copy of the live rows of one of the step's inputs, or of its output.
 	// Params are not read this way, but from Value.Source.
 	Read(v *Value) (*tensor.Tensor, error)
-	// Write replaces the live rows of the step's f32 output, so that a test can plant a fault.
+	// Write replaces the live rows of a dense value, so that a test can plant a fault.
 	Write(v *Value, t *tensor.Tensor) error
 	// Arena returns a copy of the memory that Plan.Allocate laid out.
 	Arena() ([]byte, error)

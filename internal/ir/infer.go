@@ -89,6 +89,9 @@ func (op State) infer(in []*Node) (Type, error) {
 	if op.Cols%4 != 0 {
 		return Type{}, fmt.Errorf("needs a multiple of 4 columns, not %d", op.Cols)
 	}
+	if t := op.Initial; t != nil && (t.Format != tensor.Format{Code: op.Code} || len(t.Shape) != 2 || t.Shape[0] < 1 || t.Shape[1] != op.Cols) {
+		return Type{}, fmt.Errorf("holds rows of %d %v, and cannot start as %v %v", op.Cols, op.Code, t.Format, t.Shape)
+	}
 	return Type{tensor.Format{Code: op.Code}, []Dim{{Symbol: stateRows}, {Size: op.Cols}}}, expect(in)
 }
 

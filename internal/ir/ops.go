@@ -44,6 +44,8 @@ type Param struct{ Source tensor.Source }
 type State struct {
 	Code tensor.DType
 	Cols int
+	// Initial, if set, is what it holds at first. Otherwise that is a page of zeros.
+	Initial *tensor.Tensor
 }
 
 // Embedding (table, ids) dequantizes rows of a Param, rounding to its model type.

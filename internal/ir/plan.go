@@ -70,6 +70,9 @@ type Value struct {
 	first, last int
 }
 
+// EndsAt reports whether no step after s reads v.
+func (v *Value) EndsAt(s *Step) bool { return v.last == s.index }
+
 // Leading returns the live length of the first axis.
 func (v *Value) Leading(sizes []int) int {
 	if v.Extent < 0 {

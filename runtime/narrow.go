@@ -1,0 +1,139 @@
+package runtime
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/vkquant/vkquant/internal/bound"
+	"github.com/vkquant/vkquant/internal/excerpt"
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/tensor"
+)
+
+// suspect is a dispatch that failed. It is judged once its run is over and the device is free to run it again.
+type suspect struct {
+	step    *ir.Step
+	verdict error
+	// excerpt is kept only if it will be needed, and if the fault was in the dispatch's own result.
+	excerpt *excerpt.Excerpt
+}
+
+func (c *comparer) suspect(g *ir.Graph, s *ir.Step, in []tensor.Source, origins map[string]tensor.Source, verdict error) {
+	isFirst := !c.spoilt
+	c.spoilt = true
+	if slices.ContainsFunc(s.Origins, c.failed) {
+		return
+	}
+	found := suspect{step: s, verdict: verdict}
+	if _, own := errors.AsType[*bound.Mismatch](verdict); own && c.narrows && (isFirst || len(s.Origins) > 1) {
+		found.excerpt = cut(g, s, in, origins)
+	}
+	c.suspects = append(c.suspects, found)
+}
+
+// cut returns a step's nodes, after the one that quantized its first operand if there is one.
+func cut(g *ir.Graph, s *ir.Step, in []tensor.Source, origins map[string]tensor.Source) *excerpt.Excerpt {
+	e := &excerpt.Excerpt{Values: map[string]tensor.Source{}}
+	if x := origins[s.Inputs[0].Name]; x != nil {
+		quantize := g.Find(s.Inputs[0].Name)
+		e.Nodes, e.Values[quantize.Inputs[0].Name] = append(e.Nodes, quantize), x
+	}
+	for _, name := range s.Origins {
+		e.Nodes = append(e.Nodes, g.Find(name))
+	}
+	for i, v := range s.Inputs {
+		name := v.Name
+		if len(s.Origins) == 1 {
+			name = g.Find(s.Name).Inputs[i].Name // the node may know a pool by the Store that wrote it last
+		}
+		e.Values[name] = cmp.Or(v.Source, in[i])
+	}
+	return e
+}
+
+// judge blames the nodes of each suspect. Of a fused one, those are the parts that also fail unfused.
+func (c *comparer) judge(ctx context.Context) error {
+	defer func() { c.suspects = nil }()
+	for _, s := range c.suspects {
+		isFirst, blamed, failure := c.first == "", s.step.Origins, s.verdict.Error()
+		if s.excerpt != nil && len(blamed) > 1 {
+			apart, err := c.try(ctx, *s.excerpt, true)
+			if err != nil {
+				return fmt.Errorf("running %s unfused: %w", s.step.Name, err)
+			}
+			switch {
+			case apart == nil:
+			case slices.ContainsFunc(blamed, apart.failed):
+				blamed = slices.DeleteFunc(slices.Clone(blamed), func(name string) bool { return !apart.failed(name) })
+				failure += "; unfused, this node fails too"
+			default:
+				failure += "; unfused, its nodes pass"
+			}
+		}
+		for _, name := range blamed {
+			c.blame(name, s.step.Kernel, failure)
+		}
+		if s.excerpt != nil && isFirst {
+			if err := c.shrink(ctx, s); err != nil {
+				return fmt.Errorf("running %s alone: %w", s.step.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// try compares an excerpt by itself, on the same device. It gives nil if that has no room.
+func (c *comparer) try(ctx context.Context, e excerpt.Excerpt, noFuse bool) (*comparer, error) {
+	g, inputs, err := e.Graph()
+	if err != nil {
+		return nil, err
+	}
+	s := c.session.device.newSession(g)
+	s.noFuse = noFuse
+	alone := newComparer(s)
+	if err = s.load(ctx); err == nil {
+		_, err = s.runAll(s.observed(ctx, alone.run), inputs)
+	}
+	if err = errors.Join(err, s.unload()); errors.Is(err, ErrOutOfMemory) {
+		return nil, nil
+	}
+	return alone, err
+}
+
+// shrink keeps the fewest rows of a suspect's weights with which it still fails, as the comparison's case.
+func (c *comparer) shrink(ctx context.Context, s suspect) error {
+	mismatch, _ := errors.AsType[*bound.Mismatch](s.verdict)
+	var tries []excerpt.Excerpt
+	for _, rows := range []int{64, 1024} {
+		window, ok, err := s.excerpt.Window(mismatch.Index, rows)
+		if err != nil {
+			return err
+		}
+		if ok {
+			tries = append(tries, window)
+		}
+	}
+	kept, again := *s.excerpt, "It was not seen to fail when run alone."
+	for _, e := range append(tries, kept) {
+		alone, err := c.try(ctx, e, c.session.noFuse)
+		if err != nil {
+			return err
+		}
+		if alone != nil && alone.first != "" {
+			kept, again = e, "It fails again when run alone."
+			break
+		}
+	}
+	kept, err := kept.Own(ctx)
+	if err != nil {
+		return err
+	}
+	g, inputs, err := kept.Graph()
+	info := c.session.device.info
+	c.smallest = &Case{Graph: seal(g), Inputs: inputs, Note: fmt.Sprintf(
+		"%s failed in kernel %s on %s, with tiers %v: %v. %s", c.first, s.step.Kernel, info.Name, info.Tiers, s.verdict, again)}
+	return err
+}
