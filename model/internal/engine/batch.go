@@ -19,7 +19,8 @@ const (
 // minTable is the shortest page table that a step is given, so that short sequences share one program.
 const minTable = 16
 
-var errNaN = errors.New("the model gave NaN logits: a value overflowed in this scheme, or a weight is damaged (a quantizing scheme would name it)")
+// ErrNaN means that a row of logits held a NaN.
+var ErrNaN = errors.New("the model gave NaN logits: a value overflowed in this scheme, or a weight is damaged (a quantizing scheme would name it)")
 
 // Inputs are what a step takes: a flat batch of tokens, from any sequences.
 type Inputs struct {
@@ -103,7 +104,7 @@ func (b *batch) run(ctx context.Context, session Session, wantLogits bool) error
 		return err
 	}
 	if slices.Contains(codec.View[int32](b.best.Data), -1) {
-		return errNaN
+		return ErrNaN
 	}
 	return nil
 }

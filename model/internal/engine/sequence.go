@@ -88,8 +88,33 @@ func (s *Sequence) Next(ctx context.Context, tokens []int, wantLogits bool) (bes
 	return int(codec.View[int32](s.batch.best.Data)[0]), codec.View[float32](s.batch.logits.Data), nil
 }
 
+// Feed appends tokens that need no logits.
+func (s *Sequence) Feed(ctx context.Context, tokens []int) error {
+	if err := s.Reserve(ctx, len(tokens)); err != nil {
+		return err
+	}
+	for chunk := range slices.Chunk(tokens, s.engine.config.Chunk) {
+		if err := s.step(ctx, chunk, 0, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Score appends tokens and visits the logits that follow each, with its position.
 func (s *Sequence) Score(ctx context.Context, tokens []int, visit func(position int, logits []float32) error) error {
+	return s.ScoreSteps(ctx, tokens, func(position int, rows [][]float32) error {
+		for i, row := range rows {
+			if err := visit(position+i, row); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// ScoreSteps is Score with one visit for all the rows of a step, and the position of the first.
+func (s *Sequence) ScoreSteps(ctx context.Context, tokens []int, visit func(position int, rows [][]float32) error) error {
 	if err := s.Reserve(ctx, len(tokens)); err != nil {
 		return err
 	}
@@ -98,11 +123,9 @@ func (s *Sequence) Score(ctx context.Context, tokens []int, visit func(position 
 		if err := s.step(ctx, chunk, len(chunk), true); err != nil {
 			return err
 		}
-		for row := range slices.Chunk(codec.View[float32](s.batch.logits.Data), s.batch.logits.Shape[1]) {
-			if err := visit(position, row); err != nil {
-				return err
-			}
-			position++
+		rows := slices.Chunk(codec.View[float32](s.batch.logits.Data), s.batch.logits.Shape[1])
+		if err := visit(position, slices.Collect(rows)); err != nil {
+			return err
 		}
 	}
 	return nil
