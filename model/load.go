@@ -8,8 +8,6 @@ import (
 	"runtime/debug"
 	"strings"
 
-	"github.com/vkquant/vkquant/graph"
-	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/model/internal/engine"
 	"github.com/vkquant/vkquant/model/internal/weights"
 	"github.com/vkquant/vkquant/runtime"
@@ -72,7 +70,7 @@ func newLoader(ctx context.Context, name string, opts Options) (*loader, error) 
 }
 
 func (l *loader) load(ctx context.Context) (_ *Model, err error) {
-	m := &Model{log: l.opts.Logger}
+	m := &Model{log: l.opts.Logger, config: l.config, report: l.opts.Progress}
 	defer func() {
 		if err != nil {
 			_ = m.Close() // the first error is the one to act on
@@ -141,10 +139,9 @@ func (l *loader) place(ctx context.Context, m *Model, reason string) error {
 
 	n.progress.watch(m.info.WeightBytes, l.opts.Progress)
 	defer n.progress.watch(0, nil)
-	session, err := m.device.Load(ctx, (*graph.Graph)(ir.Seal(n.graph)))
-	if err != nil {
+	if m.session, err = m.device.Load(ctx, n.sealed()); err != nil {
 		return err
 	}
-	m.engine = engine.New(session, n.engineConfig(device))
+	m.engine = engine.New(m.session, n.engineConfig(device))
 	return nil
 }

@@ -1,4 +1,5 @@
 // Package model loads a language model, quantizes it onto a GPU or the CPU, and generates text with it.
+// It also compares, profiles and evaluates it.
 //
 // [Load] takes a Hugging Face id or a folder of safetensors files, of the Llama or GPT-2 family.
 package model
@@ -33,11 +34,16 @@ type Model struct {
 	info   Info
 	log    *slog.Logger
 	text   *text
-	device *runtime.Device
-	engine *engine.Engine
-	set    weights.Set // stays open, because a lost device reads it again
+	config config
+	report func(Progress) // may be nil
 
-	closing sync.Once
+	device  *runtime.Device
+	session *runtime.Session
+	engine  *engine.Engine
+	set     weights.Set // stays open, because a lost device reads it again
+
+	mu     sync.Mutex // held to open tensors of the set, or to close it
+	closed bool
 }
 
 // Info describes the model. Its device can change after [ErrDeviceLost], if the choice was "auto".
@@ -99,13 +105,14 @@ func (m *Model) checkLength(tokens, room int) error {
 
 // Close frees the device and the model's files, after any step in progress. Calls still running return [ErrClosed].
 func (m *Model) Close() (err error) {
-	m.closing.Do(func() {
-		if m.device != nil {
-			err = m.device.Close()
-		}
-		if m.set != nil {
-			err = errors.Join(err, m.set.Close())
-		}
-	})
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.closed {
+		return nil
+	}
+	m.closed, err = true, m.device.Close()
+	if m.set != nil {
+		err = errors.Join(err, m.set.Close())
+	}
 	return err
 }

@@ -1,10 +1,12 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/model/internal/engine"
 	"github.com/vkquant/vkquant/model/internal/weights"
@@ -20,6 +22,8 @@ type recipe struct {
 	context int
 	// integerGroup is the device's ActivationGroup, which resolves act=auto.
 	integerGroup int
+	// cache, if set, replaces the scheme's type for the KV cache.
+	cache tensor.DType
 }
 
 // net builds the graph of one step, and then describes it. It gives the families their layers.
@@ -71,6 +75,8 @@ func newNet(c config, set weights.Set, r recipe) (*net, error) {
 	}
 	return n, n.skips.check(n.weights)
 }
+
+func (n *net) sealed() *graph.Graph { return (*graph.Graph)(ir.Seal(n.graph)) }
 
 // param adds a tensor of the checkpoint, in the format that choose gives for its stored one.
 func (n *net) param(name string, spec weights.Spec, choose func(stored tensor.Format) tensor.Format) *ir.Node {
@@ -170,7 +176,7 @@ func (n *net) quantize(x, w *ir.Node) *ir.Node {
 
 // attention stores k and v in the layer's pools, and attends over them.
 func (n *net) attention(name string, q, k, v *ir.Node, scale float64) *ir.Node {
-	pool := ir.State{Code: n.resolved.CacheType(), Cols: n.kvHeads.Size * n.headDim.Size}
+	pool := ir.State{Code: cmp.Or(n.cache, n.resolved.CacheType()), Cols: n.kvHeads.Size * n.headDim.Size}
 	keys := n.Add(name+".k_store", ir.Store{}, n.Add(name+".k_cache", pool), k, n.Slots)
 	values := n.Add(name+".v_store", ir.Store{}, n.Add(name+".v_cache", pool), v, n.Slots)
 	op := ir.Attention{Heads: n.heads.Size, KVHeads: n.kvHeads.Size, HeadDim: n.headDim.Size, Scale: float32(scale)}

@@ -7,31 +7,25 @@ import (
 	"time"
 
 	"github.com/jedib0t/go-pretty/v6/table"
-
-	"github.com/vkquant/vkquant/model"
 )
 
 type benchCommand struct {
-	Model   string `arg:"" help:"${model}"`
+	Model   string `arg:"" help:"${model} ${op}"`
 	Prefill int    `short:"p" default:"512" help:"Tokens of prompt to time, or 0 for none."`
 	Decode  int    `short:"n" default:"128" help:"Tokens of decoding to time, or 0 for none."`
 	Repeats int    `short:"r" default:"3" help:"Repeats of each, after a warm-up."`
 }
 
 func (c *benchCommand) Run(a *app) error {
-	if c.Prefill < 0 || c.Decode < 0 || c.Prefill == 0 && c.Decode == 0 || c.Repeats < 1 {
-		return fmt.Errorf("-p %d -n %d -r %d times nothing: none may be negative, and -r and one of the others must be positive", c.Prefill, c.Decode, c.Repeats)
+	if c.Repeats < 1 {
+		return fmt.Errorf("-r %d times nothing: it must be positive", c.Repeats)
 	}
 	ctx, stop := interruptible()
 	defer stop()
-	opts := a.options()
-	if opts.Context == 0 {
-		opts.Context = max(c.Prefill, c.Decode)
+	if isOp(c.Model) {
+		return c.benchOp(ctx, a)
 	}
-	if opts.Context < max(c.Prefill, c.Decode) {
-		return fmt.Errorf("-p %d -n %d does not fit --context %d: leave the context out", c.Prefill, c.Decode, opts.Context)
-	}
-	m, err := model.Load(ctx, c.Model, opts)
+	m, err := a.loadToTime(ctx, c.Model, c.Prefill, c.Decode)
 	if err != nil {
 		return err
 	}

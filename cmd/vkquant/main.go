@@ -31,7 +31,11 @@ type commandLine struct {
 	Tokenize tokenizeCommand `cmd:"" help:"Print the ids of a text."`
 	Devices  devicesCommand  `cmd:"" help:"List the devices, and say which one auto picks."`
 	Info     infoCommand     `cmd:"" help:"Describe a model's layers, formats and memory."`
-	Bench    benchCommand    `cmd:"" help:"Time prefill and decode."`
+	Bench    benchCommand    `cmd:"" help:"Time prefill and decode, or one kernel."`
+
+	Compare      compareCommand      `cmd:"" help:"Check a device's numerics node by node, and name the first that is wrong."`
+	Profile      profileCommand      `cmd:"" help:"Time each shader and layer."`
+	BenchKernels benchKernelsCommand `cmd:"" help:"Time the core kernels against the device's measured ceilings."`
 }
 
 // shared holds the flags that may come before or after any command.
@@ -97,7 +101,10 @@ func execute(c *console, args []string) (err error) {
 	flag := kong.MapperFunc(decodeFlag)
 	parser, err := kong.New(&line, kong.Name("vkquant"),
 		kong.Description("Run language models in fp8 and int1 to int8, on Vulkan or on the CPU."),
-		kong.Vars{"default_model": model.Default, "model": "A Hugging Face id, a folder, or random:SHAPE."},
+		kong.Vars{
+			"default_model": model.Default, "model": "A Hugging Face id, a folder, or random:SHAPE.",
+			"op": "Or one kernel: op:linear,m=1,n=4096,k=4096, op:matmul or op:embedding.",
+		},
 		kong.KindMapper(reflect.String, flag), kong.KindMapper(reflect.Int, flag), kong.KindMapper(reflect.Uint64, flag),
 		kong.WithHyphenPrefixedParameters(true), kong.ConfigureHelp(kong.HelpOptions{Compact: true, FlagsLast: true}))
 	if err != nil {

@@ -3,17 +3,14 @@ package safetensors
 import (
 	"bufio"
 	"cmp"
-	"crypto/rand"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/vkquant/vkquant/internal/atomicfile"
 )
 
 // Write saves tensors to path, which keeps its old content unless the whole new file was written.
@@ -33,35 +30,27 @@ func Stream(path string, tensors []Tensor, metadata map[string]string, produce f
 		return cmp.Or(cmp.Compare(elementBits(b.DType), elementBits(a.DType)), cmp.Compare(a.Name, b.Name))
 	})
 	header, err := encodeHeader(tensors, metadata)
-	var produced error
-	if err == nil {
-		err = replaceFile(path, func(file *bufio.Writer) error {
-			_, _ = file.Write(header) // Flush repeats the first error
-			for _, t := range tensors {
-				w := &counter{Writer: file}
-				if err := produce(t, w); err != nil {
-					if file.Flush() == nil {
-						produced = err
-					}
-					return cmp.Or(file.Flush(), err)
-				}
-				if err := checkSize(t.Name, t.DType, t.Shape, w.bytes); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	}
-	if produced != nil {
-		return produced
-	}
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err // the temporary name would only confuse
-	}
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, err)
 	}
-	return nil
+	var produced error
+	err = atomicfile.Write(path, func(file *bufio.Writer) error {
+		_, _ = file.Write(header) // Flush repeats the first error
+		for _, t := range tensors {
+			w := &counter{Writer: file}
+			if err := produce(t, w); err != nil {
+				if file.Flush() == nil {
+					produced = err
+				}
+				return cmp.Or(file.Flush(), err)
+			}
+			if err := checkSize(t.Name, t.DType, t.Shape, w.bytes); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return cmp.Or(produced, err)
 }
 
 type counter struct {
@@ -106,30 +95,4 @@ func encodeHeader(tensors []Tensor, metadata map[string]string) ([]byte, error) 
 		return nil, fmt.Errorf("the header has %d bytes, and the format allows %d", len(text), maxHeaderBytes)
 	}
 	return append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...), nil
-}
-
-func replaceFile(path string, write func(*bufio.Writer) error) error {
-	if path == "" {
-		return errors.New("the file's name is empty")
-	}
-	old, err := os.Stat(path)
-	exists := err == nil
-	if exists && !old.Mode().IsRegular() {
-		return errors.New("it exists and is not a regular file")
-	}
-	// os.CreateTemp would give mode 0600 whatever the umask.
-	temp := filepath.Join(filepath.Dir(path), "."+rand.Text()+".tmp")
-	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(temp)
-	if exists {
-		_ = f.Chmod(old.Mode().Perm()) // some file systems have no modes
-	}
-	w := bufio.NewWriter(f)
-	if err := cmp.Or(write(w), w.Flush(), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(temp, path)
 }

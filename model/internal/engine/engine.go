@@ -49,6 +49,9 @@ func New(session Session, config Config) *Engine {
 	return &Engine{session: session, config: config}
 }
 
+// Chunk returns the most tokens that a step takes.
+func (e *Engine) Chunk() int { return e.config.Chunk }
+
 // Pages returns how many pages open sequences hold, and how many the pool has.
 func (e *Engine) Pages() (held, size int) {
 	e.mu.Lock()

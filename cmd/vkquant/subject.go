@@ -1,0 +1,59 @@
+package main
+
+import (
+	"os"
+	"strings"
+
+	"github.com/vkquant/vkquant/runtime"
+)
+
+// subject is what was compared or profiled: a model, an op or a saved case.
+type subject struct {
+	Model  string `json:"model"`
+	Scheme string `json:"scheme,omitempty"`
+}
+
+func isOp(name string) bool {
+	return strings.HasPrefix(strings.ToLower(strings.TrimSpace(name)), "op:")
+}
+
+// isCase reports whether name is an op or a file. A model is a folder or an id.
+func isCase(name string) bool {
+	info, err := os.Stat(name)
+	return isOp(name) || err == nil && !info.IsDir()
+}
+
+func (a *app) parseOp(name string) (runtime.Op, error) {
+	op, err := runtime.ParseOp(name)
+	op.Scheme = a.scheme()
+	return op, err
+}
+
+// withCase opens the device and calls use with the case that name stands for.
+func (a *app) withCase(name string, of *subject, use func(*runtime.Device, *runtime.Case) error) (err error) {
+	var op runtime.Op
+	var c *runtime.Case
+	if isOp(name) {
+		op, err = a.parseOp(name)
+	} else if c, err = runtime.ReadCase(name); err == nil && a.scheme() != "" {
+		a.say("-q is ignored: a saved case keeps its formats")
+	}
+	if err != nil {
+		return err
+	}
+	d, err := a.open()
+	if err != nil {
+		return err
+	}
+	defer d.Close()
+	if c == nil {
+		if c, err = d.OpCase(op); err != nil {
+			return err
+		}
+		_, of.Scheme, _ = strings.Cut(c.Note, " as ")
+	}
+	if c.Note != "" {
+		a.say("case: " + printable(c.Note))
+	}
+	return use(d, c)
+}
