@@ -24,7 +24,7 @@ var layers = [][]string{
 	{"internal/collective", "internal/oracle"},
 	{"quant"},
 	{"internal/ir"},
-	{"graph", "internal/excerpt", "internal/graphfile", "internal/plant", "internal/shadow"},
+	{"graph", "internal/excerpt", "internal/graphfile", "internal/plant", "internal/shadow", "internal/stopwatch"},
 	{"cpu/reference"},
 	{"cpu/...", "internal/bound"},
 	{"shaders", "internal/conformance"},

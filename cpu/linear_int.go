@@ -33,6 +33,7 @@ type intLinear struct {
 }
 
 func newIntLinear(n node, record int) *intLinear {
+	n.step.Arithmetic = ir.IntegerArithmetic
 	l := &intLinear{linear: newLinear(n), record: record}
 	l.blocks, l.group = codec.CeilDiv(l.w.Layout.Cols, kernel.Block), codec.CeilDiv(l.w.Layout.Block.Cols, kernel.Block)
 	l.stride = l.blocks * record

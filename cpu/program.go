@@ -10,6 +10,7 @@ import (
 	"github.com/vkquant/vkquant/cpu/internal/vmem"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/stopwatch"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -161,6 +162,7 @@ func (p *program) Run(ctx context.Context, call *ir.Call) error {
 	}
 	p.ctx, p.sizes = ctx, call.Sizes
 	defer p.forget()
+	clock := stopwatch.Start(call.Timing, len(p.steps))
 	// Outputs are written in place, unless someone looks for them in the arena.
 	direct := !p.plan.Guard && call.Watch == nil
 	if err := p.bind(call, direct); err != nil {
@@ -170,7 +172,9 @@ func (p *program) Run(ctx context.Context, call *ir.Call) error {
 		return err
 	}
 	for i, step := range p.steps {
+		clock.Begin(i)
 		step()
+		clock.End(i)
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -183,6 +187,7 @@ func (p *program) Run(ctx context.Context, call *ir.Call) error {
 	for i := 0; i < len(call.Outputs) && !direct; i++ {
 		copy(call.Outputs[i], p.values[p.plan.Outputs[i]].data)
 	}
+	clock.Stop()
 	return nil
 }
 

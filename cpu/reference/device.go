@@ -10,6 +10,7 @@ import (
 
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/slab"
+	"github.com/vkquant/vkquant/internal/stopwatch"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -115,17 +116,19 @@ func (p *program) Run(ctx context.Context, call *ir.Call) error {
 	if p.device.closed {
 		return ir.ErrClosed
 	}
-	live := values{}
+	live, clock := values{}, stopwatch.Start(call.Timing, len(p.plan.Steps))
 	for i, v := range p.plan.Inputs {
 		live[v] = &tensor.Tensor{Shape: v.LiveShape(call.Sizes), Format: v.Format, Data: call.Inputs[i]}
 	}
-	for _, s := range p.plan.Steps {
+	for i, s := range p.plan.Steps {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
+		clock.Begin(i)
 		if err := live.step(s); err != nil {
 			return fmt.Errorf("node %s: %w", s.Name, err)
 		}
+		clock.End(i)
 		if call.Watch != nil {
 			if err := call.Watch(s, live); err != nil {
 				return err
@@ -140,6 +143,7 @@ func (p *program) Run(ctx context.Context, call *ir.Call) error {
 	for i, v := range p.plan.Outputs {
 		copy(call.Outputs[i], live[v].Data)
 	}
+	clock.Stop()
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package ir
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -43,6 +44,9 @@ func (p *Plan) noteIndices(s *Step) {
 
 // Check reports a call whose sizes, lengths or indices are out of range, so that no kernel has to.
 func (p *Plan) Check(call *Call) error {
+	if call.Watch != nil && call.Timing != nil {
+		return errors.New("a call cannot be both watched and timed")
+	}
 	if len(call.Sizes) != len(p.Symbols) || len(call.Inputs) != len(p.Inputs) || len(call.Outputs) != len(p.Outputs) {
 		return fmt.Errorf("the program takes %d sizes, %d inputs and %d outputs, not %d, %d and %d",
 			len(p.Symbols), len(p.Inputs), len(p.Outputs), len(call.Sizes), len(call.Inputs), len(call.Outputs))

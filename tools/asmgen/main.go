@@ -32,6 +32,7 @@ func run(dir string, check bool) error {
 	g.matVecs()
 	g.vectors()
 	g.encoders()
+	g.peaks()
 	file, err := g.Result()
 	if err != nil {
 		return err

@@ -172,3 +172,12 @@ func encodeE5M2AVX2(dst []byte, x []float32, multiplier float32)
 
 //go:noescape
 func encodeF16AVX2(dst []byte, x []float32, multiplier float32)
+
+//go:noescape
+func peakFloatAVX2(rounds int, one int) int
+
+//go:noescape
+func peakIntAVX2(rounds int, one int) int
+
+//go:noescape
+func peakReadAVX2(data []uint64) uint64

@@ -8206,3 +8206,192 @@ DATA constant65<>+8(SB)/8, $0x477fe000477fe000
 DATA constant65<>+16(SB)/8, $0x477fe000477fe000
 DATA constant65<>+24(SB)/8, $0x477fe000477fe000
 GLOBL constant65<>(SB), RODATA|NOPTR, $32
+
+// func peakFloatAVX2(rounds int, one int) int
+// Requires: AVX, AVX2, FMA3
+TEXT ·peakFloatAVX2(SB), NOSPLIT, $0-24
+	VPBROADCASTD one+8(FP), Y12
+	VCVTDQ2PS    Y12, Y12
+	VPXOR        Y0, Y0, Y0
+	VPXOR        Y1, Y1, Y1
+	VPXOR        Y2, Y2, Y2
+	VPXOR        Y3, Y3, Y3
+	VPXOR        Y4, Y4, Y4
+	VPXOR        Y5, Y5, Y5
+	VPXOR        Y6, Y6, Y6
+	VPXOR        Y7, Y7, Y7
+	VPXOR        Y8, Y8, Y8
+	VPXOR        Y9, Y9, Y9
+	VPXOR        Y10, Y10, Y10
+	VPXOR        Y11, Y11, Y11
+	MOVQ         rounds+0(FP), AX
+	CMPQ         AX, $+1
+	JL           l2
+
+l1:
+	VFMADD231PS Y12, Y12, Y0
+	VFMADD231PS Y12, Y12, Y1
+	VFMADD231PS Y12, Y12, Y2
+	VFMADD231PS Y12, Y12, Y3
+	VFMADD231PS Y12, Y12, Y4
+	VFMADD231PS Y12, Y12, Y5
+	VFMADD231PS Y12, Y12, Y6
+	VFMADD231PS Y12, Y12, Y7
+	VFMADD231PS Y12, Y12, Y8
+	VFMADD231PS Y12, Y12, Y9
+	VFMADD231PS Y12, Y12, Y10
+	VFMADD231PS Y12, Y12, Y11
+	SUBQ        $+1, AX
+	CMPQ        AX, $+1
+	JGE         l1
+
+l2:
+	VCVTPS2DQ  Y0, Y0
+	VCVTPS2DQ  Y1, Y1
+	VPADDD     Y1, Y0, Y0
+	VCVTPS2DQ  Y2, Y2
+	VPADDD     Y2, Y0, Y0
+	VCVTPS2DQ  Y3, Y3
+	VPADDD     Y3, Y0, Y0
+	VCVTPS2DQ  Y4, Y4
+	VPADDD     Y4, Y0, Y0
+	VCVTPS2DQ  Y5, Y5
+	VPADDD     Y5, Y0, Y0
+	VCVTPS2DQ  Y6, Y6
+	VPADDD     Y6, Y0, Y0
+	VCVTPS2DQ  Y7, Y7
+	VPADDD     Y7, Y0, Y0
+	VCVTPS2DQ  Y8, Y8
+	VPADDD     Y8, Y0, Y0
+	VCVTPS2DQ  Y9, Y9
+	VPADDD     Y9, Y0, Y0
+	VCVTPS2DQ  Y10, Y10
+	VPADDD     Y10, Y0, Y0
+	VCVTPS2DQ  Y11, Y11
+	VPADDD     Y11, Y0, Y0
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VPADDD     Y1, Y0, Y0
+	VPSHUFD    $0x4e, Y0, Y1
+	VPADDD     Y1, Y0, Y0
+	VPSHUFD    $0xb1, Y0, Y1
+	VPADDD     Y1, Y0, Y0
+	VMOVD      X0, AX
+	MOVQ       AX, ret+16(FP)
+	VZEROUPPER
+	RET
+
+// func peakIntAVX2(rounds int, one int) int
+// Requires: AVX, AVX2
+TEXT ·peakIntAVX2(SB), NOSPLIT, $0-24
+	VPBROADCASTB one+8(FP), Y12
+	VPXOR        Y0, Y0, Y0
+	VPXOR        Y1, Y1, Y1
+	VPXOR        Y2, Y2, Y2
+	VPXOR        Y3, Y3, Y3
+	VPXOR        Y4, Y4, Y4
+	VPXOR        Y5, Y5, Y5
+	VPXOR        Y6, Y6, Y6
+	VPXOR        Y7, Y7, Y7
+	VPXOR        Y8, Y8, Y8
+	VPXOR        Y9, Y9, Y9
+	VPXOR        Y10, Y10, Y10
+	VPXOR        Y11, Y11, Y11
+	MOVQ         rounds+0(FP), AX
+	CMPQ         AX, $+1
+	JL           l2
+
+l1:
+	VPMADDUBSW Y12, Y12, Y15
+	VPADDW     Y15, Y0, Y0
+	VPMADDUBSW Y12, Y12, Y15
+	VPADDW     Y15, Y1, Y1
+	VPMADDUBSW Y12, Y12, Y15
+	VPADDW     Y15, Y2, Y2
+	VPMADDUBSW Y12, Y12, Y15
+	VPADDW     Y15, Y3, Y3
+	VPMADDUBSW Y12, Y12, Y15
+	VPADDW     Y15, Y4, Y4
+	VPMADDUBSW Y12, Y12, Y15
+	VPADDW     Y15, Y5, Y5
+	VPMADDUBSW Y12, Y12, Y15
+	VPADDW     Y15, Y6, Y6
+	VPMADDUBSW Y12, Y12, Y15
+	VPADDW     Y15, Y7, Y7
+	VPMADDUBSW Y12, Y12, Y15
+	VPADDW     Y15, Y8, Y8
+	VPMADDUBSW Y12, Y12, Y15
+	VPADDW     Y15, Y9, Y9
+	VPMADDUBSW Y12, Y12, Y15
+	VPADDW     Y15, Y10, Y10
+	VPMADDUBSW Y12, Y12, Y15
+	VPADDW     Y15, Y11, Y11
+	SUBQ       $+1, AX
+	CMPQ       AX, $+1
+	JGE        l1
+
+l2:
+	VPMADDWD   constant19<>+0(SB), Y0, Y0
+	VPMADDWD   constant19<>+0(SB), Y1, Y1
+	VPADDD     Y1, Y0, Y0
+	VPMADDWD   constant19<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y0, Y0
+	VPMADDWD   constant19<>+0(SB), Y3, Y3
+	VPADDD     Y3, Y0, Y0
+	VPMADDWD   constant19<>+0(SB), Y4, Y4
+	VPADDD     Y4, Y0, Y0
+	VPMADDWD   constant19<>+0(SB), Y5, Y5
+	VPADDD     Y5, Y0, Y0
+	VPMADDWD   constant19<>+0(SB), Y6, Y6
+	VPADDD     Y6, Y0, Y0
+	VPMADDWD   constant19<>+0(SB), Y7, Y7
+	VPADDD     Y7, Y0, Y0
+	VPMADDWD   constant19<>+0(SB), Y8, Y8
+	VPADDD     Y8, Y0, Y0
+	VPMADDWD   constant19<>+0(SB), Y9, Y9
+	VPADDD     Y9, Y0, Y0
+	VPMADDWD   constant19<>+0(SB), Y10, Y10
+	VPADDD     Y10, Y0, Y0
+	VPMADDWD   constant19<>+0(SB), Y11, Y11
+	VPADDD     Y11, Y0, Y0
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VPADDD     Y1, Y0, Y0
+	VPSHUFD    $0x4e, Y0, Y1
+	VPADDD     Y1, Y0, Y0
+	VPSHUFD    $0xb1, Y0, Y1
+	VPADDD     Y1, Y0, Y0
+	VMOVD      X0, AX
+	MOVQ       AX, ret+16(FP)
+	VZEROUPPER
+	RET
+
+// func peakReadAVX2(data []uint64) uint64
+// Requires: AVX, AVX2, MMX+
+TEXT ·peakReadAVX2(SB), NOSPLIT, $0-32
+	MOVQ  data_base+0(FP), AX
+	VPXOR Y0, Y0, Y0
+	VPXOR Y1, Y1, Y1
+	MOVQ  data_len+8(FP), CX
+	CMPQ  CX, $+16
+	JL    l2
+
+l1:
+	PREFETCHT0 4096(AX)
+	VPADDQ     (AX), Y0, Y0
+	VPADDQ     32(AX), Y1, Y1
+	PREFETCHT0 4160(AX)
+	VPADDQ     64(AX), Y0, Y0
+	VPADDQ     96(AX), Y1, Y1
+	ADDQ       $+128, AX
+	SUBQ       $+16, CX
+	CMPQ       CX, $+16
+	JGE        l1
+
+l2:
+	VPADDQ     Y1, Y0, Y0
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VPADDQ     Y1, Y0, Y0
+	VPSHUFD    $0x4e, Y0, Y1
+	VPADDQ     Y1, Y0, Y0
+	VMOVQ      X0, ret+24(FP)
+	VZEROUPPER
+	RET

@@ -106,6 +106,12 @@ type Set struct {
 	EncodeInt8 func(dst []byte, x []float32, multiplier, zero, least float32)
 	// Encode writes x × multiplier as E4M3, E5M2 or F16, saturating.
 	Encode [codes]func(dst []byte, x []float32, multiplier float32)
+
+	// PeakFloat and PeakInt do PeakFloats or PeakInts multiply-adds a round on registers alone, as this tier's products
+	// do them, and return how many. One must be 1, and rounds at most PeakRounds.
+	PeakFloat, PeakInt func(rounds, one int) int
+	// PeakRead returns the sum of data, whose length is a multiple of PeakWords, as fast as memory gives it.
+	PeakRead func(data []uint64) uint64
 }
 
 // Sets returns the tiers that this processor can run, fastest first. Each starts as a copy of the one after it
@@ -139,6 +145,7 @@ func goSet() Set {
 		Add: add, Mul: mul, Scale: scale, Blend: blend, SiLU: silu, GELU: gelu, SoftCap: softCap,
 		Normalize: normalize, Rotate: rotate, Sum: sum, Squares: squares, Max: maximum, Index: index, Exp: exp,
 		Range: span, QuantizeGroups: quantizeGroups, EncodeInt8: encodeInt8,
+		PeakFloat: peakFloat, PeakInt: peakInt, PeakRead: peakRead,
 	}
 	for code := tensor.Int1; code <= tensor.F32; code++ {
 		if code >= tensor.Int8 {

@@ -34,6 +34,7 @@ func vectorSets(s Set) []*Set {
 	s.SiLU, s.GELU, s.SoftCap = siluAVX2, geluAVX2, softCapAVX2
 	s.Normalize, s.Rotate, s.Sum, s.Squares = normalizeAVX2, rotateAVX2, sumAVX2, squaresAVX2
 	s.Max, s.Index, s.Exp, s.Range = maximumAVX2, indexAVX2, expAVX2, spanAVX2
+	s.PeakFloat, s.PeakInt, s.PeakRead = peakFloatAVX2, peakIntAVX2, peakReadAVX2
 
 	// The encoders do whole eights, and their twins, which give the same bits, do the rest.
 	s.QuantizeGroups = quantizeGroupsAVX2
