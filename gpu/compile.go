@@ -102,6 +102,7 @@ func (p *program) build() (err error) {
 			}
 			p.steps[i] = append(p.steps[i], commands...)
 		}
+		s.Dispatches = len(p.steps[i])
 	}
 	return p.record()
 }

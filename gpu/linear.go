@@ -56,6 +56,7 @@ type productKernel struct {
 	tiers   []string // all that it needs
 	applies func(*hardware, product) bool
 	tile    func(*hardware, product) tiling
+	sums    ir.Arithmetic
 	staged  bool // it reads x as stage.comp leaves it
 }
 
@@ -66,16 +67,16 @@ func always(*hardware, product) bool         { return true }
 
 // productKernels is searched in order, and ends in a row that serves everything.
 var productKernels = []productKernel{
-	{shader: "matvec_int_dot", tiers: []string{tierDot, tierSubgroup}, applies: fewInteger, tile: tileMatvec},
-	{shader: "matvec_int_subgroup", tiers: []string{tierSubgroup}, applies: fewInteger, tile: tileMatvec},
-	{shader: "matvec_int", applies: fewInteger, tile: tileMatvec},
-	{shader: "matvec_subgroup", tiers: []string{tierSubgroup}, applies: few, tile: tileMatvec},
-	{shader: "matvec", applies: few, tile: tileMatvec},
-	{shader: "matrix_int", tiers: []string{tierMatrix, tierDot}, applies: fitsInt8Matrices, tile: tileMatrix},
-	{shader: "gemm_int_dot", tiers: []string{tierDot}, applies: integer, tile: tileGEMM},
-	{shader: "gemm_int", applies: integer, tile: tileGEMM},
-	{shader: "matrix", tiers: []string{tierMatrix}, applies: fitsF16Matrices, tile: tileMatrix, staged: true},
-	{shader: "gemm", applies: always, tile: tileGEMM},
+	{shader: "matvec_int_dot", sums: ir.IntegerArithmetic, tiers: []string{tierDot, tierSubgroup}, applies: fewInteger, tile: tileMatvec},
+	{shader: "matvec_int_subgroup", sums: ir.IntegerArithmetic, tiers: []string{tierSubgroup}, applies: fewInteger, tile: tileMatvec},
+	{shader: "matvec_int", sums: ir.IntegerArithmetic, applies: fewInteger, tile: tileMatvec},
+	{shader: "matvec_subgroup", sums: ir.FloatArithmetic, tiers: []string{tierSubgroup}, applies: few, tile: tileMatvec},
+	{shader: "matvec", sums: ir.FloatArithmetic, applies: few, tile: tileMatvec},
+	{shader: "matrix_int", sums: ir.IntMatrixArithmetic, tiers: []string{tierMatrix, tierDot}, applies: fitsInt8Matrices, tile: tileMatrix},
+	{shader: "gemm_int_dot", sums: ir.IntegerArithmetic, tiers: []string{tierDot}, applies: integer, tile: tileGEMM},
+	{shader: "gemm_int", sums: ir.IntegerArithmetic, applies: integer, tile: tileGEMM},
+	{shader: "matrix", sums: ir.FloatMatrixArithmetic, tiers: []string{tierMatrix}, applies: fitsF16Matrices, tile: tileMatrix, staged: true},
+	{shader: "gemm", sums: ir.FloatArithmetic, applies: always, tile: tileGEMM},
 }
 
 // Grouped integers stay off the matrices, which would have to stop and rescale every 32 columns.
@@ -99,6 +100,7 @@ func (c *compiler) linear(plan *ir.Plan, s *ir.Step, op ir.Linear) kernel {
 	shards := c.shardsOf(s.Inputs[1], ir.Weights)
 	p := product{x: c.plain(s.Inputs[0]), w: shards[0].planes, m: s.Output.Layout.Rows, n: s.Output.Layout.Cols, k: s.Inputs[0].Layout.Cols}
 	chosen := c.productKernel(p)
+	s.Arithmetic = chosen.sums
 	var staging *ir.Slot
 	if chosen.staged {
 		s.Staging.Type, staging = tensor.F16, plan.Reserve(s, c.stagedPlanes(p).bytes)

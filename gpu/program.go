@@ -20,7 +20,8 @@ type program struct {
 	// copiesIn has the sizes, then each input. copiesOut has each output.
 	copiesIn, copiesOut []driver.Command
 	steps               [][]driver.Command
-	recording           *driver.Recording // nil once closed
+	recording           *driver.Recording      // nil once closed
+	timed               *driver.TimedRecording // nil until a call is timed
 }
 
 func (p *program) mapTransfers() (err error) {
@@ -89,9 +90,12 @@ func (p *program) run(ctx context.Context, call *ir.Call) error {
 	if err != nil {
 		return err
 	}
-	if call.Watch != nil {
+	switch {
+	case call.Watch != nil:
 		err = p.watch(ctx, call)
-	} else {
+	case call.Timing != nil:
+		err = p.time(ctx, call.Timing)
+	default:
 		err = p.recording.Run(ctx)
 	}
 	if err != nil {
@@ -130,6 +134,9 @@ func (p *program) free() {
 	if p.recording != nil {
 		p.recording.Close()
 		p.recording = nil
+	}
+	if p.timed != nil {
+		p.timed.Close()
 	}
 	for _, b := range []*driver.Buffer{p.sizes, p.arena, p.upload, p.readback} {
 		if b != nil {

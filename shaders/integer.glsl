@@ -8,14 +8,7 @@ layout(constant_id = 13) const bool WHOLE = false;
 // A chunk's codes, one a byte, with its scale, its zero point and its own sum in the formula above.
 struct Chunk { uvec4 low, high; float scale; int zero, sum; };
 
-int dot4(uint a, uint b) {
-#ifdef DOT
-    return dotPacked4x8EXT(int(a), int(b));
-#else
-    ivec4 products = (ivec4(a) << ivec4(24, 16, 8, 0) >> 24) * (ivec4(b) << ivec4(24, 16, 8, 0) >> 24);
-    return products.x + products.y + products.z + products.w;
-#endif
-}
+#include "dot.glsl"
 
 int dot16(uvec4 a, uvec4 b) { return dot4(a.x, b.x) + dot4(a.y, b.y) + dot4(a.z, b.z) + dot4(a.w, b.w); }
 

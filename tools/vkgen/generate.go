@@ -90,6 +90,8 @@ func (g *generator) named(name string) string {
 		return "float32"
 	case "size_t":
 		return "uintptr"
+	case "VkPipelineExecutableStatisticValueKHR":
+		return "uint64" // the bits of a union of scalars
 	case "VkResult":
 		return "Result"
 	}

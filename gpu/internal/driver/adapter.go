@@ -102,6 +102,7 @@ type Features struct {
 	MemoryModel           bool
 	CooperativeMatrix     bool
 	Timestamps            bool
+	Statistics            bool // the driver describes the code that it compiles
 }
 
 // MatrixShape is the shape of a cooperative product: M×K by K×N.

@@ -16,7 +16,7 @@ type Range struct {
 
 // Command is a dispatch or, if Pipeline is nil, a copy from Bindings[0] to Bindings[1].
 type Command struct {
-	Label    string
+	Label    string // names it in errors and in debuggers
 	Pipeline *Pipeline
 	Bindings []Range
 	Push     []uint32 // the rest of the push constants are zero
@@ -50,16 +50,16 @@ func checkCopy(c Command) (step, error) {
 	if src.buffer == dst.buffer && src.overlaps(dst.span) {
 		return step{}, fmt.Errorf("copying %d bytes from offset %d to %d would overlap", from.Size, from.Offset, to.Offset)
 	}
-	return step{transferStage, []access{src, dst}, c.Cost}, nil
+	return step{stage: transferStage, accesses: []access{src, dst}, cost: c.Cost}, nil
 }
 
 func (d *Device) checkDispatch(c Command) (step, error) {
 	p, limits := c.Pipeline, &d.Limits
 	switch {
 	case p.device != d:
-		return step{}, fmt.Errorf("pipeline %s belongs to another device", p.name)
+		return step{}, fmt.Errorf("pipeline %s belongs to another device", p.spec.Name)
 	case len(c.Bindings) != p.layout.bindings:
-		return step{}, fmt.Errorf("pipeline %s takes %d bindings, not %d", p.name, p.layout.bindings, len(c.Bindings))
+		return step{}, fmt.Errorf("pipeline %s takes %d bindings, not %d", p.spec.Name, p.layout.bindings, len(c.Bindings))
 	case len(c.Push)*wordBytes > limits.PushBytes:
 		return step{}, fmt.Errorf("%d bytes of push constants are over the limit of %d", len(c.Push)*wordBytes, limits.PushBytes)
 	}

@@ -19,6 +19,7 @@ type physicalDevice struct {
 	extensions   []string                    // to enable
 	features     *vk.PhysicalDeviceFeatures2 // to enable
 	queueFamily  uint32
+	clock        clock
 	memory       memoryLayout
 	atom         int // what flushed ranges are multiples of
 	maxSubgroups int // in a workgroup that requires their size
@@ -81,6 +82,7 @@ func (p *physicalDevice) findQueue() (found bool) {
 		computeOnly := f.QueueFlags&vk.QueueGraphicsBit == 0
 		if f.QueueFlags&vk.QueueComputeBit != 0 && (!found || computeOnly) {
 			p.queueFamily, p.Features.Timestamps, found = uint32(i), f.TimestampValidBits > 0, true
+			p.clock.bits = f.TimestampValidBits
 			if computeOnly {
 				break
 			}
@@ -101,6 +103,7 @@ func (p *physicalDevice) readFeatures() {
 		size      = vk.PhysicalDeviceSubgroupSizeControlFeatures{}.New()
 		dot       = vk.PhysicalDeviceShaderIntegerDotProductFeatures{}.New()
 		matrix    = vk.PhysicalDeviceCooperativeMatrixFeaturesKHR{}.New()
+		compiled  = vk.PhysicalDevicePipelineExecutablePropertiesFeaturesKHR{}.New()
 	)
 	p.link(&all.Header, []optional{
 		{&storage16.Header, "", vulkan11},
@@ -113,6 +116,7 @@ func (p *physicalDevice) readFeatures() {
 		// Shaders compiled for Vulkan 1.3 need it to specialize their workgroup size.
 		{&vk.PhysicalDeviceMaintenance4Features{}.New().Header, vk.KHRMaintenance4ExtensionName, vulkan13},
 		{&matrix.Header, vk.KHRCooperativeMatrixExtensionName, never},
+		{&compiled.Header, vk.KHRPipelineExecutablePropertiesExtensionName, never},
 	})
 	p.instance.vk.GetPhysicalDeviceFeatures2(p.handle, all)
 
@@ -127,6 +131,7 @@ func (p *physicalDevice) readFeatures() {
 	f.SubgroupExtendedTypes = extended.ShaderSubgroupExtendedTypes != 0
 	f.IntegerDot, f.MemoryModel = dot.ShaderIntegerDotProduct != 0, model.VulkanMemoryModel != 0
 	f.CooperativeMatrix = matrix.CooperativeMatrix != 0 && f.MemoryModel
+	f.Statistics = compiled.PipelineExecutableInfo != 0
 	p.Subgroup.SizeControl, p.Subgroup.FullSubgroups = size.SubgroupSizeControl != 0, size.ComputeFullSubgroups != 0
 }
 
@@ -189,6 +194,7 @@ func (p *physicalDevice) readProperties() {
 		p.Limits.MaxGroupSize[axis] = int(l.MaxComputeWorkGroupSize[axis])
 	}
 	p.atom = max(toInt(l.NonCoherentAtomSize), 1)
+	p.clock.period = float64(l.TimestampPeriod)
 
 	s := &p.Subgroup
 	s.Size, s.MinSize, s.MaxSize = int(subgroup.SubgroupSize), int(size.MinSubgroupSize), int(size.MaxSubgroupSize)

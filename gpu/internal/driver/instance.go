@@ -37,6 +37,7 @@ type Instance struct {
 	vk        *vk.InstanceCommands
 	handle    vk.Instance
 	version   Version
+	labels    bool // VK_EXT_debug_utils is enabled
 	listener  *vk.Listener
 	messenger vk.DebugUtilsMessengerEXT
 	physical  []*physicalDevice
@@ -82,12 +83,17 @@ func (in *Instance) create() error {
 	}.New()
 
 	var extensions []string
-	if instanceExtensions(global, nil)[vk.KHRPortabilityEnumerationExtensionName] {
+	offered := instanceExtensions(global, nil)
+	if offered[vk.KHRPortabilityEnumerationExtensionName] {
 		extensions = append(extensions, vk.KHRPortabilityEnumerationExtensionName)
 		info.Flags |= vk.InstanceCreateEnumeratePortabilityBitKHR
 	}
+	// The validation layer brings the extension with it.
+	if in.labels = offered[vk.EXTDebugUtilsExtensionName] || in.options.Validate; in.labels {
+		extensions = append(extensions, vk.EXTDebugUtilsExtensionName)
+	}
 	if in.options.Validate {
-		extensions = append(extensions, vk.EXTDebugUtilsExtensionName, enableValidation(global, info))
+		extensions = append(extensions, enableValidation(global, info))
 		if in.options.OnMessage != nil {
 			in.listener = vk.NewListener(in.options.OnMessage)
 			info.Link(&in.listener.CreateInfo().Header) // hears the instance's own creation and destruction

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"unsafe"
 
 	"github.com/vkquant/vkquant/gpu/internal/vk"
@@ -23,11 +24,11 @@ type PipelineSpec struct {
 
 // Pipeline is a compiled shader. It lives as long as its device.
 type Pipeline struct {
-	device *Device
-	name   string
-	spirv  []byte
-	layout *layout
-	handle vk.Pipeline
+	device     *Device
+	spec       PipelineSpec
+	layout     *layout
+	handle     vk.Pipeline
+	statistics map[string]float64 // nil until asked for; under the device's compiling lock
 }
 
 // layout is shared by the pipelines with one number of bindings.
@@ -49,8 +50,10 @@ func (d *Device) Pipeline(spec PipelineSpec) (*Pipeline, error) {
 	case d.closed:
 		err = d.usable()
 	case p == nil:
-		p, err = d.compile(spec)
-	case p.layout.bindings != spec.Bindings || !bytes.Equal(p.spirv, spec.SPIRV):
+		if p, err = d.compile(spec, 0); err == nil {
+			d.namePipeline(p)
+		}
+	case p.layout.bindings != spec.Bindings || !bytes.Equal(p.spec.SPIRV, spec.SPIRV):
 		err = errors.New("a different shader already has that name")
 	}
 	if err != nil {
@@ -60,7 +63,7 @@ func (d *Device) Pipeline(spec PipelineSpec) (*Pipeline, error) {
 	return p, nil
 }
 
-func (d *Device) compile(spec PipelineSpec) (*Pipeline, error) {
+func (d *Device) compile(spec PipelineSpec, flags uint32) (*Pipeline, error) {
 	s, err := inspect(spec.SPIRV, spec.Constants)
 	if err != nil {
 		return nil, err
@@ -74,7 +77,8 @@ func (d *Device) compile(spec PipelineSpec) (*Pipeline, error) {
 	if err := d.requireSubgroups(stage, spec.SubgroupSize, s); err != nil {
 		return nil, err
 	}
-	p := &Pipeline{device: d, name: spec.Name, spirv: spec.SPIRV}
+	spec.Constants = slices.Clone(spec.Constants)
+	p := &Pipeline{device: d, spec: spec}
 	if p.layout, err = d.layoutFor(spec.Bindings); err != nil {
 		return nil, err
 	}
@@ -83,7 +87,7 @@ func (d *Device) compile(spec PipelineSpec) (*Pipeline, error) {
 		return nil, err
 	}
 	defer d.vk.DestroyShaderModule(d.handle, stage.Module)
-	info := vk.ComputePipelineCreateInfo{Stage: *stage, Layout: p.layout.pipeline, BasePipelineIndex: -1}.New()
+	info := vk.ComputePipelineCreateInfo{Flags: flags, Stage: *stage, Layout: p.layout.pipeline, BasePipelineIndex: -1}.New()
 	return p, check("vkCreateComputePipelines", d.vk.CreateComputePipelines(d.handle, 0, 1, info, &p.handle))
 }
 

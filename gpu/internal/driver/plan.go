@@ -23,6 +23,8 @@ type step struct {
 	stage    stages
 	accesses []access
 	cost     float64
+	// waits makes it follow all earlier steps, whatever they touch.
+	waits bool
 }
 
 type access struct {
@@ -68,7 +70,7 @@ func placeBarriers(steps []step) batch {
 	b := batch{before: make([]barrier, len(steps)), after: barrier{toCome[0], hostStage}}
 	pending, running := map[*Buffer][]access{}, computeStage|transferStage|hostStage
 	for i, s := range steps {
-		if i == 0 || conflicts(pending, s.accesses) {
+		if i == 0 || s.waits || conflicts(pending, s.accesses) {
 			b.before[i] = barrier{running, toCome[i]}
 			clear(pending)
 			running = 0

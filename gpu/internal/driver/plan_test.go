@@ -45,14 +45,14 @@ type event struct {
 // timeline lays out batches between steps that write everything: the host and both stages before, and the host after.
 func timeline(steps []step, batches []batch, arenas [2]*Buffer) []event {
 	all := []access{{arenas[0], span{0, arenaBytes}, true}, {arenas[1], span{0, arenaBytes}, true}}
-	events := []event{{step: &step{hostStage, all, 0}}, {step: &step{computeStage, all, 0}}, {step: &step{transferStage, all, 0}}}
+	events := []event{{step: &step{stage: hostStage, accesses: all}}, {step: &step{stage: computeStage, accesses: all}}, {step: &step{stage: transferStage, accesses: all}}}
 	for _, b := range batches {
 		for i, before := range b.before {
 			events = append(events, event{barrier: before}, event{step: &steps[b.first+i]})
 		}
 		events = append(events, event{barrier: b.after})
 	}
-	return append(events, event{step: &step{hostStage, all, 0}})
+	return append(events, event{step: &step{stage: hostStage, accesses: all}})
 }
 
 // unordered finds a hazard that no single barrier covers. It gives no credit for chains of barriers.
@@ -125,6 +125,24 @@ func TestPlanBoundsCost(t *testing.T) {
 		}
 		if next != len(steps) {
 			t.Fatalf("trial %d: %d of %d steps are planned", trial, next, len(steps))
+		}
+	}
+}
+
+func TestAStepThatWaitsFollowsAllBeforeIt(t *testing.T) {
+	rng, arenas := rand.New(rand.NewPCG(9, 10)), [2]*Buffer{{}, {}}
+	for trial := range 500 {
+		steps := randomSteps(rng, arenas)
+		waiter := rng.IntN(len(steps))
+		steps[waiter].waits = true
+		batches := plan(steps, float64(rng.IntN(3)*10))
+		// The same barriers would have to do if it wrote everything, as far as the steps before it go.
+		steps[waiter].accesses = []access{{arenas[0], span{0, arenaBytes}, true}, {arenas[1], span{0, arenaBytes}, true}}
+		for i := waiter + 1; i < len(steps); i++ {
+			steps[i].accesses = nil
+		}
+		if unordered(timeline(steps, batches, arenas)) {
+			t.Fatalf("trial %d: step %d of %+v may overlap another under %+v", trial, waiter, steps, batches)
 		}
 	}
 }

@@ -14,6 +14,7 @@ type Recording struct {
 	commands    commandPool
 	descriptors vk.DescriptorPool
 	uses        []use
+	stamps      *stamps // nil unless it is timed
 	closed      bool
 }
 
@@ -26,12 +27,16 @@ type use struct {
 // Record checks and records commands, which then act as if they ran one by one. So that no submit trips the system's
 // watchdog, each holds commands that cost at most maxCostPerSubmit in all, or one that costs more. 0 is no bound.
 func (d *Device) Record(commands []Command, maxCostPerSubmit float64) (*Recording, error) {
+	return d.newRecording(commands, maxCostPerSubmit, nil)
+}
+
+func (d *Device) newRecording(commands []Command, maxCostPerSubmit float64, stamps *stamps) (*Recording, error) {
 	d.turn.take()
 	defer d.turn.give()
 	if d.closed {
 		return nil, d.usable()
 	}
-	r := &Recording{device: d}
+	r := &Recording{device: d, stamps: stamps}
 	steps, seen := make([]step, len(commands)), map[*Buffer]bool{}
 	for i, c := range commands {
 		var err error
@@ -45,7 +50,7 @@ func (d *Device) Record(commands []Command, maxCostPerSubmit float64) (*Recordin
 			}
 		}
 	}
-	if err := r.record(commands, steps, plan(steps, maxCostPerSubmit)); err != nil {
+	if err := r.record(commands, steps, maxCostPerSubmit); err != nil {
 		r.destroy()
 		return nil, fmt.Errorf("recording %d commands: %w", len(commands), err)
 	}
@@ -53,40 +58,65 @@ func (d *Device) Record(commands []Command, maxCostPerSubmit float64) (*Recordin
 	return r, nil
 }
 
-func (r *Recording) record(commands []Command, steps []step, batches []batch) error {
+func (r *Recording) record(commands []Command, steps []step, maxCost float64) error {
 	d := r.device
 	sets, err := r.bind(commands, steps)
 	if err != nil {
 		return err
 	}
+	if r.stamps != nil {
+		r.stamps.separate(steps, maxCost)
+		if err := r.stamps.create(d); err != nil {
+			return err
+		}
+	}
+	batches := plan(steps, maxCost)
 	if err := r.commands.create(d, len(batches)); err != nil {
 		return err
 	}
-	push := new([pushBytes / wordBytes]uint32)
 	for n, b := range batches {
-		cb := r.commands.buffers[n]
-		var bound *Pipeline
-		err := d.encode(cb, 0, b, func(i int) {
-			c := &commands[i]
-			if c.Pipeline == nil {
-				src, dst := c.Bindings[0], c.Bindings[1]
-				d.encodeCopy(cb, dst.Buffer, dst.Offset, src.Buffer, src.Offset, src.Size)
-				return
+		e := encoder{Device: d, cb: r.commands.buffers[n]}
+		err := d.encode(e.cb, 0, b, func(i int) {
+			// A label ends with its command buffer, since a run may stop there.
+			if i == b.first || commands[i-1].Label != commands[i].Label {
+				e.beginLabel(commands[i].Label)
 			}
-			if c.Pipeline != bound {
-				bound = c.Pipeline
-				d.vk.CmdBindPipeline(cb, vk.PipelineBindPointCompute, bound.handle)
+			r.stamps.before(&e, i)
+			e.command(&commands[i], &sets[i])
+			r.stamps.after(&e, i)
+			if i+1 == b.first+len(b.before) || commands[i+1].Label != commands[i].Label {
+				e.endLabel()
 			}
-			d.vk.CmdBindDescriptorSets(cb, vk.PipelineBindPointCompute, bound.layout.pipeline, 0, 1, &sets[i], 0, nil)
-			clear(push[copy(push[:], c.Push):])
-			d.vk.CmdPushConstants(cb, bound.layout.pipeline, vk.ShaderStageComputeBit, 0, pushBytes, unsafe.Pointer(push))
-			d.vk.CmdDispatch(cb, uint32(c.Groups[0]), uint32(c.Groups[1]), uint32(c.Groups[2]))
 		})
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// encoder writes commands to one command buffer.
+type encoder struct {
+	*Device
+	cb    vk.CommandBuffer
+	bound *Pipeline
+	push  [pushBytes / wordBytes]uint32
+}
+
+func (e *encoder) command(c *Command, set *vk.DescriptorSet) {
+	if c.Pipeline == nil {
+		src, dst := c.Bindings[0], c.Bindings[1]
+		e.encodeCopy(e.cb, dst.Buffer, dst.Offset, src.Buffer, src.Offset, src.Size)
+		return
+	}
+	if c.Pipeline != e.bound {
+		e.bound = c.Pipeline
+		e.vk.CmdBindPipeline(e.cb, vk.PipelineBindPointCompute, e.bound.handle)
+	}
+	e.vk.CmdBindDescriptorSets(e.cb, vk.PipelineBindPointCompute, e.bound.layout.pipeline, 0, 1, set, 0, nil)
+	clear(e.push[copy(e.push[:], c.Push):])
+	e.vk.CmdPushConstants(e.cb, e.bound.layout.pipeline, vk.ShaderStageComputeBit, 0, pushBytes, unsafe.Pointer(&e.push))
+	e.vk.CmdDispatch(e.cb, uint32(c.Groups[0]), uint32(c.Groups[1]), uint32(c.Groups[2]))
 }
 
 // bind returns a descriptor set for each dispatch. It binds the planner's own ranges, so the two cannot disagree.
@@ -100,13 +130,13 @@ func (r *Recording) bind(commands []Command, steps []step) ([]vk.DescriptorSet, 
 			size.DescriptorCount += uint32(len(c.Bindings))
 		}
 	}
+	sets := make([]vk.DescriptorSet, len(commands))
 	if pool.MaxSets == 0 {
-		return nil, nil
+		return sets, nil
 	}
 	if err := check("vkCreateDescriptorPool", d.vk.CreateDescriptorPool(d.handle, pool, &r.descriptors)); err != nil {
 		return nil, err
 	}
-	sets := make([]vk.DescriptorSet, len(commands))
 	allocate := vk.DescriptorSetAllocateInfo{DescriptorPool: r.descriptors, DescriptorSetCount: 1}.New()
 	writes := make([]vk.WriteDescriptorSet, 0, size.DescriptorCount)
 	for i, c := range commands {
@@ -136,6 +166,11 @@ func (r *Recording) Run(ctx context.Context) error {
 		return err
 	}
 	defer d.turn.give()
+	return r.run(ctx)
+}
+
+// run is Run for a caller that has the turn.
+func (r *Recording) run(ctx context.Context) error {
 	if r.closed {
 		return fmt.Errorf("the recording is %w", ErrClosed)
 	}
@@ -144,7 +179,7 @@ func (r *Recording) Run(ctx context.Context) error {
 			return fmt.Errorf("%s: %w", u.label, errBufferClosed)
 		}
 	}
-	return d.execute(ctx, r.commands.buffers)
+	return r.device.execute(ctx, r.commands.buffers)
 }
 
 // Submits returns how many command buffers a run submits.
@@ -167,6 +202,9 @@ func (r *Recording) destroy() {
 	d := r.device
 	d.vk.DestroyCommandPool(d.handle, r.commands.handle)
 	d.vk.DestroyDescriptorPool(d.handle, r.descriptors)
+	if r.stamps != nil {
+		d.vk.DestroyQueryPool(d.handle, r.stamps.pool)
+	}
 	delete(d.recordings, r)
 	r.closed, r.uses = true, nil
 }

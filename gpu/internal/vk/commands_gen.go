@@ -152,94 +152,114 @@ func (c *InstanceCommands) CreateDevice(physicalDevice PhysicalDevice, pCreateIn
 
 // DeviceCommands holds the device-level entry points.
 type DeviceCommands struct {
-	vkDestroyDevice                uintptr
-	vkGetDeviceQueue               uintptr
-	vkDeviceWaitIdle               uintptr
-	vkQueueSubmit                  uintptr
-	vkCreateFence                  uintptr
-	vkDestroyFence                 uintptr
-	vkResetFences                  uintptr
-	vkWaitForFences                uintptr
-	vkAllocateMemory               uintptr
-	vkFreeMemory                   uintptr
-	vkMapMemory                    uintptr
-	vkFlushMappedMemoryRanges      uintptr
-	vkInvalidateMappedMemoryRanges uintptr
-	vkCreateBuffer                 uintptr
-	vkDestroyBuffer                uintptr
-	vkGetBufferMemoryRequirements  uintptr
-	vkBindBufferMemory             uintptr
-	vkCreateShaderModule           uintptr
-	vkDestroyShaderModule          uintptr
-	vkCreateComputePipelines       uintptr
-	vkDestroyPipeline              uintptr
-	vkCreatePipelineLayout         uintptr
-	vkDestroyPipelineLayout        uintptr
-	vkCreateDescriptorSetLayout    uintptr
-	vkDestroyDescriptorSetLayout   uintptr
-	vkCreateDescriptorPool         uintptr
-	vkDestroyDescriptorPool        uintptr
-	vkAllocateDescriptorSets       uintptr
-	vkUpdateDescriptorSets         uintptr
-	vkCreateCommandPool            uintptr
-	vkDestroyCommandPool           uintptr
-	vkResetCommandPool             uintptr
-	vkAllocateCommandBuffers       uintptr
-	vkBeginCommandBuffer           uintptr
-	vkEndCommandBuffer             uintptr
-	vkCmdBindPipeline              uintptr
-	vkCmdBindDescriptorSets        uintptr
-	vkCmdPushConstants             uintptr
-	vkCmdDispatch                  uintptr
-	vkCmdCopyBuffer                uintptr
-	vkCmdFillBuffer                uintptr
-	vkCmdPipelineBarrier           uintptr
+	vkDestroyDevice                      uintptr
+	vkGetDeviceQueue                     uintptr
+	vkDeviceWaitIdle                     uintptr
+	vkQueueSubmit                        uintptr
+	vkCreateFence                        uintptr
+	vkDestroyFence                       uintptr
+	vkResetFences                        uintptr
+	vkWaitForFences                      uintptr
+	vkAllocateMemory                     uintptr
+	vkFreeMemory                         uintptr
+	vkMapMemory                          uintptr
+	vkFlushMappedMemoryRanges            uintptr
+	vkInvalidateMappedMemoryRanges       uintptr
+	vkCreateBuffer                       uintptr
+	vkDestroyBuffer                      uintptr
+	vkGetBufferMemoryRequirements        uintptr
+	vkBindBufferMemory                   uintptr
+	vkCreateShaderModule                 uintptr
+	vkDestroyShaderModule                uintptr
+	vkCreateComputePipelines             uintptr
+	vkDestroyPipeline                    uintptr
+	vkCreatePipelineLayout               uintptr
+	vkDestroyPipelineLayout              uintptr
+	vkCreateDescriptorSetLayout          uintptr
+	vkDestroyDescriptorSetLayout         uintptr
+	vkCreateDescriptorPool               uintptr
+	vkDestroyDescriptorPool              uintptr
+	vkAllocateDescriptorSets             uintptr
+	vkUpdateDescriptorSets               uintptr
+	vkCreateCommandPool                  uintptr
+	vkDestroyCommandPool                 uintptr
+	vkResetCommandPool                   uintptr
+	vkAllocateCommandBuffers             uintptr
+	vkBeginCommandBuffer                 uintptr
+	vkEndCommandBuffer                   uintptr
+	vkCmdBindPipeline                    uintptr
+	vkCmdBindDescriptorSets              uintptr
+	vkCmdPushConstants                   uintptr
+	vkCmdDispatch                        uintptr
+	vkCmdCopyBuffer                      uintptr
+	vkCmdFillBuffer                      uintptr
+	vkCmdPipelineBarrier                 uintptr
+	vkCreateQueryPool                    uintptr
+	vkDestroyQueryPool                   uintptr
+	vkGetQueryPoolResults                uintptr
+	vkCmdResetQueryPool                  uintptr
+	vkCmdWriteTimestamp                  uintptr
+	vkCmdBeginDebugUtilsLabelEXT         uintptr
+	vkCmdEndDebugUtilsLabelEXT           uintptr
+	vkSetDebugUtilsObjectNameEXT         uintptr
+	vkGetPipelineExecutablePropertiesKHR uintptr
+	vkGetPipelineExecutableStatisticsKHR uintptr
 }
 
 func loadDevice(find func(string) uintptr) *DeviceCommands {
 	return &DeviceCommands{
-		vkDestroyDevice:                find("vkDestroyDevice"),
-		vkGetDeviceQueue:               find("vkGetDeviceQueue"),
-		vkDeviceWaitIdle:               find("vkDeviceWaitIdle"),
-		vkQueueSubmit:                  find("vkQueueSubmit"),
-		vkCreateFence:                  find("vkCreateFence"),
-		vkDestroyFence:                 find("vkDestroyFence"),
-		vkResetFences:                  find("vkResetFences"),
-		vkWaitForFences:                find("vkWaitForFences"),
-		vkAllocateMemory:               find("vkAllocateMemory"),
-		vkFreeMemory:                   find("vkFreeMemory"),
-		vkMapMemory:                    find("vkMapMemory"),
-		vkFlushMappedMemoryRanges:      find("vkFlushMappedMemoryRanges"),
-		vkInvalidateMappedMemoryRanges: find("vkInvalidateMappedMemoryRanges"),
-		vkCreateBuffer:                 find("vkCreateBuffer"),
-		vkDestroyBuffer:                find("vkDestroyBuffer"),
-		vkGetBufferMemoryRequirements:  find("vkGetBufferMemoryRequirements"),
-		vkBindBufferMemory:             find("vkBindBufferMemory"),
-		vkCreateShaderModule:           find("vkCreateShaderModule"),
-		vkDestroyShaderModule:          find("vkDestroyShaderModule"),
-		vkCreateComputePipelines:       find("vkCreateComputePipelines"),
-		vkDestroyPipeline:              find("vkDestroyPipeline"),
-		vkCreatePipelineLayout:         find("vkCreatePipelineLayout"),
-		vkDestroyPipelineLayout:        find("vkDestroyPipelineLayout"),
-		vkCreateDescriptorSetLayout:    find("vkCreateDescriptorSetLayout"),
-		vkDestroyDescriptorSetLayout:   find("vkDestroyDescriptorSetLayout"),
-		vkCreateDescriptorPool:         find("vkCreateDescriptorPool"),
-		vkDestroyDescriptorPool:        find("vkDestroyDescriptorPool"),
-		vkAllocateDescriptorSets:       find("vkAllocateDescriptorSets"),
-		vkUpdateDescriptorSets:         find("vkUpdateDescriptorSets"),
-		vkCreateCommandPool:            find("vkCreateCommandPool"),
-		vkDestroyCommandPool:           find("vkDestroyCommandPool"),
-		vkResetCommandPool:             find("vkResetCommandPool"),
-		vkAllocateCommandBuffers:       find("vkAllocateCommandBuffers"),
-		vkBeginCommandBuffer:           find("vkBeginCommandBuffer"),
-		vkEndCommandBuffer:             find("vkEndCommandBuffer"),
-		vkCmdBindPipeline:              find("vkCmdBindPipeline"),
-		vkCmdBindDescriptorSets:        find("vkCmdBindDescriptorSets"),
-		vkCmdPushConstants:             find("vkCmdPushConstants"),
-		vkCmdDispatch:                  find("vkCmdDispatch"),
-		vkCmdCopyBuffer:                find("vkCmdCopyBuffer"),
-		vkCmdFillBuffer:                find("vkCmdFillBuffer"),
-		vkCmdPipelineBarrier:           find("vkCmdPipelineBarrier"),
+		vkDestroyDevice:                      find("vkDestroyDevice"),
+		vkGetDeviceQueue:                     find("vkGetDeviceQueue"),
+		vkDeviceWaitIdle:                     find("vkDeviceWaitIdle"),
+		vkQueueSubmit:                        find("vkQueueSubmit"),
+		vkCreateFence:                        find("vkCreateFence"),
+		vkDestroyFence:                       find("vkDestroyFence"),
+		vkResetFences:                        find("vkResetFences"),
+		vkWaitForFences:                      find("vkWaitForFences"),
+		vkAllocateMemory:                     find("vkAllocateMemory"),
+		vkFreeMemory:                         find("vkFreeMemory"),
+		vkMapMemory:                          find("vkMapMemory"),
+		vkFlushMappedMemoryRanges:            find("vkFlushMappedMemoryRanges"),
+		vkInvalidateMappedMemoryRanges:       find("vkInvalidateMappedMemoryRanges"),
+		vkCreateBuffer:                       find("vkCreateBuffer"),
+		vkDestroyBuffer:                      find("vkDestroyBuffer"),
+		vkGetBufferMemoryRequirements:        find("vkGetBufferMemoryRequirements"),
+		vkBindBufferMemory:                   find("vkBindBufferMemory"),
+		vkCreateShaderModule:                 find("vkCreateShaderModule"),
+		vkDestroyShaderModule:                find("vkDestroyShaderModule"),
+		vkCreateComputePipelines:             find("vkCreateComputePipelines"),
+		vkDestroyPipeline:                    find("vkDestroyPipeline"),
+		vkCreatePipelineLayout:               find("vkCreatePipelineLayout"),
+		vkDestroyPipelineLayout:              find("vkDestroyPipelineLayout"),
+		vkCreateDescriptorSetLayout:          find("vkCreateDescriptorSetLayout"),
+		vkDestroyDescriptorSetLayout:         find("vkDestroyDescriptorSetLayout"),
+		vkCreateDescriptorPool:               find("vkCreateDescriptorPool"),
+		vkDestroyDescriptorPool:              find("vkDestroyDescriptorPool"),
+		vkAllocateDescriptorSets:             find("vkAllocateDescriptorSets"),
+		vkUpdateDescriptorSets:               find("vkUpdateDescriptorSets"),
+		vkCreateCommandPool:                  find("vkCreateCommandPool"),
+		vkDestroyCommandPool:                 find("vkDestroyCommandPool"),
+		vkResetCommandPool:                   find("vkResetCommandPool"),
+		vkAllocateCommandBuffers:             find("vkAllocateCommandBuffers"),
+		vkBeginCommandBuffer:                 find("vkBeginCommandBuffer"),
+		vkEndCommandBuffer:                   find("vkEndCommandBuffer"),
+		vkCmdBindPipeline:                    find("vkCmdBindPipeline"),
+		vkCmdBindDescriptorSets:              find("vkCmdBindDescriptorSets"),
+		vkCmdPushConstants:                   find("vkCmdPushConstants"),
+		vkCmdDispatch:                        find("vkCmdDispatch"),
+		vkCmdCopyBuffer:                      find("vkCmdCopyBuffer"),
+		vkCmdFillBuffer:                      find("vkCmdFillBuffer"),
+		vkCmdPipelineBarrier:                 find("vkCmdPipelineBarrier"),
+		vkCreateQueryPool:                    find("vkCreateQueryPool"),
+		vkDestroyQueryPool:                   find("vkDestroyQueryPool"),
+		vkGetQueryPoolResults:                find("vkGetQueryPoolResults"),
+		vkCmdResetQueryPool:                  find("vkCmdResetQueryPool"),
+		vkCmdWriteTimestamp:                  find("vkCmdWriteTimestamp"),
+		vkCmdBeginDebugUtilsLabelEXT:         find("vkCmdBeginDebugUtilsLabelEXT"),
+		vkCmdEndDebugUtilsLabelEXT:           find("vkCmdEndDebugUtilsLabelEXT"),
+		vkSetDebugUtilsObjectNameEXT:         find("vkSetDebugUtilsObjectNameEXT"),
+		vkGetPipelineExecutablePropertiesKHR: find("vkGetPipelineExecutablePropertiesKHR"),
+		vkGetPipelineExecutableStatisticsKHR: find("vkGetPipelineExecutableStatisticsKHR"),
 	}
 }
 
@@ -493,4 +513,64 @@ func (c *DeviceCommands) CmdFillBuffer(commandBuffer CommandBuffer, dstBuffer Bu
 func (c *DeviceCommands) CmdPipelineBarrier(commandBuffer CommandBuffer, srcStageMask uint32, dstStageMask uint32, dependencyFlags uint32, memoryBarrierCount uint32, pMemoryBarriers *MemoryBarrier, bufferMemoryBarrierCount uint32, pBufferMemoryBarriers unsafe.Pointer, imageMemoryBarrierCount uint32, pImageMemoryBarriers unsafe.Pointer) {
 	f := newFrame()
 	f.call(c.vkCmdPipelineBarrier, uintptr(commandBuffer), uintptr(srcStageMask), uintptr(dstStageMask), uintptr(dependencyFlags), uintptr(memoryBarrierCount), f.hold(unsafe.Pointer(pMemoryBarriers)), uintptr(bufferMemoryBarrierCount), f.hold(pBufferMemoryBarriers), uintptr(imageMemoryBarrierCount), f.hold(pImageMemoryBarriers))
+}
+
+// CreateQueryPool calls vkCreateQueryPool.
+func (c *DeviceCommands) CreateQueryPool(device Device, pCreateInfo *QueryPoolCreateInfo, pQueryPool *QueryPool) Result {
+	f := newFrame()
+	return Result(f.call(c.vkCreateQueryPool, uintptr(device), f.hold(unsafe.Pointer(pCreateInfo)), 0, f.hold(unsafe.Pointer(pQueryPool))))
+}
+
+// DestroyQueryPool calls vkDestroyQueryPool.
+func (c *DeviceCommands) DestroyQueryPool(device Device, queryPool QueryPool) {
+	f := newFrame()
+	f.call(c.vkDestroyQueryPool, uintptr(device), uintptr(queryPool), 0)
+}
+
+// GetQueryPoolResults calls vkGetQueryPoolResults.
+func (c *DeviceCommands) GetQueryPoolResults(device Device, queryPool QueryPool, firstQuery uint32, queryCount uint32, dataSize uintptr, pData unsafe.Pointer, stride uint64, flags uint32) Result {
+	f := newFrame()
+	return Result(f.call(c.vkGetQueryPoolResults, uintptr(device), uintptr(queryPool), uintptr(firstQuery), uintptr(queryCount), uintptr(dataSize), f.hold(pData), uintptr(stride), uintptr(flags)))
+}
+
+// CmdResetQueryPool calls vkCmdResetQueryPool.
+func (c *DeviceCommands) CmdResetQueryPool(commandBuffer CommandBuffer, queryPool QueryPool, firstQuery uint32, queryCount uint32) {
+	f := newFrame()
+	f.call(c.vkCmdResetQueryPool, uintptr(commandBuffer), uintptr(queryPool), uintptr(firstQuery), uintptr(queryCount))
+}
+
+// CmdWriteTimestamp calls vkCmdWriteTimestamp.
+func (c *DeviceCommands) CmdWriteTimestamp(commandBuffer CommandBuffer, pipelineStage uint32, queryPool QueryPool, query uint32) {
+	f := newFrame()
+	f.call(c.vkCmdWriteTimestamp, uintptr(commandBuffer), uintptr(pipelineStage), uintptr(queryPool), uintptr(query))
+}
+
+// CmdBeginDebugUtilsLabelEXT calls vkCmdBeginDebugUtilsLabelEXT.
+func (c *DeviceCommands) CmdBeginDebugUtilsLabelEXT(commandBuffer CommandBuffer, pLabelInfo *DebugUtilsLabelEXT) {
+	f := newFrame()
+	f.call(c.vkCmdBeginDebugUtilsLabelEXT, uintptr(commandBuffer), f.hold(unsafe.Pointer(pLabelInfo)))
+}
+
+// CmdEndDebugUtilsLabelEXT calls vkCmdEndDebugUtilsLabelEXT.
+func (c *DeviceCommands) CmdEndDebugUtilsLabelEXT(commandBuffer CommandBuffer) {
+	f := newFrame()
+	f.call(c.vkCmdEndDebugUtilsLabelEXT, uintptr(commandBuffer))
+}
+
+// SetDebugUtilsObjectNameEXT calls vkSetDebugUtilsObjectNameEXT.
+func (c *DeviceCommands) SetDebugUtilsObjectNameEXT(device Device, pNameInfo *DebugUtilsObjectNameInfoEXT) Result {
+	f := newFrame()
+	return Result(f.call(c.vkSetDebugUtilsObjectNameEXT, uintptr(device), f.hold(unsafe.Pointer(pNameInfo))))
+}
+
+// GetPipelineExecutablePropertiesKHR calls vkGetPipelineExecutablePropertiesKHR.
+func (c *DeviceCommands) GetPipelineExecutablePropertiesKHR(device Device, pPipelineInfo *PipelineInfoKHR, pExecutableCount *uint32, pProperties *PipelineExecutablePropertiesKHR) Result {
+	f := newFrame()
+	return Result(f.call(c.vkGetPipelineExecutablePropertiesKHR, uintptr(device), f.hold(unsafe.Pointer(pPipelineInfo)), f.hold(unsafe.Pointer(pExecutableCount)), f.hold(unsafe.Pointer(pProperties))))
+}
+
+// GetPipelineExecutableStatisticsKHR calls vkGetPipelineExecutableStatisticsKHR.
+func (c *DeviceCommands) GetPipelineExecutableStatisticsKHR(device Device, pExecutableInfo *PipelineExecutableInfoKHR, pStatisticCount *uint32, pStatistics *PipelineExecutableStatisticKHR) Result {
+	f := newFrame()
+	return Result(f.call(c.vkGetPipelineExecutableStatisticsKHR, uintptr(device), f.hold(unsafe.Pointer(pExecutableInfo)), f.hold(unsafe.Pointer(pStatisticCount)), f.hold(unsafe.Pointer(pStatistics))))
 }

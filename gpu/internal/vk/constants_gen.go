@@ -21,6 +21,7 @@ const (
 	KHRShaderIntegerDotProductExtensionName             = "VK_KHR_shader_integer_dot_product"
 	KHRMaintenance4ExtensionName                        = "VK_KHR_maintenance4"
 	KHRCooperativeMatrixExtensionName                   = "VK_KHR_cooperative_matrix"
+	KHRPipelineExecutablePropertiesExtensionName        = "VK_KHR_pipeline_executable_properties"
 	LayerSettingTypeBool32EXT                           = 0
 	ValidationFeatureEnableSynchronizationValidationEXT = 4
 	DebugUtilsMessageSeverityWarningBitEXT              = 1 << 8
@@ -61,6 +62,15 @@ const (
 	AccessTransferWriteBit                              = 1 << 12
 	AccessHostReadBit                                   = 1 << 13
 	AccessHostWriteBit                                  = 1 << 14
+	QueryTypeTimestamp                                  = 2
+	QueryResult64Bit                                    = 1 << 0
+	QueryResultWaitBit                                  = 1 << 1
+	PipelineStageBottomOfPipeBit                        = 1 << 13
+	ObjectTypePipeline                                  = 19
+	PipelineCreateCaptureStatisticsBitKHR               = 1 << 6
+	PipelineExecutableStatisticFormatBool32KHR          = 0
+	PipelineExecutableStatisticFormatInt64KHR           = 1
+	PipelineExecutableStatisticFormatFloat64KHR         = 3
 )
 
 // Results.

@@ -152,6 +152,20 @@ func (s CooperativeMatrixPropertiesKHR) New() *CooperativeMatrixPropertiesKHR {
 	return &s
 }
 
+// DebugUtilsLabelEXT is VkDebugUtilsLabelEXT.
+type DebugUtilsLabelEXT struct {
+	_ structs.HostLayout
+	Header
+	PLabelName *byte
+	Color      [4]float32
+}
+
+// New returns a copy with its sType set.
+func (s DebugUtilsLabelEXT) New() *DebugUtilsLabelEXT {
+	s.sType = 1000128002
+	return &s
+}
+
 // DebugUtilsMessengerCallbackDataEXT is VkDebugUtilsMessengerCallbackDataEXT.
 type DebugUtilsMessengerCallbackDataEXT struct {
 	_ structs.HostLayout
@@ -161,11 +175,11 @@ type DebugUtilsMessengerCallbackDataEXT struct {
 	MessageIdNumber  int32
 	PMessage         *byte
 	QueueLabelCount  uint32
-	PQueueLabels     unsafe.Pointer
+	PQueueLabels     *DebugUtilsLabelEXT
 	CmdBufLabelCount uint32
-	PCmdBufLabels    unsafe.Pointer
+	PCmdBufLabels    *DebugUtilsLabelEXT
 	ObjectCount      uint32
-	PObjects         unsafe.Pointer
+	PObjects         *DebugUtilsObjectNameInfoEXT
 }
 
 // New returns a copy with its sType set.
@@ -193,6 +207,21 @@ func (s DebugUtilsMessengerCreateInfoEXT) New() *DebugUtilsMessengerCreateInfoEX
 
 // DebugUtilsMessengerEXT is VkDebugUtilsMessengerEXT.
 type DebugUtilsMessengerEXT uintptr
+
+// DebugUtilsObjectNameInfoEXT is VkDebugUtilsObjectNameInfoEXT.
+type DebugUtilsObjectNameInfoEXT struct {
+	_ structs.HostLayout
+	Header
+	ObjectType   uint32
+	ObjectHandle uint64
+	PObjectName  *byte
+}
+
+// New returns a copy with its sType set.
+func (s DebugUtilsObjectNameInfoEXT) New() *DebugUtilsObjectNameInfoEXT {
+	s.sType = 1000128000
+	return &s
+}
 
 // DescriptorBufferInfo is VkDescriptorBufferInfo.
 type DescriptorBufferInfo struct {
@@ -803,6 +832,19 @@ func (s PhysicalDeviceMemoryProperties2) New() *PhysicalDeviceMemoryProperties2 
 	return &s
 }
 
+// PhysicalDevicePipelineExecutablePropertiesFeaturesKHR is VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR.
+type PhysicalDevicePipelineExecutablePropertiesFeaturesKHR struct {
+	_ structs.HostLayout
+	Header
+	PipelineExecutableInfo uint32
+}
+
+// New returns a copy with its sType set.
+func (s PhysicalDevicePipelineExecutablePropertiesFeaturesKHR) New() *PhysicalDevicePipelineExecutablePropertiesFeaturesKHR {
+	s.sType = 1000269000
+	return &s
+}
+
 // PhysicalDeviceProperties is VkPhysicalDeviceProperties.
 type PhysicalDeviceProperties struct {
 	_                 structs.HostLayout
@@ -989,6 +1031,65 @@ type Pipeline uintptr
 // PipelineCache is VkPipelineCache.
 type PipelineCache uintptr
 
+// PipelineExecutableInfoKHR is VkPipelineExecutableInfoKHR.
+type PipelineExecutableInfoKHR struct {
+	_ structs.HostLayout
+	Header
+	Pipeline        Pipeline
+	ExecutableIndex uint32
+}
+
+// New returns a copy with its sType set.
+func (s PipelineExecutableInfoKHR) New() *PipelineExecutableInfoKHR {
+	s.sType = 1000269003
+	return &s
+}
+
+// PipelineExecutablePropertiesKHR is VkPipelineExecutablePropertiesKHR.
+type PipelineExecutablePropertiesKHR struct {
+	_ structs.HostLayout
+	Header
+	Stages       uint32
+	Name         [256]byte
+	Description  [256]byte
+	SubgroupSize uint32
+}
+
+// New returns a copy with its sType set.
+func (s PipelineExecutablePropertiesKHR) New() *PipelineExecutablePropertiesKHR {
+	s.sType = 1000269002
+	return &s
+}
+
+// PipelineExecutableStatisticKHR is VkPipelineExecutableStatisticKHR.
+type PipelineExecutableStatisticKHR struct {
+	_ structs.HostLayout
+	Header
+	Name        [256]byte
+	Description [256]byte
+	Format      uint32
+	Value       uint64
+}
+
+// New returns a copy with its sType set.
+func (s PipelineExecutableStatisticKHR) New() *PipelineExecutableStatisticKHR {
+	s.sType = 1000269004
+	return &s
+}
+
+// PipelineInfoKHR is VkPipelineInfoKHR.
+type PipelineInfoKHR struct {
+	_ structs.HostLayout
+	Header
+	Pipeline Pipeline
+}
+
+// New returns a copy with its sType set.
+func (s PipelineInfoKHR) New() *PipelineInfoKHR {
+	s.sType = 1000269001
+	return &s
+}
+
 // PipelineLayout is VkPipelineLayout.
 type PipelineLayout uintptr
 
@@ -1045,6 +1146,25 @@ type PushConstantRange struct {
 	StageFlags uint32
 	Offset     uint32
 	Size       uint32
+}
+
+// QueryPool is VkQueryPool.
+type QueryPool uintptr
+
+// QueryPoolCreateInfo is VkQueryPoolCreateInfo.
+type QueryPoolCreateInfo struct {
+	_ structs.HostLayout
+	Header
+	Flags              uint32
+	QueryType          uint32
+	QueryCount         uint32
+	PipelineStatistics uint32
+}
+
+// New returns a copy with its sType set.
+func (s QueryPoolCreateInfo) New() *QueryPoolCreateInfo {
+	s.sType = 11
+	return &s
 }
 
 // Queue is VkQueue.
