@@ -8,13 +8,15 @@ const peakSums = 12
 // peaks emits the loops that find the processor's ceilings.
 func (g *gen) peaks() {
 	g.function("peakFloat", "(rounds, one int) int", func() {
-		g.VPBROADCASTD(g.address("one"), y(12))
+		g.VMOVQ(g.address("one"), reg.X12)
+		g.VPBROADCASTD(reg.X12, y(12))
 		g.VCVTDQ2PS(y(12), y(12))
 		g.spin(func(sum vec) { g.VFMADD231PS(y(12), y(12), sum) }, func(sum vec) { g.VCVTPS2DQ(sum, sum) })
 	})
 	// The pair of instructions of gemmNarrow, which is the fastest that AVX2 has for bytes.
 	g.function("peakInt", "(rounds, one int) int", func() {
-		g.VPBROADCASTB(g.address("one"), y(12))
+		g.VMOVQ(g.address("one"), reg.X12)
+		g.VPBROADCASTB(reg.X12, y(12))
 		g.spin(func(sum vec) {
 			g.VPMADDUBSW(y(12), y(12), y(15))
 			g.VPADDW(y(15), sum, sum)

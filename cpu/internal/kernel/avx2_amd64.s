@@ -8210,7 +8210,8 @@ GLOBL constant65<>(SB), RODATA|NOPTR, $32
 // func peakFloatAVX2(rounds int, one int) int
 // Requires: AVX, AVX2, FMA3
 TEXT ·peakFloatAVX2(SB), NOSPLIT, $0-24
-	VPBROADCASTD one+8(FP), Y12
+	VMOVQ        one+8(FP), X12
+	VPBROADCASTD X12, Y12
 	VCVTDQ2PS    Y12, Y12
 	VPXOR        Y0, Y0, Y0
 	VPXOR        Y1, Y1, Y1
@@ -8283,7 +8284,8 @@ l2:
 // func peakIntAVX2(rounds int, one int) int
 // Requires: AVX, AVX2
 TEXT ·peakIntAVX2(SB), NOSPLIT, $0-24
-	VPBROADCASTB one+8(FP), Y12
+	VMOVQ        one+8(FP), X12
+	VPBROADCASTB X12, Y12
 	VPXOR        Y0, Y0, Y0
 	VPXOR        Y1, Y1, Y1
 	VPXOR        Y2, Y2, Y2

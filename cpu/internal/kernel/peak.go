@@ -1,9 +1,10 @@
 package kernel
 
 const (
-	// PeakFloats and PeakInts are the multiply-adds in a round of PeakFloat and PeakInt.
+	// PeakFloats is the multiply-adds in a round of PeakFloat.
 	PeakFloats = 96
-	PeakInts   = 384
+	// PeakInts is those in a round of PeakInt.
+	PeakInts = 384
 	// PeakRounds keeps their counts within a 16-bit lane.
 	PeakRounds = 8192
 	// PeakWords is how many words PeakRead takes at once.
