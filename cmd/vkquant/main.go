@@ -36,6 +36,7 @@ type commandLine struct {
 	Compare      compareCommand      `cmd:"" help:"Check a device's numerics node by node, and name the first that is wrong."`
 	Profile      profileCommand      `cmd:"" help:"Time each shader and layer."`
 	BenchKernels benchKernelsCommand `cmd:"" help:"Time the core kernels against the device's measured ceilings."`
+	Eval         evalCommand         `cmd:"" help:"Measure perplexity, and KL divergence and top-1 agreement against the unquantized model."`
 }
 
 // shared holds the flags that may come before or after any command.
