@@ -39,7 +39,7 @@ type logitStore struct {
 func newLogitStore(rows, width int, log *slog.Logger) (*logitStore, error) {
 	dir, size := scratchFolder(), 2*int64(rows)*int64(width)
 	s := &logitStore{width: width, weights: new([outOfRange + 1]float64)}
-	s.need = fmt.Sprintf("the base model's logits need a temporary file of %s in %s", formatBytes(size), dir)
+	s.need = fmt.Sprintf("the comparison needs a temporary file of %s in %s", formatBytes(size), dir)
 	if free, ok := freeSpace(dir); ok && free < size {
 		return nil, s.failure(fmt.Errorf("only %s is free", formatBytes(free)))
 	}
