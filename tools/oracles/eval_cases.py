@@ -95,6 +95,7 @@ def measure(case: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> None:
     torch.set_grad_enabled(False)
+    torch.set_num_threads(1)  # the last digits depend on it
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", type=Path)
     parser.add_argument("--context", type=int, default=512)
