@@ -27,7 +27,7 @@ var layers = [][]string{
 	{"graph", "internal/excerpt", "internal/graphfile", "internal/plant", "internal/shadow", "internal/stopwatch"},
 	{"cpu/reference"},
 	{"cpu/...", "internal/bound"},
-	{"shaders", "internal/conformance"},
+	{"shaders", "internal/conformance/..."},
 	{"gpu/..."},
 	{"runtime"},
 	{"train", "internal/report"},
@@ -36,7 +36,7 @@ var layers = [][]string{
 	{"cmd/..."},
 }
 
-var testOnly = []string{"internal/conformance", "internal/oracle", "internal/plant", "internal/testenv"}
+var testOnly = []string{"internal/conformance/conformancetest", "internal/oracle", "internal/plant", "internal/testenv"}
 
 // place returns the entry for a package, preferring an exact one, and its row. The row is −1 if there is none.
 func place(pkg string) (entry string, row int) {

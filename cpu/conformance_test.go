@@ -5,6 +5,7 @@ import (
 
 	"github.com/vkquant/vkquant/cpu/internal/kernel"
 	"github.com/vkquant/vkquant/internal/conformance"
+	"github.com/vkquant/vkquant/internal/conformance/conformancetest"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/testenv"
 )
@@ -27,7 +28,7 @@ func TestConformance(t *testing.T) {
 	for i, set := range kernel.Sets() {
 		t.Run(set.Name, func(t *testing.T) {
 			d := open(t, Options{Tier: set.Name, Threads: 2 + i})
-			ran := conformance.Run(t, d, conformance.Options{BatchInvariant: true, Large: testenv.Full()})
+			ran := conformancetest.Run(t, d, conformance.Options{BatchInvariant: true, Large: testenv.Full()})
 			for _, r := range table() {
 				if ran[r.name] == 0 {
 					t.Errorf("no case ran %s", r.name)

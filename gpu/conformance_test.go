@@ -11,6 +11,7 @@ import (
 
 	"github.com/vkquant/vkquant/gpu/internal/driver"
 	"github.com/vkquant/vkquant/internal/conformance"
+	"github.com/vkquant/vkquant/internal/conformance/conformancetest"
 	"github.com/vkquant/vkquant/internal/testenv"
 )
 
@@ -57,7 +58,7 @@ func TestConformance(t *testing.T) {
 			if d = open(t, v.Options); d.Kind == driver.Software && d.Subgroup.Size != v.subgroup {
 				t.Fatalf("subgroups are %d wide, want %d", d.Subgroup.Size, v.subgroup)
 			}
-			ran := conformance.Run(t, d, conformance.Options{Variant: i, Variants: len(all), Brief: v.brief, Large: i == 0})
+			ran := conformancetest.Run(t, d, conformance.Options{Variant: i, Variants: len(all), Brief: v.brief, Large: i == 0})
 			if !v.brief {
 				expectKernels(t, d, ran)
 			}

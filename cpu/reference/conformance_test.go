@@ -5,11 +5,12 @@ import (
 
 	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/conformance"
+	"github.com/vkquant/vkquant/internal/conformance/conformancetest"
 )
 
 // Against itself the reference passes trivially, but the known faults have right values of their own.
 func TestConformance(t *testing.T) {
 	device := reference.New()
 	defer device.Close()
-	conformance.Run(t, device, conformance.Options{Variants: 8, BatchInvariant: true})
+	conformancetest.Run(t, device, conformance.Options{Variants: 8, BatchInvariant: true})
 }

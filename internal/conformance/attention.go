@@ -3,9 +3,7 @@ package conformance
 import (
 	"fmt"
 	"math"
-	"testing"
 
-	"github.com/vkquant/vkquant/internal/bound"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/tensor"
@@ -47,30 +45,37 @@ func heads(count, kv, dim int) ir.Attention {
 	return ir.Attention{Heads: count, KVHeads: kv, HeadDim: dim, Scale: float32(0.5 / math.Sqrt(float64(dim)))}
 }
 
-func (s *suite) attention(t *testing.T) {
+func (s *suite) attention() {
 	shapes := []ir.Attention{heads(9, 3, 64), heads(2, 2, 12), heads(10, 1, 128), heads(2, 1, 256), heads(4, 2, 80)}
-	batches := []struct {
-		sequences []int
-		queries   int
-	}{{[]int{3}, 3}, {[]int{700}, 1}, {[]int{16, 1, 97}, 1}, {[]int{70, 17}, 40}}
+	batches := []batch{{[]int{3}, 3}, {[]int{700}, 1}, {[]int{16, 1, 97}, 1}, {[]int{70, 17}, 40}}
 	// A window of 5 leaves whole tiles of early keys masked.
 	windows := []int{0, 5, 300}
-	for _, c := range s.cases(4, len(shapes), len(caches), len(batches), len(windows), 2) {
-		op, code, batch := shapes[c[0]], caches[c[1]], batches[c[2]]
+	for _, c := range s.choices(4, len(shapes), len(caches), len(batches), len(windows), 2) {
+		op := shapes[c[0]]
 		op.Window = windows[c[3]]
-		t.Run(fmt.Sprintf("%+v/%v/%v", op, code, batch), func(t *testing.T) {
-			b := s.bench(t)
-			b.spare = 3 * c[4]
-			b.check(b.attend(op, code, batch.sequences, batch.queries))
-		})
+		s.attend(op, caches[c[1]], batches[c[2]], 3*c[4])
 	}
 }
 
-func (s *suite) cache(t *testing.T) {
-	t.Run("stale memory", func(t *testing.T) {
+// batch is the lengths of some sequences, and how many of the last tokens of each are queries.
+type batch struct {
+	sequences []int
+	queries   int
+}
+
+func (s *suite) attend(op ir.Attention, code tensor.DType, in batch, spare int) {
+	s.add(fmt.Sprintf("%+v/%v/%v", op, code, in), func(t *trial) {
+		b := t.bench()
+		b.spare = spare
+		b.check(b.attend(op, code, in.sequences, in.queries))
+	})
+}
+
+func (s *suite) cache() {
+	s.add("stale memory", func(t *trial) {
 		var results [2][]float32
 		for i := range results {
-			b := s.bench(t)
+			b := t.bench()
 			out := b.attend(heads(9, 3, 64), tensor.F16, []int{3}, 3)
 			for _, pool := range b.states {
 				if i == 1 {
@@ -79,22 +84,22 @@ func (s *suite) cache(t *testing.T) {
 			}
 			results[i] = b.check(out)
 		}
-		must(0, bound.Compare(results[0], results[1], nil))(t)
+		t.expect(results[0], results[1], nil)
 	})
 	for _, code := range caches {
-		t.Run("store rounding/"+code.String(), func(t *testing.T) { s.storeRounding(t, code) })
+		s.add("store rounding/"+code.String(), func(t *trial) { storeRounding(t, code) })
 	}
 }
 
 // storeRounding stores every f16 and the floats halfway between neighbours, which include every e4m3 tie.
-func (s *suite) storeRounding(t *testing.T, code tensor.DType) {
+func storeRounding(t *trial, code tensor.DType) {
 	values := []float32{1 + 3*0x1p-11, 464, 465, 1e5, -1e5, 17, 19, 0x1p-10, 65520, 1e-30, -1e-30, float32(math.Inf(1))}
 	for bits := range uint16(0x7BFF) {
 		lo, hi := codec.FromF16(bits), codec.FromF16(bits+1)
 		values = append(values, lo, -lo, (lo+hi)/2, math.Nextafter32((lo+hi)/2, hi))
 	}
 	values = append(values, filled(4, float32(math.NaN()))...)
-	b := s.bench(t)
+	b := t.bench()
 	x := b.input("x", "m", values, len(values))
 	stored := b.Add("store", ir.Store{}, b.state("pool", code, 2, len(values)), x, b.indices("slots", "m", []int32{1}))
 	b.check(b.Add("unused", ir.Add{}, x, x))
@@ -102,8 +107,8 @@ func (s *suite) storeRounding(t *testing.T, code tensor.DType) {
 	got := must(b.states[stored.Inputs[0].Name].Float32())(t)[len(values):]
 	switch code {
 	case tensor.F16:
-		must(0, bound.Compare(got[:1], []float32{codec.FromF16(0x3C02)}, nil))(t)
+		t.expect(got[:1], []float32{codec.FromF16(0x3C02)}, nil)
 	case tensor.E4M3:
-		must(0, bound.Compare(got[1:8], []float32{448, 448, 448, -448, 16, 20, 0}, nil))(t)
+		t.expect(got[1:8], []float32{448, 448, 448, -448, 16, 20, 0}, nil)
 	}
 }

@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
-	"testing"
 
-	"github.com/vkquant/vkquant/internal/bound"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/slab"
@@ -17,8 +15,7 @@ import (
 // bench builds one graph and runs it on the device under test.
 type bench struct {
 	ir.Builder
-	*suite
-	t       *testing.T
+	t       *trial
 	inputs  map[string][]byte
 	sizes   map[string]int
 	spare   int // capacity beyond each size
@@ -28,9 +25,9 @@ type bench struct {
 	staged  bool
 }
 
-func (s *suite) bench(t *testing.T) *bench {
+func (t *trial) bench() *bench {
 	return &bench{
-		suite: s, t: t, inputs: map[string][]byte{}, sizes: map[string]int{},
+		t: t, inputs: map[string][]byte{}, sizes: map[string]int{},
 		states: map[string]*tensor.Tensor{}, buffers: map[string]ir.Buffer{},
 	}
 }
@@ -53,7 +50,7 @@ func (b *bench) param(name string, src tensor.Source) *ir.Node {
 // packed declares values, quantized on the host.
 func (b *bench) packed(name string, format tensor.Format, values []float32, cols int) *ir.Node {
 	lazy := must(quant.Lazy(tensor.FromFloat32(values, len(values)/cols, cols), format, quant.MinMax))(b.t)
-	return b.param(name, must(slab.All(b.t.Context(), lazy))(b.t))
+	return b.param(name, must(slab.All(b.t.ctx, lazy))(b.t))
 }
 
 // state declares a pool whose unwritten rows hold NaN.
@@ -71,25 +68,30 @@ func (b *bench) bind(n *ir.Node, use ir.Use) (ir.Buffer, error) {
 		if p, ok := n.Op.(ir.Param); ok {
 			src = p.Source
 		}
-		buffer := must(b.device.Upload(b.t.Context(), src, use))(b.t)
-		b.t.Cleanup(func() { must(0, buffer.Close())(b.t) })
+		buffer, err := b.t.device.Upload(b.t.ctx, src, use)
+		if err != nil {
+			return nil, err
+		}
+		b.t.opened = append(b.t.opened, buffer)
 		b.buffers[key] = buffer
 	}
 	return b.buffers[key], nil
 }
 
 func (b *bench) compile(outputs ...*ir.Node) {
-	b.t.Helper()
 	capacity := map[string]int{}
 	for symbol, n := range b.sizes {
 		capacity[symbol] = max(n+b.spare, 1)
 	}
 	g := must(b.Finish(outputs...))(b.t)
-	program := must(b.device.Compile(g, ir.CompileOptions{Sizes: capacity, Bind: b.bind, Guard: true}))(b.t)
-	b.t.Cleanup(func() { must(0, program.Close())(b.t) })
-	b.program = program
+	b.t.Suspects = nil
+	program := must(b.t.device.Compile(g, ir.CompileOptions{Sizes: capacity, Bind: b.bind, Guard: true}))(b.t)
+	b.program, b.t.opened = program, append(b.t.opened, program)
 	for _, s := range program.Plan().Steps {
-		b.kernels[s.Kernel]++
+		b.t.Kernels = append(b.t.Kernels, s.Kernel)
+		if !slices.Contains(b.t.Suspects, s.Kernel) {
+			b.t.Suspects = append(b.t.Suspects, s.Kernel)
+		}
 		b.staged = b.staged || s.Staging.Type != 0
 	}
 }
@@ -110,86 +112,28 @@ func (b *bench) call() *ir.Call {
 
 // run runs the compiled program and returns its first output.
 func (b *bench) run() []float32 {
-	b.t.Helper()
 	call := b.call()
-	must(0, b.program.Run(b.t.Context(), call))(b.t)
+	must(0, b.program.Run(b.t.ctx, call))(b.t)
 	return codec.View[float32](call.Outputs[0])
 }
 
 // check compiles the graph, verifies it, and returns its first output.
 func (b *bench) check(outputs ...*ir.Node) []float32 {
-	b.t.Helper()
 	b.compile(outputs...)
 	return b.verify()
 }
 
 // verify checks each step against the reference, then that an unwatched run gives the same bits.
 func (b *bench) verify() []float32 {
-	b.t.Helper()
 	watched, w := b.call(), &watcher{bench: b}
 	watched.Watch, w.sizes = w.step, watched.Sizes
-	must(0, b.program.Run(b.t.Context(), watched))(b.t)
+	must(0, b.program.Run(b.t.ctx, watched))(b.t)
 	plain := b.call()
-	must(0, b.program.Run(b.t.Context(), plain))(b.t)
+	must(0, b.program.Run(b.t.ctx, plain))(b.t)
 	for i, out := range plain.Outputs {
 		if !bytes.Equal(out, watched.Outputs[i]) {
-			b.t.Fatalf("output %d differs between a watched run and a plain one", i)
+			b.t.failf("output %d differs between a watched run and a plain one", i)
 		}
 	}
 	return codec.View[float32](plain.Outputs[0])
-}
-
-type watcher struct {
-	*bench
-	sizes []int
-	arena []byte // as the last step left it
-}
-
-func (w *watcher) step(s *ir.Step, probe ir.Probe) error {
-	got := must(probe.Read(s.Output))(w.t)
-	in := make([]*tensor.Tensor, len(s.Inputs))
-	for i, v := range s.Inputs {
-		switch {
-		case v.Source != nil:
-			in[i] = v.Source.(*tensor.Tensor)
-		case v.Buffer != nil:
-			in[i] = w.states[v.Name] // kept current by the reference's own Store
-		default:
-			in[i] = must(probe.Read(v))(w.t)
-		}
-	}
-	if err := bound.Check(s.Op, s.Staging, in, got); err != nil {
-		return fmt.Errorf("%s on kernel %s: %w", s.Name, s.Kernel, err)
-	}
-	return w.guards(s, must(probe.Arena())(w.t))
-}
-
-// guards checks that a step wrote nothing in the arena but its live result and its scratch.
-func (w *watcher) guards(s *ir.Step, arena []byte) error {
-	if len(arena) == 0 {
-		return nil
-	}
-	written := slices.Clone(s.Scratch)
-	if w.arena == nil {
-		w.arena = bytes.Repeat([]byte{0xFF}, len(arena))
-		for _, v := range w.program.Plan().Inputs {
-			written = append(written, v.Slot)
-		}
-	}
-	if out := s.Output; out.Slot != nil && out.Format.Quantized() {
-		written = append(written, out.Slot)
-	} else if out.Slot != nil {
-		written = append(written, &ir.Slot{Offset: out.Slot.Offset, Size: 4 * out.Elements(w.sizes)})
-	}
-	for _, slot := range written {
-		copy(w.arena[slot.Offset:], arena[slot.Offset:][:slot.Size])
-	}
-	if bytes.Equal(arena, w.arena) {
-		return nil
-	}
-	at := 0
-	for arena[at] == w.arena[at] {
-		at++
-	}
-	return fmt.Errorf("%s on kernel %s wrote byte %d of the arena, outside its result", s.Name, s.Kernel, at)
 }

@@ -4,69 +4,71 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"testing"
 
 	"github.com/vkquant/vkquant/internal/bound"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
-	"github.com/vkquant/vkquant/internal/testenv"
 	"github.com/vkquant/vkquant/tensor"
 )
 
 // faults replays what has gone wrong in other runtimes. Products run as a matrix-vector and as a GEMM.
-func (s *suite) faults(t *testing.T) {
+func (s *suite) faults() {
 	for _, m := range []int{2, 17} {
-		t.Run(fmt.Sprint("accumulator/", m), func(t *testing.T) { s.accumulator(t, m) })
-		t.Run(fmt.Sprint("staging/", m), func(t *testing.T) { s.staging(t, m) })
-		t.Run(fmt.Sprint("zero scale/", m), func(t *testing.T) { s.zeroScale(t, m) })
-		t.Run(fmt.Sprint("integer extremes/", m), func(t *testing.T) { s.integerExtremes(t, m) })
-		t.Run(fmt.Sprint("every float8 code/", m), func(t *testing.T) { s.everyCode(t, m) })
-		t.Run(fmt.Sprint("NaN input/", m), func(t *testing.T) { s.nanInput(t, m) })
-		t.Run(fmt.Sprint("infinite input/", m), func(t *testing.T) { s.infiniteInput(t, m) })
+		s.add(fmt.Sprint("accumulator/", m), func(t *trial) { accumulator(t, m) })
+		s.add(fmt.Sprint("staging/", m), func(t *trial) { staging(t, m) })
+		s.add(fmt.Sprint("zero scale/", m), func(t *trial) { zeroScale(t, m) })
+		s.add(fmt.Sprint("integer extremes/", m), func(t *trial) { integerExtremes(t, m) })
+		s.add(fmt.Sprint("every float8 code/", m), func(t *trial) { everyCode(t, m) })
+		s.add(fmt.Sprint("NaN input/", m), func(t *trial) { nanInput(t, m) })
+		s.add(fmt.Sprint("infinite input/", m), func(t *trial) { infiniteInput(t, m) })
 	}
-	t.Run("saturation", s.saturation)
-	t.Run("tanh", s.tanh)
-	t.Run("batch dependence", s.batchDependence)
-	t.Run("race", s.race)
+	s.add("saturation", saturation)
+	s.add("tanh", tanh)
+	s.add("batch dependence", s.batchDependence)
+	s.add("race", s.race)
 	int4 := symmetric(tensor.Int4, byGroup(32))
-	s.product(t, product{x: dynamic(tensor.Int8, byRow), w: int4, m: 256, n: 128, k: 128})
-	s.product(t, product{x: ir.Float, w: int4, m: 150, n: 16, k: 1024})
-	s.product(t, product{x: ir.Float, w: symmetric(tensor.E4M3, byRow), m: 512, n: 576, k: 576})
+	s.product(product{x: dynamic(tensor.Int8, byRow), w: int4, m: 256, n: 128, k: 128})
+	s.product(product{x: ir.Float, w: int4, m: 150, n: 16, k: 1024})
+	s.product(product{x: ir.Float, w: symmetric(tensor.E4M3, byRow), m: 512, n: 576, k: 576})
 }
 
 // unscaled returns rows of one code, with a scale of 1.
-func unscaled(t *testing.T, code tensor.DType, value byte, rows, cols int) *tensor.Tensor {
+func unscaled(t *trial, code tensor.DType, value byte, rows, cols int) *tensor.Tensor {
 	w := must(tensor.New(symmetric(code, byRow), rows, cols))(t)
 	w.Data, w.Scales = slices.Repeat([]byte{value}, len(w.Data)), codec.Bytes(filled(rows, 1))
 	return w
 }
 
-func expectAll(t *testing.T, got []float32, want float32, within float64) {
-	t.Helper()
-	must(0, bound.Compare(got, filled(len(got), want), func(int) float64 { return within * math.Abs(float64(want)) }))(t)
+func expectAll(t *trial, got []float32, want float32, within float64) {
+	t.expect(got, filled(len(got), want), func(int) float64 { return within * math.Abs(float64(want)) })
 }
 
 const e4m3One = 0x38
 
-func (s *suite) accumulator(t *testing.T, m int) {
-	for _, w := range []*tensor.Tensor{unscaled(t, tensor.E4M3, e4m3One, 3, 4096), unscaled(t, tensor.Int8, 1, 3, 4096)} {
-		b := s.bench(t)
-		expectAll(t, b.check(b.Add("y", ir.Linear{}, b.input("x", "m", filled(m*4096, 32), 4096), b.param("w", w))), 131072, 0)
-	}
-	s.subgroupSum(t, m)
+func accumulator(t *trial, m int) {
+	longSum(t, m, unscaled(t, tensor.E4M3, e4m3One, 3, 4096))
+	longSum(t, m, unscaled(t, tensor.Int8, 1, 3, 4096))
+	subgroupSum(t, m)
+}
+
+// longSum would overflow an f16 accumulator. The weights are rows of 4,096 ones.
+func longSum(t *trial, m int, w *tensor.Tensor) {
+	b := t.bench()
+	expectAll(t, b.check(b.Add("y", ir.Linear{}, b.input("x", "m", filled(m*4096, 32), 4096), b.param("w", w))), 131072, 0)
 }
 
 // subgroupSum would drop or repeat terms if a kernel trusted an advertised subgroup size that is not the real one.
-func (s *suite) subgroupSum(t *testing.T, m int) {
-	b, ramp := s.bench(t), make([]float32, m*1000)
+func subgroupSum(t *trial, m int) {
+	b, ramp := t.bench(), make([]float32, m*1000)
 	for i := range ramp {
 		ramp[i] = float32(i%1000 + 1)
 	}
 	expectAll(t, b.check(b.Add("y", ir.Linear{}, b.input("x", "m", ramp, 1000), b.param("w", unscaled(t, tensor.Int8, 1, 3, 1000)))), 500500, 0)
 }
 
-func (s *suite) staging(t *testing.T, m int) {
-	b, x := s.bench(t), make([]float32, m*64)
+// overflowingStage has an input beyond f16.
+func overflowingStage(t *trial, m int) {
+	b, x := t.bench(), make([]float32, m*64)
 	for r := range m {
 		x[r*64+r] = 1e5
 	}
@@ -76,14 +78,18 @@ func (s *suite) staging(t *testing.T, m int) {
 	} else {
 		expectAll(t, got, 1562.5, 0)
 	}
+}
+
+func staging(t *trial, m int) {
+	overflowingStage(t, m)
 	for _, block := range []tensor.Block{byRow, byGroup(32)} {
-		b := s.bench(t)
+		b := t.bench()
 		x := b.activation(dynamic(tensor.Int8, block), filled(m*32, 3000), 32)
 		expectAll(t, b.check(b.Add("y", ir.Linear{}, x, b.param("w", unscaled(t, tensor.Int8, 1, 3, 32)))), 96000, 0x1p-20)
 	}
 }
 
-func (s *suite) zeroScale(t *testing.T, m int) {
+func zeroScale(t *trial, m int) {
 	const n, k = 136, 256
 	int4 := format(tensor.Int4, byGroup(32), tensor.ZeroPoint, tensor.BF16, tensor.BF16)
 	for _, f := range [][2]tensor.Format{
@@ -92,7 +98,7 @@ func (s *suite) zeroScale(t *testing.T, m int) {
 		{dynamic(tensor.Int8, byRow), symmetric(tensor.Int8, byRow)},
 		{dynamic(tensor.E4M3, byGroup(128)), symmetric(tensor.E4M3, tensor.Block{Rows: 128, Cols: 128})},
 	} {
-		b, rng := s.bench(t), seeded(m)
+		b, rng := t.bench(), seeded(m)
 		x, w := normal(rng, m, k), normal(rng, n, k)
 		clear(x[k : 2*k])
 		clear(w[130*k : 131*k])
@@ -102,37 +108,37 @@ func (s *suite) zeroScale(t *testing.T, m int) {
 		got := b.check(b.Add("y", ir.Linear{}, b.activation(f[0], x, k), b.packed("w", f[1], w, k)))
 		for i, y := range got {
 			if zero := i/n == 1 || i%n == 130; zero && y != 0 {
-				t.Fatalf("%v: element %d is %v, want 0", f, i, y)
+				t.failf("%v: element %d is %v, want 0", f, i, y)
 			}
 		}
 	}
 }
 
 // integerExtremes would saturate a 16-bit sum of two products.
-func (s *suite) integerExtremes(t *testing.T, m int) {
-	b := s.bench(t)
+func integerExtremes(t *trial, m int) {
+	b := t.bench()
 	x := b.activation(dynamic(tensor.Int8, byRow), filled(m*64, 255), 64)
 	expectAll(t, b.check(b.Add("y", ir.Linear{}, x, b.param("w", unscaled(t, tensor.Int8, 127, 3, 64)))), 2072640, 0)
 
-	b = s.bench(t)
+	b = t.bench()
 	x = b.param("x", unscaled(t, tensor.Int8, 0x80, m, 64))
 	expectAll(t, b.check(b.Add("y", ir.Linear{}, x, b.param("w", unscaled(t, tensor.Int8, 0x80, 3, 64)))), 1048576, 0)
 
-	b = s.bench(t)
+	b = t.bench()
 	x = b.activation(dynamic(tensor.Int8, byGroup(32)), filled(m*64, -127), 64)
 	expectAll(t, b.check(b.Add("y", ir.Linear{}, x, b.param("w", unscaled(t, tensor.Int8, 0x80, 3, 64)))), 1040384, 0)
 
 	// This sum is beyond int32.
 	const long = 1 << 17
-	b = s.bench(t)
+	b = t.bench()
 	x = b.activation(dynamic(tensor.Int8, byRow), filled(m*long, 255), long)
 	expectAll(t, b.check(b.Add("y", ir.Linear{}, x, b.param("w", unscaled(t, tensor.Int8, 0x80, 1, long)))), -255*128*long, 0)
 }
 
 // everyCode decodes all 256 codes through a lookup and through a product.
-func (s *suite) everyCode(t *testing.T, m int) {
+func everyCode(t *trial, m int) {
 	for _, code := range []tensor.DType{tensor.E4M3, tensor.E5M2} {
-		b, w, ids := s.bench(t), unscaled(t, code, 0, 256, 32), make([]int32, 256)
+		b, w, ids := t.bench(), unscaled(t, code, 0, 256, 32), make([]int32, 256)
 		for i := range ids {
 			ids[i], w.Data[i*32+i%32] = int32(i), byte(i)
 		}
@@ -140,7 +146,7 @@ func (s *suite) everyCode(t *testing.T, m int) {
 		y := b.Add("y", ir.Linear{}, b.input("x", "m", filled(m*32, 1), 32), table)
 		got := b.check(y, b.Add("rows", ir.Embedding{}, table, b.indices("ids", "i", ids)))
 		want := must((&tensor.Tensor{Shape: []int{256}, Format: tensor.Format{Code: code}, Data: iota256()}).Float32())(t)
-		must(0, bound.Compare(got[:256], want, func(int) float64 { return 0 }))(t)
+		t.expect(got[:256], want, func(int) float64 { return 0 })
 	}
 }
 
@@ -153,53 +159,53 @@ func iota256() []byte {
 }
 
 // nanInput checks that a NaN poisons its own token and no other.
-func (s *suite) nanInput(t *testing.T, m int) {
+func nanInput(t *trial, m int) {
 	for _, f := range activations[:4] {
-		b, rng := s.bench(t), seeded(m)
+		b, rng := t.bench(), seeded(m)
 		x := normal(rng, m, 64)
 		x[64+40] = float32(math.NaN())
 		got := b.check(b.Add("y", ir.Linear{}, b.activation(f, x, 64), b.packed("w", symmetric(tensor.Int8, byRow), normal(rng, 3, 64), 64)))
 		for i, y := range got {
 			if math.IsNaN(float64(y)) != (i/3 == 1) {
-				t.Fatalf("%v: element %d is %v", f, i, y)
+				t.failf("%v: element %d is %v", f, i, y)
 			}
 		}
 	}
 }
 
-func (s *suite) infiniteInput(t *testing.T, m int) {
-	b, x := s.bench(t), filled(m*64, 1)
+func infiniteInput(t *trial, m int) {
+	b, x := t.bench(), filled(m*64, 1)
 	x[0] = float32(math.Inf(1))
 	got := b.check(b.Add("y", ir.Linear{}, b.input("x", "m", x, 64), b.param("w", unscaled(t, tensor.Int8, 1, 1, 64))))
-	must(0, bound.Compare(got[:2], []float32{x[0], 64}, nil))(t)
+	t.expect(got[:2], []float32{x[0], 64}, nil)
 }
 
 // saturation pins the device's own float8 encoder at its ties: a largest value of 448 makes the scale 1.
-func (s *suite) saturation(t *testing.T) {
-	b, x := s.bench(t), []float32{448, -448, 17, 19, 0x1p-10, 0x3p-10}
+func saturation(t *trial) {
+	b, x := t.bench(), []float32{448, -448, 17, 19, 0x1p-10, 0x3p-10}
 	identity := unscaled(t, tensor.E4M3, 0, len(x), len(x))
 	for i := range x {
 		identity.Data[i*len(x)+i] = e4m3One
 	}
 	got := b.check(b.Add("y", ir.Linear{}, b.activation(dynamic(tensor.E4M3, byRow), x, len(x)), b.param("w", identity)))
-	must(0, bound.Compare(got, []float32{448, -448, 16, 20, 0, 0x1p-8}, nil))(t)
+	t.expect(got, []float32{448, -448, 16, 20, 0, 0x1p-8}, nil)
 }
 
-func (s *suite) tanh(t *testing.T) {
+func tanh(t *trial) {
 	x := []float32{-13.24, 20.625, 1e4, -1e4, 0, 1e15, -1e15, 89, -89}
 	for op, want := range map[ir.Activate][]float32{
 		{Function: ir.GELU}:             {0, 20.625, 1e4, 0, 0, 1e15, 0, 89, 0},
 		{Function: ir.SiLU}:             {-2.3543e-5, 20.625, 1e4, 0, 0, 1e15, 0, 89, 0},
 		{Function: ir.SoftCap, Cap: .5}: {-.5, .5, .5, -.5, 0, .5, -.5, .5, -.5},
 	} {
-		b := s.bench(t)
+		b := t.bench()
 		got := b.check(b.Add("y", op, b.input("x", "m", x, len(x))))
-		must(0, bound.Compare(got, want, func(i int) float64 { return 1e-6 * max(1, math.Abs(float64(want[i]))) }))(t)
+		t.expect(got, want, func(i int) float64 { return 1e-6 * max(1, math.Abs(float64(want[i]))) })
 	}
 }
 
 // batchDependence runs 33 tokens whole, in sevens and singly. Each way is within bounds; on the CPU the bits agree too.
-func (s *suite) batchDependence(t *testing.T) {
+func (s *suite) batchDependence(t *trial) {
 	const m, n, k = 33, 40, 416
 	int4 := format(tensor.Int4, byGroup(32), tensor.ZeroPoint, tensor.BF16, tensor.BF16)
 	formats := [][2]tensor.Format{{ir.Float, symmetric(tensor.E4M3, byRow)}, {dynamic(tensor.Int8, byGroup(32)), int4}}
@@ -215,7 +221,7 @@ func (s *suite) batchDependence(t *testing.T) {
 	for _, f := range formats {
 		var whole []float32
 		for _, batch := range []int{m, 7, 1} {
-			b := s.bench(t)
+			b := t.bench()
 			b.compile(b.Add("y", ir.Linear{}, b.activation(f[0], x[:batch*k], k), b.packed("w", f[1], w, k)))
 			got := b.verify()
 			for part := range slices.Chunk(x[batch*k:], batch*k) {
@@ -225,21 +231,21 @@ func (s *suite) batchDependence(t *testing.T) {
 			if whole == nil {
 				whole = got
 			} else if err := bound.Compare(got, whole, nil); err != nil && s.BatchInvariant {
-				t.Fatalf("%v in batches of %d: element %v", f, batch, err)
+				t.failf("%v in batches of %d: element %v", f, batch, err)
 			}
 		}
 	}
 }
 
-func (s *suite) race(t *testing.T) {
+func (s *suite) race(t *trial) {
 	const m, k = 1500, 384
-	b, repeats := s.bench(t), 2
-	if testenv.Full() {
+	b, repeats := t.bench(), 2
+	if s.Full {
 		repeats = 10
 	}
 	b.compile(b.Add("y", ir.Linear{}, b.input("x", "m", normal(seeded(1), m, k), k), b.packed("w", symmetric(tensor.E4M3, byRow), normal(seeded(2), k, k), k)))
 	first := b.run()
 	for range repeats {
-		must(0, bound.Compare(b.run(), first, nil))(t)
+		t.expect(b.run(), first, nil)
 	}
 }

@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"fmt"
-	"testing"
 
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/tensor"
@@ -71,9 +70,9 @@ type product struct {
 	spare    int
 }
 
-func (s *suite) product(t *testing.T, p product) {
-	t.Run(fmt.Sprintf("%v×%v/%dx%dx%d", p.x, p.w, p.m, p.n, p.k), func(t *testing.T) {
-		b, rng := s.bench(t), seeded(p.m, p.n, p.k)
+func (s *suite) product(p product) {
+	s.add(fmt.Sprintf("%v×%v/%dx%dx%d", p.x, p.w, p.m, p.n, p.k), func(t *trial) {
+		b, rng := t.bench(), seeded(p.m, p.n, p.k)
 		b.spare = p.spare
 		var x *ir.Node
 		if p.constant {
@@ -93,12 +92,12 @@ func (s *suite) product(t *testing.T, p product) {
 	})
 }
 
-func (s *suite) linear(t *testing.T) {
+func (s *suite) linear() {
 	// Matrix-vector kernels serve the first list and GEMMs the second.
 	ms := [2][]int{{1, 2, 5}, {31, 33, 65}}
 	ns, ks := []int{1, 31, 33, 65, 136}, []int{1, 33, 64, 160, 288, 576}
-	for _, c := range s.cases(4, len(codes), len(blocks), len(activations), 2, 2, 3, 3, len(ns), len(ks), 2, 2, 2) {
-		s.product(t, product{
+	for _, c := range s.choices(4, len(codes), len(blocks), len(activations), 2, 2, 3, 3, len(ns), len(ks), 2, 2, 2) {
+		s.product(product{
 			w: format(codes[c[0]], blocks[c[1]], tensor.Shift(c[4]), floatTypes[c[5]], tensor.BF16), x: activations[c[2]],
 			m: ms[c[3]][c[6]], n: ns[c[7]], k: ks[c[8]], bias: c[9] == 1, residual: c[10] == 1, spare: 3 * c[11],
 		})
@@ -108,8 +107,8 @@ func (s *suite) linear(t *testing.T) {
 		{tensor.E4M3, tensor.E4M3}, {tensor.E4M3, tensor.E5M2}, {tensor.E5M2, tensor.E4M3}, {tensor.E5M2, tensor.E5M2}, {tensor.Int8, tensor.Int8},
 	}
 	scalings := []tensor.Block{byTensor, byRow, {Rows: 128, Cols: 128}, byGroup(24)}
-	for _, c := range s.cases(4, len(eights), len(scalings), len(scalings), 2, 3, 2, 2) {
-		s.product(t, product{
+	for _, c := range s.choices(4, len(eights), len(scalings), len(scalings), 2, 3, 2, 2) {
+		s.product(product{
 			x: format(eights[c[0]][0], scalings[c[1]], tensor.Shift(c[5]), floatTypes[c[4]], tensor.F32),
 			w: symmetric(eights[c[0]][1], scalings[c[2]]),
 			m: []int{3, 130}[c[3]], n: 132, k: 200, bias: c[6] == 1, constant: true,
@@ -118,7 +117,7 @@ func (s *suite) linear(t *testing.T) {
 }
 
 // defaults covers the formats of the bare schemes, on long rows.
-func (s *suite) defaults(t *testing.T) {
+func (s *suite) defaults() {
 	int4 := format(tensor.Int4, byGroup(32), tensor.ZeroPoint, tensor.BF16, tensor.BF16)
 	for _, m := range []int{1, 19} {
 		for _, p := range []product{
@@ -130,56 +129,63 @@ func (s *suite) defaults(t *testing.T) {
 			{x: dynamic(tensor.Int8, byRow), w: format(tensor.Int8, byRow, tensor.ZeroPoint, tensor.F32, tensor.F32)},
 		} {
 			p.m, p.n, p.k = m, 48, 2304
-			s.product(t, p)
+			s.product(p)
 		}
 	}
 	// Enough tiles that a GPU picks its largest.
-	s.product(t, product{x: dynamic(tensor.Int8, byRow), w: symmetric(tensor.Int4, byRow), m: 257, n: 1537, k: 64, bias: true})
-	s.product(t, product{x: ir.Float, w: int4, m: 257, n: 1537, k: 64, residual: true})
+	s.product(product{x: dynamic(tensor.Int8, byRow), w: symmetric(tensor.Int4, byRow), m: 257, n: 1537, k: 64, bias: true})
+	s.product(product{x: ir.Float, w: int4, m: 257, n: 1537, k: 64, residual: true})
 }
 
 // embedding also reads each table as a tied head, from the same buffer.
-func (s *suite) embedding(t *testing.T) {
+func (s *suite) embedding() {
 	widths := []int{5, 128, 200}
-	for _, c := range s.cases(3, len(codes), 3, 3, len(blocks), 2, len(widths)) {
+	for _, c := range s.choices(3, len(codes), 3, 3, len(blocks), 2, len(widths)) {
 		f, k := format(codes[c[0]], blocks[c[3]], tensor.Shift(c[4]), floatTypes[c[1]], floatTypes[c[2]]), widths[c[5]]
-		t.Run(fmt.Sprintf("%v,model=%v/%d", f, f.Model, k), func(t *testing.T) {
-			b, values := s.bench(t), normal(seeded(c...), 70, k)
-			for i := range k {
-				values[3*k+i] *= 0x1p-11 // reaches the subnormals of f16
-			}
-			table := b.packed("table", f, values, k)
-			rows := b.Add("rows", ir.Embedding{}, table, b.indices("ids", "m", []int32{69, 0, 3, 33, 33}))
-			b.check(rows, b.Add("head", ir.Linear{}, b.input("x", "t", values[:k], k), table))
-			if len(b.buffers) != 1 {
-				t.Errorf("a tied table took %d buffers", len(b.buffers))
-			}
-		})
+		s.table(f, k, c...)
 	}
 }
 
-func (s *suite) quantize(t *testing.T) {
+func (s *suite) table(f tensor.Format, k int, seed ...int) {
+	s.add(fmt.Sprintf("%v,model=%v/%d", f, f.Model, k), func(t *trial) {
+		b, values := t.bench(), normal(seeded(seed...), 70, k)
+		for i := range k {
+			values[3*k+i] *= 0x1p-11 // reaches the subnormals of f16
+		}
+		table := b.packed("table", f, values, k)
+		rows := b.Add("rows", ir.Embedding{}, table, b.indices("ids", "m", []int32{69, 0, 3, 33, 33}))
+		b.check(rows, b.Add("head", ir.Linear{}, b.input("x", "t", values[:k], k), table))
+		if len(b.buffers) != 1 {
+			t.failf("a tied table took %d buffers", len(b.buffers))
+		}
+	})
+}
+
+func (s *suite) quantize() {
 	formats := append([]tensor.Format{
 		symmetric(tensor.Int8, byRow), dynamic(tensor.Int8, byGroup(128)),
 		dynamic(tensor.E4M3, byTensor), dynamic(tensor.E4M3, byGroup(128)), dynamic(tensor.E5M2, byRow),
 	}, activations[1:]...)
 	widths := []int{3, 96, 1001}
-	for _, c := range s.cases(2, len(formats), len(widths)) {
-		f, k := formats[c[0]], widths[c[1]]
-		t.Run(fmt.Sprintf("%v/%d", f, k), func(t *testing.T) {
-			b, rng := s.bench(t), seeded(c...)
-			values := normal(rng, 40, k)
-			for i := range k {
-				values[i] = 0
-				values[k+i] = 1 + rng.Float32()
-				values[2*k+i] = -7
-				values[3*k+i] *= 1e-15
-				values[4*k+i] *= 1e20
-				values[5*k+i] = float32(127-i%255) - 0.5*float32(min(i, 1)) // ties, at a scale of 1
-			}
-			b.spare = 5
-			x := b.activation(f, values, k).Inputs[0]
-			b.check(b.Add("unused", ir.Add{}, x, x))
-		})
+	for _, c := range s.choices(2, len(formats), len(widths)) {
+		s.quantizer(formats[c[0]], widths[c[1]], c...)
 	}
+}
+
+func (s *suite) quantizer(f tensor.Format, k int, seed ...int) {
+	s.add(fmt.Sprintf("%v/%d", f, k), func(t *trial) {
+		b, rng := t.bench(), seeded(seed...)
+		values := normal(rng, 40, k)
+		for i := range k {
+			values[i] = 0
+			values[k+i] = 1 + rng.Float32()
+			values[2*k+i] = -7
+			values[3*k+i] *= 1e-15
+			values[4*k+i] *= 1e20
+			values[5*k+i] = float32(127-i%255) - 0.5*float32(min(i, 1)) // ties, at a scale of 1
+		}
+		b.spare = 5
+		x := b.activation(f, values, k).Inputs[0]
+		b.check(b.Add("unused", ir.Add{}, x, x))
+	})
 }

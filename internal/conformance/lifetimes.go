@@ -5,9 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
-	"testing"
 
-	"github.com/vkquant/vkquant/internal/bound"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/tensor"
@@ -21,40 +19,13 @@ func (b *bench) layer() *ir.Node {
 	return b.Add("y", ir.Linear{}, x, b.packed("w", symmetric(tensor.Int4, byGroup(32)), normal(seeded(), 2048, 64), 64))
 }
 
-func (s *suite) lifetimes(t *testing.T) {
-	t.Run("steady state allocates nothing", func(t *testing.T) {
-		b := s.bench(t)
-		b.check(b.layer())
-		call := b.call()
-		allocations := testing.AllocsPerRun(10, func() {
-			if err := b.program.Run(t.Context(), call); err != nil {
-				t.Fatal(err)
-			}
-		})
-		if allocations != 0 && s.device.Info().Kind != "reference" {
-			t.Errorf("a run allocates %v times", allocations)
-		}
-	})
-	t.Run("concurrent runs", func(t *testing.T) {
-		var wg sync.WaitGroup
-		defer wg.Wait()
-		for _, want := range []float32{1, 2, 3} {
-			b := s.bench(t)
-			b.compile(b.Add("y", ir.Linear{}, b.input("x", "m", filled(64, want/64), 64), b.param("w", unscaled(t, tensor.Int8, 1, 500, 64))))
-			call := b.call()
-			wg.Go(func() {
-				for range 20 {
-					err := b.program.Run(t.Context(), call)
-					if err = errors.Join(err, bound.Compare(codec.View[float32](call.Outputs[0]), filled(500, want), nil)); err != nil {
-						t.Error(err)
-						return
-					}
-				}
-			})
-		}
-	})
-	t.Run("growth keeps state", func(t *testing.T) {
-		b := s.bench(t)
+func (s *suite) lifetimes() {
+	if s.AllocsPerRun != nil {
+		s.add("steady state allocates nothing", s.steadyState)
+	}
+	s.add("concurrent runs", concurrentRuns)
+	s.add("growth keeps state", func(t *trial) {
+		b := t.bench()
 		out := b.layer()
 		want := b.check(out)
 		must(0, b.program.Close())(t)
@@ -63,19 +34,54 @@ func (s *suite) lifetimes(t *testing.T) {
 		}
 		b.inputs["k"], b.inputs["v"], b.inputs["slots"], b.sizes["stored"] = nil, nil, nil, 0
 		b.compile(out)
-		must(0, bound.Compare(b.run(), want, nil))(t)
+		t.expect(b.run(), want, nil)
 	})
-	t.Run("bad calls", func(t *testing.T) {
-		b := s.bench(t)
+	s.add("bad calls", func(t *trial) {
+		b := t.bench()
 		b.compile(b.layer())
-		ctx, cancel := context.WithCancel(t.Context())
+		ctx, cancel := context.WithCancel(t.ctx)
 		cancel()
 		if err := b.program.Run(ctx, b.call()); !errors.Is(err, context.Canceled) {
-			t.Errorf("a cancelled run gave %v", err)
+			t.failf("a cancelled run gave %v", err)
 		}
 		codec.View[int32](b.inputs["pages"])[0] = 99
-		if err := b.program.Run(t.Context(), b.call()); err == nil || !strings.Contains(err.Error(), "pages[0] is 99") {
-			t.Errorf("a page beyond the pool gave %v", err)
+		if err := b.program.Run(t.ctx, b.call()); err == nil || !strings.Contains(err.Error(), "pages[0] is 99") {
+			t.failf("a page beyond the pool gave %v", err)
 		}
 	})
+}
+
+func (s *suite) steadyState(t *trial) {
+	b := t.bench()
+	b.check(b.layer())
+	call := b.call()
+	allocations := s.AllocsPerRun(10, func() {
+		if err := b.program.Run(t.ctx, call); err != nil {
+			t.failf("%w", err)
+		}
+	})
+	if allocations != 0 && t.device.Info().Kind != "reference" {
+		t.failf("a run allocates %v times", allocations)
+	}
+}
+
+func concurrentRuns(t *trial) {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	var errs [3]error
+	for i := range errs {
+		b, want := t.bench(), float32(i+1)
+		b.compile(b.Add("y", ir.Linear{}, b.input("x", "m", filled(64, want/64), 64), b.param("w", unscaled(t, tensor.Int8, 1, 500, 64))))
+		call := b.call()
+		wg.Go(func() {
+			errs[i] = caught(func() {
+				for range 20 {
+					must(0, b.program.Run(t.ctx, call))(t)
+					t.expect(codec.View[float32](call.Outputs[0]), filled(500, want), nil)
+				}
+			})
+		})
+	}
+	wg.Wait()
+	must(0, errors.Join(errs[:]...))(t)
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"testing"
 
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
@@ -12,45 +11,14 @@ import (
 )
 
 // rows covers the ops that work on each row or element by itself.
-func (s *suite) rows(t *testing.T) {
+func (s *suite) rows() {
 	for _, shape := range [][2]int{{1, 2}, {3, 66}, {33, 576}, {2, 5002}} {
-		m, k := shape[0], shape[1]
-		t.Run(fmt.Sprintf("%dx%d", m, k), func(t *testing.T) {
-			b, rng := s.bench(t), seeded(m, k)
-			b.spare = 1
-			x, y := b.input("x", "m", normal(rng, m, k), k), b.input("y", "m", normal(rng, m, k), k)
-			weight, bias := b.param("weight", tensor.FromFloat32(normal(rng, 1, k))), b.param("bias", tensor.FromFloat32(normal(rng, 1, k)))
-			head := map[int]int{2: 2, 66: 22, 576: 64, 5002: 82}[k]
-			b.check(
-				b.Add("rms", ir.RMSNorm{Epsilon: 1e-5}, x, weight),
-				b.Add("layer", ir.LayerNorm{Epsilon: 1e-5}, x, weight, bias),
-				b.Add("rope", ir.RoPE{}, x, b.input("angles", "m", normal(rng, m, head), head)),
-				b.Add("add", ir.Add{}, x, y),
-				b.Add("mul", ir.Mul{}, x, y),
-				b.Add("gelu", ir.Activate{Function: ir.GELU}, x),
-				b.Add("cap", ir.Activate{Function: ir.SoftCap, Cap: 3}, x),
-				b.Add("gated", ir.Mul{}, y, b.Add("silu", ir.Activate{Function: ir.SiLU}, x)),
-				b.Add("gather", ir.Gather{}, x, b.indices("chosen", "c", []int32{int32(m - 1), 0, int32(m / 2)})),
-				b.Add("argmax", ir.ArgMax{}, x),
-			)
-		})
+		s.rowOps(shape[0], shape[1])
 	}
-	t.Run("three axes", s.threeAxes)
-	t.Run("argmax ties and NaN", func(t *testing.T) {
-		const k = 1003
-		values := filled(5*k, -2)
-		values[k+700], values[k+1002] = -1, -1
-		values[2*k+5], values[2*k+1002] = 9, float32(math.NaN())
-		values[3*k+9], values[3*k+800] = float32(math.Copysign(0, -1)), 0
-		copy(values[4*k:], filled(k, float32(math.Inf(-1))))
-		b := s.bench(t)
-		got := codec.View[int32](codec.Bytes(b.check(b.Add("argmax", ir.ArgMax{}, b.input("x", "m", values, k)))))
-		if want := []int32{0, 700, -1, 9, 0}; !slices.Equal(got, want) {
-			t.Errorf("got %v, want %v", got, want)
-		}
-	})
-	t.Run("no live rows", func(t *testing.T) {
-		b, w := s.bench(t), normal(seeded(), 8, 32)
+	s.add("three axes", threeAxes)
+	s.add("argmax ties and NaN", argMaxTies)
+	s.add("no live rows", func(t *trial) {
+		b, w := t.bench(), normal(seeded(), 8, 32)
 		b.spare = 4
 		x := b.Add("gather", ir.Gather{}, b.input("x", "m", w, 32), b.indices("chosen", "c", nil))
 		x = b.Add("norm", ir.RMSNorm{Epsilon: 1}, x, b.param("weight", tensor.FromFloat32(w[:32])))
@@ -60,8 +28,44 @@ func (s *suite) rows(t *testing.T) {
 	})
 }
 
-func (s *suite) threeAxes(t *testing.T) {
-	b, rng := s.bench(t), seeded()
+func (s *suite) rowOps(m, k int) {
+	s.add(fmt.Sprintf("%dx%d", m, k), func(t *trial) {
+		b, rng := t.bench(), seeded(m, k)
+		b.spare = 1
+		x, y := b.input("x", "m", normal(rng, m, k), k), b.input("y", "m", normal(rng, m, k), k)
+		weight, bias := b.param("weight", tensor.FromFloat32(normal(rng, 1, k))), b.param("bias", tensor.FromFloat32(normal(rng, 1, k)))
+		head := map[int]int{2: 2, 66: 22, 576: 64, 5002: 82}[k]
+		b.check(
+			b.Add("rms", ir.RMSNorm{Epsilon: 1e-5}, x, weight),
+			b.Add("layer", ir.LayerNorm{Epsilon: 1e-5}, x, weight, bias),
+			b.Add("rope", ir.RoPE{}, x, b.input("angles", "m", normal(rng, m, head), head)),
+			b.Add("add", ir.Add{}, x, y),
+			b.Add("mul", ir.Mul{}, x, y),
+			b.Add("gelu", ir.Activate{Function: ir.GELU}, x),
+			b.Add("cap", ir.Activate{Function: ir.SoftCap, Cap: 3}, x),
+			b.Add("gated", ir.Mul{}, y, b.Add("silu", ir.Activate{Function: ir.SiLU}, x)),
+			b.Add("gather", ir.Gather{}, x, b.indices("chosen", "c", []int32{int32(m - 1), 0, int32(m / 2)})),
+			b.Add("argmax", ir.ArgMax{}, x),
+		)
+	})
+}
+
+func argMaxTies(t *trial) {
+	const k = 1003
+	values := filled(5*k, -2)
+	values[k+700], values[k+1002] = -1, -1
+	values[2*k+5], values[2*k+1002] = 9, float32(math.NaN())
+	values[3*k+9], values[3*k+800] = float32(math.Copysign(0, -1)), 0
+	copy(values[4*k:], filled(k, float32(math.Inf(-1))))
+	b := t.bench()
+	got := codec.View[int32](codec.Bytes(b.check(b.Add("argmax", ir.ArgMax{}, b.input("x", "m", values, k)))))
+	if want := []int32{0, 700, -1, 9, 0}; !slices.Equal(got, want) {
+		t.failf("got %v, want %v", got, want)
+	}
+}
+
+func threeAxes(t *trial) {
+	b, rng := t.bench(), seeded()
 	b.inputs["ids"], b.sizes["batch"], b.spare = codec.Bytes([]int32{4, 0, 1, 1, 3, 2, 4, 4, 0, 2}), 2, 1
 	ids := b.Add("ids", ir.Input{Type: ir.Type{Format: ir.Index, Shape: []ir.Dim{{Symbol: "batch"}, {Size: 5}}}})
 	table := b.packed("table", symmetric(tensor.Int5, byRow), normal(rng, 5, 40), 40)

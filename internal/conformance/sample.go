@@ -1,21 +1,17 @@
 package conformance
 
-import (
-	"slices"
+import "slices"
 
-	"github.com/vkquant/vkquant/internal/testenv"
-)
-
-// cases returns this variant's choices, one index for each axis, whose lengths are given.
+// choices returns this variant's cases, as one index for each axis, whose lengths are given.
 // Normally they cover every pair of choices. A full run crosses the first crossed axes, in every variant, as well.
-func (s *suite) cases(crossed int, axes ...int) [][]int {
+func (s *suite) choices(crossed int, axes ...int) [][]int {
 	var mine [][]int
 	for _, c := range pairwise(append(slices.Clone(axes), s.Variants)) {
 		if c[len(axes)] == s.Variant {
 			mine = append(mine, c[:len(axes)])
 		}
 	}
-	if !testenv.Full() {
+	if !s.Full {
 		return mine
 	}
 	total, rng := 1, seeded(s.Variant)

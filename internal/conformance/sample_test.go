@@ -20,12 +20,11 @@ func distinct(rows [][]int, axes ...int) int {
 }
 
 func TestVariantsTogetherCoverEveryPair(t *testing.T) {
-	t.Setenv("VKQUANT_TEST_FULL", "")
 	for _, axes := range [][]int{{3}, {1, 1}, {2, 2, 2, 2, 2}, {13, 7, 5, 2, 3, 1, 6}} {
 		for _, variants := range []int{1, 4} {
 			var rows [][]int
 			for variant := range variants {
-				for _, c := range (&suite{Options: Options{Variant: variant, Variants: variants}}).cases(1, axes...) {
+				for _, c := range (&suite{Options: Options{Variant: variant, Variants: variants}}).choices(1, axes...) {
 					rows = append(rows, append(c, variant))
 				}
 			}
@@ -46,8 +45,7 @@ func TestVariantsTogetherCoverEveryPair(t *testing.T) {
 }
 
 func TestAFullRunCrossesTheLeadingAxes(t *testing.T) {
-	t.Setenv("VKQUANT_TEST_FULL", "1")
-	rows := (&suite{Options: Options{Variant: 1, Variants: 3}}).cases(3, 5, 4, 3, 2)
+	rows := (&suite{Options: Options{Variant: 1, Variants: 3, Full: true}}).choices(3, 5, 4, 3, 2)
 	if got := distinct(rows, 0, 1, 2); got != 5*4*3 {
 		t.Errorf("got %d of 60 combinations", got)
 	}

@@ -1,13 +1,9 @@
 // Package conformance is the one test suite that every device and kernel tier must pass. It crosses formats with
 // awkward shapes, checks each step against the reference on the device's own inputs, and replays known faults.
+// Tests, selftest and a GPU's first-use check all draw their cases from it, so it does not import package testing.
 package conformance
 
-import (
-	"math/rand/v2"
-	"testing"
-
-	"github.com/vkquant/vkquant/internal/ir"
-)
+import "math/rand/v2"
 
 // Options says how much of the suite a device runs.
 type Options struct {
@@ -20,35 +16,51 @@ type Options struct {
 	Brief bool
 	// Large adds the cases that outgrow Vulkan's guaranteed limits, which take hundreds of megabytes.
 	Large bool
+	// Full crosses the leading axes of each sample, as well as covering their pairs.
+	Full bool
+	// AllocsPerRun is package testing's function. Without it, allocations go unchecked.
+	AllocsPerRun func(runs int, f func()) float64
 }
 
+// suite collects cases.
 type suite struct {
 	Options
-	device  ir.Device
-	kernels map[string]int
+	prefix string
+	cases  []Case
 }
 
-// Run tests the device and returns how often each kernel ran.
-func Run(t *testing.T, device ir.Device, opts Options) map[string]int {
+func (s *suite) add(name string, run func(*trial)) {
+	s.cases = append(s.cases, Case{s.prefix + name, run})
+}
+
+// group puts a name before those of the cases that fill adds.
+func (s *suite) group(name string, fill func()) {
+	s.prefix = name + "/"
+	fill()
+	s.prefix = ""
+}
+
+// Suite lists the cases that opts asks for.
+func Suite(opts Options) []Case {
 	opts.Variants = max(opts.Variants, 1)
-	s := &suite{Options: opts, device: device, kernels: map[string]int{}}
-	t.Run("linear", s.linear)
-	t.Run("embedding", s.embedding)
-	t.Run("quantize", s.quantize)
-	t.Run("attention", s.attention)
-	t.Run("subgroup sum", func(t *testing.T) { s.subgroupSum(t, 1) })
+	s := &suite{Options: opts}
+	s.group("linear", s.linear)
+	s.group("embedding", s.embedding)
+	s.group("quantize", s.quantize)
+	s.group("attention", s.attention)
+	s.add("subgroup sum", func(t *trial) { subgroupSum(t, 1) })
 	if opts.Brief {
-		return s.kernels
+		return s.cases
 	}
-	t.Run("defaults", s.defaults)
-	t.Run("rows", s.rows)
-	t.Run("cache", s.cache)
-	t.Run("faults", s.faults)
-	t.Run("lifetimes", s.lifetimes)
+	s.group("defaults", s.defaults)
+	s.group("rows", s.rows)
+	s.group("cache", s.cache)
+	s.group("faults", s.faults)
+	s.group("lifetimes", s.lifetimes)
 	if opts.Large {
-		t.Run("large", s.large)
+		s.group("large", s.large)
 	}
-	return s.kernels
+	return s.cases
 }
 
 func seeded(stream ...int) *rand.Rand {
@@ -79,14 +91,4 @@ func filled(n int, value float32) []float32 {
 		values[i] = value
 	}
 	return values
-}
-
-func must[T any](value T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
 }

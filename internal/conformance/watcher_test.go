@@ -72,20 +72,22 @@ func (p faultyProbe) Arena() ([]byte, error) { return p.arena, nil }
 
 // watch runs three layers, with room for a row that is not live, and returns the watcher's verdict.
 func watch(t *testing.T, layer string, f fault) error {
-	b, rng := (&suite{device: faulty{reference.New(), layer, f}, kernels: map[string]int{}}).bench(t), seeded()
-	b.spare = 1
-	x := b.input("x", "m", normal(rng, 2, 32), 32)
-	for i := range 3 {
-		x = b.Add(fmt.Sprint("layers.", i), ir.Linear{}, x, b.packed(fmt.Sprint("w", i), symmetric(tensor.Int4, byRow), normal(rng, 32, 32), 32))
-	}
-	b.compile(x)
-	call := b.call()
-	call.Watch = (&watcher{bench: b, sizes: call.Sizes}).step
-	return b.program.Run(t.Context(), call)
+	return Case{run: func(t *trial) {
+		b, rng := t.bench(), seeded()
+		b.spare = 1
+		x := b.input("x", "m", normal(rng, 2, 32), 32)
+		for i := range 3 {
+			x = b.Add(fmt.Sprint("layers.", i), ir.Linear{}, x, b.packed(fmt.Sprint("w", i), symmetric(tensor.Int4, byRow), normal(rng, 32, 32), 32))
+		}
+		b.compile(x)
+		call := b.call()
+		call.Watch = (&watcher{bench: b, sizes: call.Sizes}).step
+		must(0, b.program.Run(t.ctx, call))(t)
+	}}.Run(t.Context(), faulty{reference.New(), layer, f}).Err
 }
 
 func TestTheWatcherNamesTheFaultyLayer(t *testing.T) {
-	must(0, watch(t, "", nil))(t)
+	oracle.Must(0, watch(t, "", nil))(t)
 	for _, c := range []struct {
 		want  string
 		fault fault
