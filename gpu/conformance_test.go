@@ -46,7 +46,7 @@ func TestConformance(t *testing.T) {
 	for i, v := range all {
 		name := fmt.Sprintf("%s-%d-minimum=%v-discrete=%v", v.Tier, v.subgroup, v.minimumLimits, v.forceDiscrete)
 		t.Run(name, func(t *testing.T) {
-			d := open(t, Options{})
+			d := open(t, Options{unchecked: true})
 			if !d.has(v.Tier) {
 				testenv.Missing(t, "a driver with the "+v.Tier+" tier", "install micromamba, which brings a recent lavapipe")
 			}
@@ -55,6 +55,7 @@ func TestConformance(t *testing.T) {
 				rerun(t, widthVariable+"="+width)
 				return
 			}
+			v.unchecked = true // a faulty tier must fail its cases here, not be dropped
 			if d = open(t, v.Options); d.Kind == driver.Software && d.Subgroup.Size != v.subgroup {
 				t.Fatalf("subgroups are %d wide, want %d", d.Subgroup.Size, v.subgroup)
 			}

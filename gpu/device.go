@@ -6,16 +6,15 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"sync"
 
 	"github.com/vkquant/vkquant/gpu/internal/driver"
 	"github.com/vkquant/vkquant/internal/hostmem"
 	"github.com/vkquant/vkquant/internal/ir"
-	"github.com/vkquant/vkquant/shaders"
 )
 
 // List describes each Vulkan device, in the order of their indices. Without an error there is at least one.
+// It leaves out the tiers that are remembered to fail, and checks none.
 func List(opts Options) ([]ir.Info, error) {
 	opts.Validate = false
 	instance, err := opts.instance()
@@ -25,7 +24,7 @@ func List(opts Options) ([]ir.Info, error) {
 	defer instance.Close()
 	var list []ir.Info
 	for i, a := range instance.Adapters() {
-		list = append(list, describe(i, &a, offeredTiers(&a), 0))
+		list = append(list, describe(i, &a, rememberedTiers(a, opts), 0))
 	}
 	return list, nil
 }
@@ -69,8 +68,23 @@ type device struct {
 	spirv  map[string][]byte
 }
 
-// Open opens the device at an index of List.
+// Open opens the device at an index of List, without the tiers that fail their first-use check.
 func Open(index int, opts Options) (ir.Device, error) {
+	d, err := openUnchecked(index, opts)
+	if err != nil {
+		return nil, err
+	}
+	if opts.unchecked {
+		return d, nil
+	}
+	if err := d.dropFaultyTiers(opts); err != nil {
+		d.instance.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func openUnchecked(index int, opts Options) (*device, error) {
 	if opts.ShaderDir != "" {
 		if found, _ := fs.Glob(os.DirFS(opts.ShaderDir), "*.spv"); len(found) == 0 {
 			return nil, fmt.Errorf("the shader folder %s has no .spv files", opts.ShaderDir)
@@ -105,18 +119,23 @@ func (d *device) Close() error {
 	return nil
 }
 
-// shader returns a shader's SPIR-V, from the user's folder if it is there. The caller holds d.mu.
+// reopen replaces a lost device with a new one. Nothing else may be using it.
+func (d *device) reopen() error {
+	d.Device.Close()
+	fresh, err := d.instance.Open(d.index)
+	if err != nil {
+		return fmt.Errorf("after the GPU was lost: %w", translate(err))
+	}
+	d.Device = fresh
+	return nil
+}
+
+// shader returns a shader's SPIR-V, read once. The caller holds d.mu.
 func (d *device) shader(name string) (code []byte, err error) {
-	if code = d.spirv[name]; code != nil {
-		return code, nil
+	if code = d.spirv[name]; code == nil {
+		code, err = readShader(d.shaderDir, name)
+		d.spirv[name] = code
 	}
-	if d.shaderDir != "" {
-		code, err = os.ReadFile(filepath.Join(d.shaderDir, name+".spv"))
-	}
-	if d.shaderDir == "" || errors.Is(err, fs.ErrNotExist) {
-		code, err = shaders.SPIRV(name)
-	}
-	d.spirv[name] = code
 	return code, err
 }
 

@@ -16,8 +16,18 @@ type Options struct {
 	GetInstanceProcAddr uintptr
 	Logger              *slog.Logger
 
-	// For tests: take a discrete card's memory paths, and allow only what Vulkan guarantees.
-	forceDiscrete, minimumLimits bool
+	// onMessage takes the validation layer's messages in place of Logger.
+	onMessage func(string)
+	// For tests: take a discrete card's memory paths, allow only what Vulkan guarantees, and skip the first-use check.
+	forceDiscrete, minimumLimits, unchecked bool
+	// For tests: stands in for the user's cache folder.
+	cacheDir string
+}
+
+func (o Options) warn(message string) {
+	if o.Logger != nil {
+		o.Logger.Warn(message)
+	}
 }
 
 func (o Options) instance() (*driver.Instance, error) {
@@ -25,8 +35,10 @@ func (o Options) instance() (*driver.Instance, error) {
 		GetInstanceProcAddr: o.GetInstanceProcAddr, Validate: o.Validate,
 		ForceDiscrete: o.forceDiscrete, MinimumLimits: o.minimumLimits,
 		OnMessage: func(message string) {
-			if o.Logger != nil {
-				o.Logger.Warn("Vulkan validation: " + message)
+			if o.onMessage != nil {
+				o.onMessage(message)
+			} else {
+				o.warn("Vulkan validation: " + message)
 			}
 		},
 	})

@@ -21,11 +21,12 @@ type backends struct {
 	openCPU  func() (ir.Device, error)
 }
 
+func (o Options) vulkan() gpu.Options {
+	return gpu.Options{Tier: o.Tier, Validate: o.Validate, ShaderDir: o.ShaderDir, GetInstanceProcAddr: o.GetInstanceProcAddr, Logger: o.Logger}
+}
+
 func newBackends(opts Options) backends {
-	vulkan := gpu.Options{
-		Tier: opts.Tier, Validate: opts.Validate, ShaderDir: opts.ShaderDir,
-		GetInstanceProcAddr: opts.GetInstanceProcAddr, Logger: opts.Logger,
-	}
+	vulkan := opts.vulkan()
 	return backends{
 		listGPUs: func() ([]ir.Info, error) { return gpu.List(vulkan) },
 		openGPU:  func(index int) (ir.Device, error) { return gpu.Open(index, vulkan) },

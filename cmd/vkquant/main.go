@@ -37,6 +37,7 @@ type commandLine struct {
 	Profile      profileCommand      `cmd:"" help:"Time each shader and layer."`
 	BenchKernels benchKernelsCommand `cmd:"" help:"Time the core kernels against the device's measured ceilings."`
 	Eval         evalCommand         `cmd:"" help:"Measure perplexity, and KL divergence and top-1 agreement against the unquantized model."`
+	Selftest     selftestCommand     `cmd:"" help:"Check every kernel and tier of a device against the reference."`
 }
 
 // shared holds the flags that may come before or after any command.

@@ -18,6 +18,7 @@ func (s *suite) faults() {
 		s.add(fmt.Sprint("staging/", m), func(t *trial) { staging(t, m) })
 		s.add(fmt.Sprint("zero scale/", m), func(t *trial) { zeroScale(t, m) })
 		s.add(fmt.Sprint("integer extremes/", m), func(t *trial) { integerExtremes(t, m) })
+		s.add(fmt.Sprint("beyond int32/", m), func(t *trial) { beyondInt32(t, m) })
 		s.add(fmt.Sprint("every float8 code/", m), func(t *trial) { everyCode(t, m) })
 		s.add(fmt.Sprint("NaN input/", m), func(t *trial) { nanInput(t, m) })
 		s.add(fmt.Sprint("infinite input/", m), func(t *trial) { infiniteInput(t, m) })
@@ -127,11 +128,13 @@ func integerExtremes(t *trial, m int) {
 	b = t.bench()
 	x = b.activation(dynamic(tensor.Int8, byGroup(32)), filled(m*64, -127), 64)
 	expectAll(t, b.check(b.Add("y", ir.Linear{}, x, b.param("w", unscaled(t, tensor.Int8, 0x80, 3, 64)))), 1040384, 0)
+}
 
-	// This sum is beyond int32.
+// beyondInt32 would overflow an integer sum that ran the length of a row.
+func beyondInt32(t *trial, m int) {
 	const long = 1 << 17
-	b = t.bench()
-	x = b.activation(dynamic(tensor.Int8, byRow), filled(m*long, 255), long)
+	b := t.bench()
+	x := b.activation(dynamic(tensor.Int8, byRow), filled(m*long, 255), long)
 	expectAll(t, b.check(b.Add("y", ir.Linear{}, x, b.param("w", unscaled(t, tensor.Int8, 0x80, 1, long)))), -255*128*long, 0)
 }
 

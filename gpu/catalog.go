@@ -1,0 +1,61 @@
+package gpu
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/shaders"
+	"github.com/vkquant/vkquant/tensor"
+)
+
+// shaderTiers gives each kernel's shader the highest tier that it needs, which answers for its faults.
+func shaderTiers() map[string]string {
+	tiers := map[string]string{"attention_subgroup": tierSubgroup, "norm_subgroup": tierSubgroup, "stage": tierMatrix}
+	for _, name := range []string{"argmax", "attention", "elementwise", "embedding", "merge", "norm", "quantize", "rope", "store"} {
+		tiers[name] = tierPortable
+	}
+	for _, k := range productKernels {
+		if tiers[k.shader] = tierPortable; len(k.tiers) > 0 {
+			tiers[k.shader] = k.tiers[0]
+		}
+	}
+	return tiers
+}
+
+// ownShaders lists the shaders that the highest tier in use adds, less those that the hardware rules out.
+func (h *hardware) ownShaders() []string {
+	tiers := shaderTiers()
+	for _, k := range productKernels {
+		for _, tier := range k.tiers {
+			if !h.has(tier) {
+				delete(tiers, k.shader)
+			}
+		}
+	}
+	whole := h.planesOf(tensor.Format{Code: tensor.Int8, Scale: tensor.F32}, tensor.Layout{}, ir.Plain)
+	if !fitsInt8Matrices(h, product{x: whole, w: whole}) {
+		delete(tiers, "matrix_int")
+	}
+	var own []string
+	for name, tier := range tiers {
+		if tier == h.tiers[0] {
+			own = append(own, name)
+		}
+	}
+	slices.Sort(own)
+	return own
+}
+
+// readShader returns a shader's SPIR-V, from the user's folder if it is there.
+func readShader(dir, name string) ([]byte, error) {
+	if dir != "" {
+		if code, err := os.ReadFile(filepath.Join(dir, name+".spv")); !errors.Is(err, fs.ErrNotExist) {
+			return code, err
+		}
+	}
+	return shaders.SPIRV(name)
+}
