@@ -38,10 +38,14 @@ const spirvHeader = 5
 
 // addsForMultiplies leaves valid SPIR-V that gives wrong results.
 func addsForMultiplies(words []uint32) []uint32 {
-	const opFAdd, opFMul = 129, 133
+	const opFAdd, opFMul, opVectorTimesScalar = 129, 133, 142
 	for i := spirvHeader; i < len(words); i += int(words[i] >> 16) {
-		if words[i]&0xFFFF == opFMul {
+		switch words[i] & 0xFFFF {
+		case opFMul:
 			words[i] -= opFMul - opFAdd
+		case opVectorTimesScalar: // becomes the vector plus itself
+			words[i] -= opVectorTimesScalar - opFAdd
+			words[i+4] = words[i+3]
 		}
 	}
 	return words

@@ -43,7 +43,7 @@ func (t *Tester) complaint() (err error) {
 	t.heard.Lock()
 	defer t.heard.Unlock()
 	if len(t.messages) > 0 {
-		err = errors.New("Vulkan validation: " + t.messages[0]) //nolint:staticcheck // a proper noun
+		err = errors.New("Vulkan validation: " + t.messages[0])
 	}
 	t.messages = nil
 	return err

@@ -62,6 +62,7 @@ func (s *suite) probe(p Probe) {
 		}
 	case Attention:
 		s.attend(heads(9, 3, 64), tensor.F16, batch{[]int{150}, 1}, 0)
-		s.attend(heads(9, 3, 64), tensor.F16, batch{[]int{20, 3}, 3}, 0)
+		// So many queries that a workgroup takes several tiles of keys.
+		s.attend(heads(9, 3, 64), tensor.F16, batch{[]int{140, 35}, 140}, 0)
 	}
 }
