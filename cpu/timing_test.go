@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	"github.com/vkquant/vkquant/cpu/internal/kernel"
-	"github.com/vkquant/vkquant/internal/conformance"
+	"github.com/vkquant/vkquant/internal/conformance/conformancetest"
 	"github.com/vkquant/vkquant/internal/ir"
 )
 
 func TestTiming(t *testing.T) {
-	for _, s := range conformance.Timing(t, open(t, Options{Threads: 2})).Steps {
+	for _, s := range conformancetest.Timing(t, open(t, Options{Threads: 2})).Steps {
 		want := ir.FloatArithmetic
 		if s.Name == "y" {
 			want = ir.IntegerArithmetic
@@ -26,7 +26,7 @@ func TestCeilings(t *testing.T) {
 	for i, set := range kernel.Sets() {
 		t.Run(set.Name, func(t *testing.T) {
 			d := open(t, Options{Tier: set.Name, Threads: max(2-i, 1)})
-			conformance.Ceilings(t, d, ir.FloatArithmetic, ir.IntegerArithmetic)
+			conformancetest.Ceilings(t, d, ir.FloatArithmetic, ir.IntegerArithmetic)
 			must(0, d.Close())(t)
 			if _, err := d.(ir.Measurer).Ceilings(t.Context()); !errors.Is(err, ir.ErrClosed) {
 				t.Errorf("measuring a closed device gave %v", err)

@@ -11,13 +11,14 @@ import (
 	"github.com/vkquant/vkquant/gpu/internal/driver"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/conformance"
+	"github.com/vkquant/vkquant/internal/conformance/conformancetest"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/shaders"
 )
 
 func TestTiming(t *testing.T) {
 	for _, opts := range []Options{{}, {Tier: tierPortable, forceDiscrete: true, minimumLimits: true}} {
-		for _, s := range conformance.Timing(t, open(t, opts)).Steps {
+		for _, s := range conformancetest.Timing(t, open(t, opts)).Steps {
 			if s.Dispatches < 1 || (s.Arithmetic == ir.IntegerArithmetic) != (s.Name == "y") {
 				t.Errorf("%s on %s has %d dispatches of %s", s.Name, s.Kernel, s.Dispatches, s.Arithmetic)
 			}
@@ -34,7 +35,7 @@ func TestTimingAStepOfSeveralSubmits(t *testing.T) {
 	for range 2 {
 		start := time.Now()
 		check(t, p.Run(t.Context(), call))
-		conformance.Spans(t, p.plan, call.Timing, time.Since(start))
+		check(t, conformance.Spans(p.plan, call.Timing, time.Since(start)))
 	}
 	got := codec.View[float32](call.Outputs[0])
 	if dispatches := p.plan.Steps[0].Dispatches; dispatches < 2 || p.timed.Submits() < 2 || got[n-1] != k {
@@ -73,7 +74,7 @@ func TestCeilings(t *testing.T) {
 		if _, ok := pickFragment(&d.Adapter, d.MatrixInt8); ok && d.has(tierMatrix) && d.has(tierDot) {
 			kinds = append(kinds, ir.IntMatrixArithmetic)
 		}
-		conformance.Ceilings(t, d, kinds...)
+		conformancetest.Ceilings(t, d, kinds...)
 		if left := d.Allocated(); left != 0 {
 			t.Errorf("%d bytes are still allocated", left)
 		}

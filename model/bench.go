@@ -62,7 +62,7 @@ func (m *Model) Profile(ctx context.Context, prefill, decode int) (*runtime.Prof
 	}
 	add("prefill", prefill, m.prefill)
 	add("decode", decode, func(ctx context.Context, ids []int) error { return m.decode(ctx, ids, decode) })
-	return m.session.Profile(ctx, phases...)
+	return m.session.Profile(ctx, phases)
 }
 
 func (m *Model) randomTokens(count int) []int {

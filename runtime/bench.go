@@ -83,8 +83,8 @@ const (
 
 // Bench measures the device's ceilings, then times each op and checks its result.
 func (d *Device) Bench(ctx context.Context, ops []Op, opts BenchOptions) (*Benchmark, error) {
-	if opts.Repeats < 0 {
-		return nil, fmt.Errorf("the repeats must be positive, not %d", opts.Repeats)
+	if len(ops) == 0 || opts.Repeats < 0 {
+		return nil, fmt.Errorf("a benchmark needs at least 1 op and 1 repeat, not %d and %d", len(ops), opts.Repeats)
 	}
 	info := d.Info()
 	for _, op := range ops {

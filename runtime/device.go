@@ -49,6 +49,17 @@ type Options struct {
 	Logger *slog.Logger
 }
 
+// check fills in the defaults.
+func (o *Options) check() error {
+	o.Device = cmp.Or(strings.ToLower(strings.TrimSpace(o.Device)), "auto")
+	o.Tier = strings.ToLower(strings.TrimSpace(o.Tier))
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	if o.Threads < 0 {
+		return fmt.Errorf("the thread count must be positive, not %d", o.Threads)
+	}
+	return nil
+}
+
 // Info describes a device.
 type Info struct {
 	// ID is the value of Options.Device that selects it.
@@ -105,11 +116,8 @@ type Device struct {
 
 // Open opens the device that opts chooses.
 func Open(opts Options) (*Device, error) {
-	opts.Device = cmp.Or(strings.ToLower(strings.TrimSpace(opts.Device)), "auto")
-	opts.Tier = strings.ToLower(strings.TrimSpace(opts.Tier))
-	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	if opts.Threads < 0 {
-		return nil, fmt.Errorf("the thread count must be positive, not %d", opts.Threads)
+	if err := opts.check(); err != nil {
+		return nil, err
 	}
 	return open(opts, newBackends(opts))
 }

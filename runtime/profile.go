@@ -99,17 +99,17 @@ func (d *Device) Profile(ctx context.Context, c *Case) (*Profile, error) {
 	}
 	defer s.Close()
 	run := c.runner(s)
-	return s.Profile(ctx, Phase{Name: "run", Run: func(ctx context.Context) (err error) {
+	return s.Profile(ctx, []Phase{{Name: "run", Run: func(ctx context.Context) (err error) {
 		for i := 0; i < runs && err == nil; i++ {
 			err = run(ctx)
 		}
 		return err
-	}})
+	}}})
 }
 
 // Profile times each kernel of the runs that the phases make on this session. Each phase runs three times:
 // to warm up, with no profiling, and for the record. Other work on the device meanwhile counts as host time.
-func (s *Session) Profile(ctx context.Context, phases ...Phase) (*Profile, error) {
+func (s *Session) Profile(ctx context.Context, phases []Phase) (*Profile, error) {
 	if len(phases) == 0 || slices.ContainsFunc(phases, func(p Phase) bool { return p.Run == nil }) {
 		return nil, errors.New("a profile needs at least one phase, each with something to run")
 	}

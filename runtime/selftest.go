@@ -1,10 +1,7 @@
 package runtime
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 
@@ -42,11 +39,8 @@ type SelfTestFailure struct {
 // Wrong results, shaders that do not compile, a lost GPU and validation messages are failures in the report.
 // An error means that the device did not open, or that ctx ended. Progress, if not nil, is called after each case.
 func SelfTest(ctx context.Context, opts Options, progress func(done, total int)) (*SelfTestReport, error) {
-	opts.Device = cmp.Or(strings.ToLower(strings.TrimSpace(opts.Device)), "auto")
-	opts.Tier = strings.ToLower(strings.TrimSpace(opts.Tier))
-	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	if opts.Threads < 0 {
-		return nil, fmt.Errorf("the thread count must be positive, not %d", opts.Threads)
+	if err := opts.check(); err != nil {
+		return nil, err
 	}
 	b := newBackends(opts)
 	b.openGPU = func(index int) (ir.Device, error) { return gpu.OpenTester(index, opts.vulkan()) }

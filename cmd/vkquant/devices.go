@@ -26,15 +26,16 @@ type deviceEntry struct {
 
 func (*devicesCommand) Run(a *app) error {
 	opts := runtime.Options{Threads: a.Threads}
-	infos, err := runtime.Devices(opts)
-	if err != nil {
-		return err
-	}
+	// Opening comes first, since a GPU's first use may drop a tier.
 	auto, err := runtime.Open(opts)
 	if err != nil {
 		return err
 	}
 	defer auto.Close()
+	infos, err := runtime.Devices(opts)
+	if err != nil {
+		return err
+	}
 
 	var entries []deviceEntry
 	for _, info := range infos {

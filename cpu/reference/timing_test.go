@@ -4,11 +4,11 @@ import (
 	"testing"
 
 	"github.com/vkquant/vkquant/cpu/reference"
-	"github.com/vkquant/vkquant/internal/conformance"
+	"github.com/vkquant/vkquant/internal/conformance/conformancetest"
 )
 
 func TestTiming(t *testing.T) {
 	device := reference.New()
 	defer device.Close()
-	conformance.Timing(t, device)
+	conformancetest.Timing(t, device)
 }

@@ -5,6 +5,7 @@ package bound
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -83,7 +84,7 @@ func (e *Expected) Check(got *tensor.Tensor) error {
 	}
 	for i, name := range []string{"element", "scale", "zero point"} {
 		if err := Compare(gotPlanes[i], wantPlanes[i], e.Limit); err != nil {
-			return fmt.Errorf("%s %w", name, err)
+			return fmt.Errorf("%s %w%s", name, err, place(err, got, i == 0))
 		}
 	}
 	if _, overall, worst := e.shares(got); overall > 1 {
@@ -91,6 +92,15 @@ func (e *Expected) Check(got *tensor.Tensor) error {
 			overall, worst, floats(got)[worst], floats(e.Want)[worst])}
 	}
 	return nil
+}
+
+// place says where in a matrix a wrong element lies, which tells a bad edge from a bad row.
+func place(err error, t *tensor.Tensor, isElement bool) string {
+	m, ok := errors.AsType[*Mismatch](err)
+	if !ok || !isElement || len(t.Shape) != 2 {
+		return ""
+	}
+	return fmt.Sprintf(", in row %d and column %d of %d×%d", m.Index/t.Shape[1], m.Index%t.Shape[1], t.Shape[0], t.Shape[1])
 }
 
 // Share returns how much of its bounds the finite part of a result uses: above 1 it fails. It is 0 if there are none.
