@@ -9,10 +9,15 @@ VENV := $(CACHE)/lint-$(firstword $(shell echo '$(PYTHON_LINTERS)' | cksum))
 SHADER_DIRS := ../shaders ../gpu/internal/driver/testdata
 PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
 
-.PHONY: build test test-full test-race lint generate
+.PHONY: build vulkan test test-full test-race lint generate
 
 build:
 	go build ./cmd/vkquant
+
+# Runs a command on the tests' software driver: make vulkan ARGS="compare random:tiny -q int4". The device defaults to it.
+vulkan:
+	@go build -o "$(CACHE)/bin/vkquant" ./cmd/vkquant
+	@tools/with-vulkan.sh "$(CACHE)/bin/vkquant" -d gpu $(or $(ARGS),--help)
 
 test:
 	@tools/run-tests.sh -timeout 20m ./...

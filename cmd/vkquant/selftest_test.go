@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/vkquant/vkquant/gpu"
-	"github.com/vkquant/vkquant/internal/testenv"
 	"github.com/vkquant/vkquant/runtime"
 	"github.com/vkquant/vkquant/shaders"
 )
@@ -22,16 +20,11 @@ func TestSelftestNeedsAGPUByDefault(t *testing.T) {
 
 // Nothing is remembered of the portable tier, so this leaves the user's cache alone.
 func TestSelftestNamesAWrongShader(t *testing.T) {
-	if _, err := gpu.List(gpu.Options{}); err != nil {
-		testenv.Missing(t, "a Vulkan driver ("+err.Error()+")", "run the tests under tools/with-vulkan.sh")
-	}
 	dir := t.TempDir()
 	code, err := shaders.SPIRV("rope")
 	must(t, err)
 	must(t, os.WriteFile(filepath.Join(dir, "rope.spv"), code[:24], 0o600))
-	cmd := command(t, "selftest", "--tier", "portable", "--shader-dir", dir, "--json")
-	cmd.Env = append(os.Environ(), "VKQUANT_TEST_MAIN=1")
-	r := finish(t, cmd, "")
+	r := onGPU(t, "selftest", "--tier", "portable", "--shader-dir", dir, "--json")
 	var got struct {
 		Passed, Failed int
 		Driver         string

@@ -1,0 +1,143 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/vkquant/vkquant/gpu"
+	"github.com/vkquant/vkquant/internal/codec"
+	"github.com/vkquant/vkquant/internal/testenv"
+	"github.com/vkquant/vkquant/shaders"
+)
+
+type object = map[string]any
+
+func hasFields(t *testing.T, value any, names ...string) {
+	t.Helper()
+	for _, name := range names {
+		if _, ok := value.(object)[name]; !ok {
+			t.Errorf("%s is missing from %v", name, value)
+		}
+	}
+}
+
+// onGPU runs a command that can find the Vulkan driver.
+func onGPU(t *testing.T, args ...string) result {
+	t.Helper()
+	if _, err := gpu.List(gpu.Options{}); err != nil {
+		testenv.Missing(t, "a Vulkan driver ("+err.Error()+")", "run the tests under tools/with-vulkan.sh")
+	}
+	cmd := command(t, args...)
+	cmd.Env = append(os.Environ(), "VKQUANT_TEST_MAIN=1")
+	return finish(t, cmd, "")
+}
+
+// wrongShader returns a folder with a copy of a shader that subtracts wherever it should add floats.
+func wrongShader(t *testing.T, name string) string {
+	const header, opFAdd, opFSub = 5, 129, 131
+	code, err := shaders.SPIRV(name)
+	must(t, err)
+	words, dir := codec.View[uint32](code), t.TempDir()
+	for i := header; i < len(words); i += int(words[i] >> 16) {
+		if words[i]&0xFFFF == opFAdd {
+			words[i] += opFSub - opFAdd
+		}
+	}
+	must(t, os.WriteFile(filepath.Join(dir, name+".spv"), code, 0o600))
+	return dir
+}
+
+func TestComparePasses(t *testing.T) {
+	page, unused := filepath.Join(t.TempDir(), "a page.html"), filepath.Join(t.TempDir(), "case")
+	for _, args := range [][]string{
+		{"llama", "-q", "int4", "-p", "Öl für 5 €", "--html", page, "--save-case", unused},
+		{"gpt2", "-q", "fp8", "-i", writeInput(t, row("input_ids", 1, 2, 3)), "--against", "CPU", "--no-fuse", "--tier", "go"},
+		{"op:matmul,m=3,n=5,k=70"},
+	} {
+		got := decode[object](t, "", append([]string{"compare", "-d", "cpu"}, args...)...)
+		hasFields(t, got, "first_failure")
+		hasFields(t, got["nodes"].([]any)[0], "name", "kernel", "own_sqnr_db", "drift_sqnr_db", "quantization_sqnr_db", "max_abs_error", "bit_exact")
+		if got["ok"] != true || got["first_failure"] != nil || got["scheme"] == nil {
+			t.Errorf("%q gave %v", args, got)
+		}
+	}
+	html, err := os.ReadFile(page)
+	must(t, err)
+	if _, err := os.Stat(unused); err == nil || !strings.Contains(string(html), "layers.1.mlp.down") {
+		t.Errorf("a case was saved, or the page lacks its nodes")
+	}
+}
+
+func TestCompareNamesAWrongShaderAndReplaysIt(t *testing.T) {
+	saved, wrong := filepath.Join(t.TempDir(), "case"), []string{"--tier", "portable", "--shader-dir", wrongShader(t, "rope")}
+	for _, args := range [][]string{{"llama", "-q", "int4", "--save-case", saved}, {saved}} {
+		r := onGPU(t, slices.Concat([]string{"compare"}, args, wrong)...)
+		lines := strings.Split(r.stdout, "\n")
+		if r.status != exitDiffers || !strings.HasPrefix(lines[0], "FAIL") || lines[1] != "first failure: layers.0.attn.q_rope, in kernel rope" {
+			t.Fatalf("%q gave %+v", args, r)
+		}
+	}
+	if r := onGPU(t, "compare", saved); r.status != 0 || !strings.HasPrefix(r.stdout, "PASS") {
+		t.Errorf("the right shader gave %+v", r)
+	}
+	r := onGPU(t, "bench", "op:linear,m=1,n=64,k=256", "-d", "gpu", "--tier", "portable", "--shader-dir", wrongShader(t, "matvec"))
+	if r.status != exitDiffers || !strings.Contains(r.stdout, "WRONG") {
+		t.Errorf("timing a wrong shader gave %+v", r)
+	}
+}
+
+func TestProfileWritesItsFiles(t *testing.T) {
+	dir := t.TempDir()
+	trace, pprof, page := filepath.Join(dir, "trace.json"), filepath.Join(dir, "pprof"), filepath.Join(dir, "page.html")
+	got := decode[object](t, "", "profile", "llama", "-q", "int4", "-p", "20", "-n", "2", "--trace", trace, "--pprof", pprof, "--html", page)
+	hasFields(t, got, "dispatches_per_token", "ceilings", "phases", "layers")
+	hasFields(t, got["kernels"].([]any)[0], "name", "calls", "seconds", "bytes", "flops")
+
+	data, err := os.ReadFile(trace)
+	must(t, err)
+	top, err := exec.CommandContext(t.Context(), "go", "tool", "pprof", "-top", pprof).CombinedOutput()
+	if err != nil || !strings.Contains(string(top), "kernel linear.") || !json.Valid(data) {
+		t.Errorf("the trace is not JSON, or pprof gave %v: %s", err, top)
+	}
+	if html, err := os.ReadFile(page); err != nil || !strings.Contains(string(html), "layers.1.attn.q") {
+		t.Errorf("the page lacks its layers (%v)", err)
+	}
+	if text := succeed(t, "", "profile", "op:embedding,m=4,n=9,k=8", "-d", "reference").stdout; !strings.Contains(text, "embedding") {
+		t.Errorf("got %s", text)
+	}
+}
+
+func TestBenchAnOp(t *testing.T) {
+	got := decode[object](t, "", "bench", "op:linear,m=2,n=64,k=128", "-q", "int8", "-r", "1")
+	hasFields(t, got, "prefill_tokens_per_s", "decode_tokens_per_s", "ceiling_share", "seconds")
+	if got["ok"] != true || got["device"] != "cpu" || got["weight_bytes"] != 64*(128+2.0) || got["flops"] != 2*2*64*128.0 {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestDiagnosticsFailInOneLine(t *testing.T) {
+	out := filepath.Join(t.TempDir(), "out")
+	for name, c := range map[string]struct{ args, want []string }{
+		"compare wants a GPU": {[]string{"compare", "llama"}, []string{"Vulkan"}},
+		"against a GPU":       {[]string{"compare", "llama", "--against", "gpu"}, []string{"--against", `"gpu"`}},
+		"two prompts":         {[]string{"compare", "llama", "-p", "a", "-i", "b"}, []string{"--prompt", "--input"}},
+		"empty prompt":        {[]string{"compare", "llama", "-p", ""}, []string{"empty"}},
+		"a prompt for an op":  {[]string{"compare", "op:linear", "-p", "a"}, []string{"-p"}},
+		"two schemes":         {[]string{"compare", "llama", "-q", "int4", "-q", "int8"}, []string{"one scheme"}},
+		"weights, not a case": {[]string{"compare", "llama/model.safetensors"}, []string{"not a saved case", "folder"}},
+		"no folder":           {[]string{"compare", "llama", "--html", "none/page"}, []string{"cannot write none/page"}},
+		"over the input":      {[]string{"compare", "llama", "-i", out, "--html", out}, []string{"named twice"}},
+		"one file twice":      {[]string{"profile", "llama", "--trace", out, "--pprof", out}, []string{"named twice"}},
+		"nothing to profile":  {[]string{"profile", "llama", "-p", "0", "-n", "0"}, []string{"-p 0 -n 0"}},
+		"unknown op":          {[]string{"profile", "op:conv"}, []string{`"conv"`, "op:linear"}},
+		"a vast op":           {[]string{"bench", "op:linear,n=9999999,k=9999999"}, []string{"needs about", "free"}},
+		"misspelt scheme":     {[]string{"bench-kernels", "-q", "in4"}, []string{"in4"}},
+	} {
+		t.Run(name, func(t *testing.T) { checkFailure(t, finish(t, command(t, c.args...), ""), c.want...) })
+	}
+}
