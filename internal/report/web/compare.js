@@ -15,12 +15,12 @@ const nodeColumns = [
 ];
 
 function nodeFacts(n) {
-  const error = (sqnr, most) => (sqnr == null || sqnr >= exact ? decibels(sqnr) : `${decibels(sqnr)} dB, at most ${brief(most)}`);
+  const error = (sqnr, most) => (sqnr == null || sqnr >= exact ? decibels(sqnr) : `${decibels(sqnr)} dB, max abs ${brief(most)}`);
   return [
     ["Failure", n.failure],
     ["Op", n.op],
     ["Kernels", n.kernels?.join(", ")],
-    ["Fused", n.fused?.join(", ")],
+    ["Fused", n.fused && `${n.fused.join(", ")}: they share one result`],
     ["Own", n.bit_exact ? "equal bits" : `${error(n.own_sqnr_db, n.max_abs_error)}, ${brief(n.bound_share)} × its bound`],
     ["Drift", error(n.drift_sqnr_db, n.drift_max_abs_error)],
     ["Quantization", error(n.quantization_sqnr_db, n.quantization_max_abs_error)],

@@ -44,7 +44,9 @@ function errorChart(parent, nodes) {
   for (const x of chart.flag(n => !n.ok, triangle)) chart.line(x, chart.top, x, chart.bottom, "rule bad");
   const radius = clamp(chart.pitch, 1.4, 4);
   errorKinds.forEach(({key, shape, style}, k) => {
-    const mark = n => shape(chart.x(n.index), n[key] >= exact ? chart.top + 5 + 9 * k : y(n[key]), radius);
+    // Own error often equals drift, which would hide a mark of the same size.
+    const size = n => (k > 0 ? radius : n.ok ? Math.max(radius, 2 * radius - 2) : 6);
+    const mark = n => shape(chart.x(n.index), n[key] >= exact ? chart.top + 5 + 9 * k : y(n[key]), size(n));
     chart.path(nodes.filter(n => n[key] != null).map(mark), style);
   });
   return chart;
@@ -55,7 +57,7 @@ function rangeChart(parent, nodes) {
   const bins = nodes.flatMap(n => binades(n).map(bin => ({...bin, index: n.index})));
   // A few values near zero would stretch the axis, so it starts where some node has many.
   const low = bins.length ? least(bins.filter(bin => bin.share >= 0.003).map(bin => bin.exponent)) : 0;
-  const y = linear(low, greatest(bins.map(bin => bin.exponent), low) + 1, chart.bottom, chart.top);
+  const y = linear(low, greatest(bins.map(bin => bin.exponent), low) + 1, chart.bottom, chart.top + 8);
   chart.yAxis(y, y.ticks(20, 1), powerOfTwo, "magnitude");
   const shades = [0.15, 0.3, 0.5, 0.75, 1];
   const shadeOf = bin => [0.01, 0.05, 0.12, 0.22].filter(step => bin.share >= step).length;

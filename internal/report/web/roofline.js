@@ -11,7 +11,8 @@ function roofline(parent, rows, ceilings, mark) {
     .map(([kind, rate]) => ({kind, rate, y: Math.log10(rate / 1e9)}))
     .filter(peak => Number.isFinite(peak.y - bandwidth)).sort((a, b) => b.y - a.y);
   const extent = (values, margin) => (values.length ? [least(values) - margin, greatest(values) + margin] : [-1, 1]);
-  const [left, right] = extent([...points.map(p => p.x), ...peaks.flatMap(peak => [peak.y - bandwidth - 0.7, peak.y - bandwidth + 0.5])], 0.3);
+  const [left, last] = extent([...points.map(p => p.x), ...peaks.flatMap(peak => [peak.y - bandwidth - 0.7, peak.y - bandwidth + 0.5])], 0.3);
+  const right = last + 0.12 * (last - left); // room for the peaks' labels
   const [low, high] = extent([...points.map(p => p.y), ...peaks.flatMap(peak => [peak.y - 1, peak.y])], 0.35);
   const x = linear(left, right, chart.left, chart.right), y = linear(low, high, chart.bottom, chart.top);
   chart.xAxis(x, logTicks(x, left, right), v => brief(10 ** v), "arithmetic intensity (FLOP/byte)");

@@ -13,17 +13,17 @@ function unpack({calls, runs}) {
   });
 }
 
-// bars returns a lane's path. Spans too thin to see are summed for each pixel, so that a lane looks as busy as it was.
+// bars returns a lane's path. Thin spans are summed for each pixel, so that a lane looks as busy as it was.
 function bars(spans, x, chart, bottom, height) {
   const parts = [], busy = new Float32Array(Math.ceil(chart.right) + 1);
   for (const span of spans) {
     const from = Math.max(x(span.start), chart.left), to = Math.min(x(span.end), chart.right);
-    if (to - from >= 3) parts.push(box(from, bottom - height, to - from - 1, height));
+    if (to - from >= 6) parts.push(box(from, bottom - height, to - from - 1, height));
     else if (to >= from) for (let p = Math.floor(from); p <= to; p++) busy[p] += Math.min(to, p + 1) - Math.max(from, p) + 1e-6;
   }
   busy.forEach((share, p) => {
-    const tall = clamp(share * height, 2, height);
-    if (share > 0) parts.push(box(p, bottom - tall, 1, tall));
+    const tall = clamp(share * height, 4, height);
+    if (share > 0) parts.push(box(p, bottom - (height + tall) / 2, 1, tall));
   });
   return parts;
 }
@@ -116,7 +116,7 @@ class Timeline {
   }
 
   draw() {
-    const left = Math.min(170, byId("lanes").clientWidth / 3);
+    const left = Math.floor(Math.min(200, byId("lanes").clientWidth / 3));
     this.drawStrip(left);
     this.drawLanes(left);
   }
@@ -140,14 +140,14 @@ class Timeline {
     const x = this.x = linear(this.from, this.to, chart.left, chart.right);
     const inView = this.runs.filter(run => run.end > this.from && run.start < this.to);
     const [first, last] = [inView[0] ?? nearest(this.runs, this.from), inView.at(-1)];
-    const which = inView.length > 1 ? `runs ${first.index + 1} to ${last.index + 1}` : `${first.phase}, run ${first.index + 1}`;
+    const which = inView.length > 1 ? `runs ${first.index + 1} to ${last.index + 1}` : `run ${first.index + 1} (${first.phase})`;
     byId("showing").textContent = `${which} of ${this.runs.length}: ${duration(this.to - this.from)} in view`;
 
     // Counting from the first run in view keeps the labels short at any zoom.
     const [unit, name] = timeUnit(this.to - first.start);
     const axis = linear((this.from - first.start) / unit, (this.to - first.start) / unit, chart.left, chart.right);
     chart.xAxis(axis, axis.ticks(70), String, `time from the start of run ${first.index + 1} (${name})`);
-    const room = Math.floor(left / 6.5);
+    const room = Math.floor(left / 7);
     this.lanes.forEach((lane, i) => {
       const bottom = (i + 1) * height;
       chart.line(chart.left, bottom, chart.right, bottom, "grid");
