@@ -60,6 +60,9 @@ func node(t *testing.T, c *Comparison, name string) NodeComparison {
 
 func blames(t *testing.T, c *Comparison, names ...string) {
 	t.Helper()
+	if i := slices.IndexFunc(c.Nodes, func(n NodeComparison) bool { return n.OK && n.BoundShare > 1 }); i >= 0 {
+		t.Errorf("%s passes at %v times its bound", c.Nodes[i].Name, c.Nodes[i].BoundShare)
+	}
 	if got := outOfBounds(c); !slices.Equal(got, names) || c.OK != (names == nil) || c.FirstFailure != append(names, "")[0] {
 		t.Fatalf("ok is %v, the first failure %q and all %q; want %q", c.OK, c.FirstFailure, got, names)
 	}

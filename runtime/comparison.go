@@ -32,7 +32,8 @@ type NodeComparison struct {
 	// Kernel is the one that failed, or else the one that came nearest its bound. Kernels lists all that ran the node.
 	Kernel  string   `json:"kernel"`
 	Kernels []string `json:"kernels"`
-	// Fused lists the nodes of the dispatch that this one was part of, whose own and drift figures it shares.
+	// Fused lists the nodes of the dispatch that this one was part of, whose result and figures it shares, all but
+	// the quantization error. A node that passes unfused when its dispatch failed has its own error from that run.
 	Fused []string `json:"fused,omitempty"`
 	OK    bool     `json:"ok"`
 	// Failure says what was wrong.
@@ -76,6 +77,7 @@ type tally struct {
 	share                    float64
 	inexact                  bool
 	failure                  string
+	cleared                  *tally // of the unfused run in which the node passed, when its dispatch failed
 }
 
 // ran notes a dispatch that the node was part of, and the share of its bound that the result used.
@@ -94,6 +96,9 @@ func (t *tally) ran(s *ir.Step, share float64) {
 
 func (t *tally) report(n *ir.Node) NodeComparison {
 	least, counts := t.values.Binades()
+	if t.cleared != nil && t.failure == "" {
+		t.own, t.share, t.inexact = t.cleared.own, t.cleared.share, t.cleared.inexact
+	}
 	return NodeComparison{
 		Name: n.Name, Op: ir.Kind(n.Op), Kernel: t.kernel, Kernels: t.kernels, Fused: slices.Clone(t.fused), OK: t.failure == "", Failure: t.failure,
 		OwnSQNR: t.own.SQNR(), DriftSQNR: t.drift.SQNR(), QuantizationSQNR: t.quantization.SQNR(),

@@ -67,6 +67,9 @@ func (c *comparer) judge(ctx context.Context) error {
 			switch {
 			case apart == nil:
 			case slices.ContainsFunc(blamed, apart.failed):
+				for _, name := range blamed {
+					c.tally(name).cleared = apart.tally(name)
+				}
 				blamed = slices.DeleteFunc(slices.Clone(blamed), func(name string) bool { return !apart.failed(name) })
 				failure += "; unfused, this node fails too"
 			default:

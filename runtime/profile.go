@@ -63,8 +63,9 @@ type ProfileRow struct {
 	// Name joins the nodes of a fused dispatch with "+".
 	Name  string `json:"name"`
 	Phase string `json:"phase"`
-	// Kernel is the one that made the slowest call.
-	Kernel string `json:"kernel"`
+	// Kernel is the one that made the slowest call, and Arithmetic its key in Ceilings.FlopsPerSecond.
+	Kernel     string `json:"kernel"`
+	Arithmetic string `json:"arithmetic"`
 	Work
 	// Share is of the phase's kernel time.
 	Share float64 `json:"share"`
@@ -209,9 +210,9 @@ func (p *Profile) add(phase Phase, r *recorder, offset time.Duration) {
 			span, name := timing.Steps[i], strings.Join(s.Origins, "+")
 			bytes, flops := run.plan.Cost(s, &run.call)
 			w := newWork(s, bytes, flops, (span.End - span.Start).Seconds(), p.Ceilings)
-			kernels.add(s.Kernel, s.Kernel, w, r.statistics[s])
-			layers.add(name, s.Kernel, w, nil)
-			roles.add(depth.ReplaceAllString(name, ".*."), s.Kernel, w, nil)
+			kernels.add(s.Kernel, s, w, r.statistics[s])
+			layers.add(name, s, w, nil)
+			roles.add(depth.ReplaceAllString(name, ".*."), s, w, nil)
 			sum.Dispatches, sum.KernelSeconds = sum.Dispatches+s.Dispatches, sum.KernelSeconds+w.Seconds
 			timed.Steps = append(timed.Steps, TimedStep{name, s.Kernel, origin + span.Start, origin + span.End, bytes, flops})
 		}
@@ -229,7 +230,7 @@ type rows struct {
 	index map[string]int
 }
 
-func (r *rows) add(name, kernel string, w Work, statistics map[string]float64) {
+func (r *rows) add(name string, s *ir.Step, w Work, statistics map[string]float64) {
 	i, known := r.index[name]
 	if !known {
 		if i = len(r.list); r.index == nil {
@@ -239,7 +240,7 @@ func (r *rows) add(name, kernel string, w Work, statistics map[string]float64) {
 	}
 	row := &r.list[i]
 	if row.add(w); w.Seconds >= row.slowest {
-		row.slowest, row.Kernel, row.Statistics = w.Seconds, kernel, statistics
+		row.slowest, row.Kernel, row.Arithmetic, row.Statistics = w.Seconds, s.Kernel, string(s.Arithmetic), statistics
 	}
 }
 

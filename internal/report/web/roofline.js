@@ -50,5 +50,5 @@ const describeRow = row => [
   row.name, row.kernel !== row.name && row.kernel,
   `${row.phase}: ${duration(row.seconds)}, ${percent(row.share)} of its kernels' time`,
   `${brief(row.flops / row.bytes)} FLOP/byte, ${giga(row.flops_per_s)} GFLOP/s, ${giga(row.bytes_per_s)} GB/s`,
-  row.bound && `${percent(row.ceiling_share)} of the ${row.bound} ceiling`,
+  row.bound && `${percent(row.ceiling_share)} of the ${row.bound === "compute" ? row.arithmetic : row.bound} ceiling`,
 ];
