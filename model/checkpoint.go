@@ -12,8 +12,9 @@ import (
 // is refused before its weights are downloaded.
 type checkpoint struct {
 	config
-	name string
-	repo *hub.Repo // nil for a random model
+	settings weights.Settings
+	name     string
+	repo     *hub.Repo // nil for a random model
 }
 
 func openRepo(ctx context.Context, name string, opts Options) (*hub.Repo, error) {
@@ -37,7 +38,10 @@ func openCheckpoint(ctx context.Context, name string, opts Options) (c checkpoin
 	if err != nil {
 		return c, err
 	}
-	c.config, err = readConfig(path)
+	if c.config, err = readConfig(path); err != nil {
+		return c, err
+	}
+	c.settings, err = weights.ReadSettings(path, func(name string) (string, error) { return c.repo.Optional(ctx, name) })
 	return c, err
 }
 
@@ -49,5 +53,5 @@ func (c checkpoint) openWeights(ctx context.Context) (weights.Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	return weights.OpenDir(dir, c.prefix)
+	return weights.OpenDir(dir, c.prefix, c.settings)
 }

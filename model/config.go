@@ -52,8 +52,13 @@ type config struct {
 }
 
 func readConfig(path string) (config, error) {
+	return decodeConfig(path, func(into any) error { return textfile.ReadJSON(path, into) })
+}
+
+// decodeConfig checks the config that decode gives, whose errors start with where.
+func decodeConfig(where string, decode func(into any) error) (config, error) {
 	var keys map[string]any
-	if err := textfile.ReadJSON(path, &keys); err != nil {
+	if err := decode(&keys); err != nil {
 		return config{}, err
 	}
 	modelType, _ := keys["model_type"].(string)
@@ -69,13 +74,13 @@ func readConfig(path string) (config, error) {
 		var tokens struct {
 			Ends oneOrMany[int] `json:"eos_token_id"`
 		}
-		if err := cmp.Or(textfile.ReadJSON(path, f), textfile.ReadJSON(path, &tokens)); err != nil {
+		if err := cmp.Or(decode(f), decode(&tokens)); err != nil {
 			return config{}, err
 		}
 		c.outline, c.ends = f.outline(k), tokens.Ends
 	}
 	if k.err != nil {
-		return config{}, fmt.Errorf("%s: %w", path, k.err)
+		return config{}, fmt.Errorf("%s: %w", where, k.err)
 	}
 	return c, nil
 }
@@ -94,10 +99,6 @@ func (k *checker) supported(keys map[string]any) {
 		case "num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts":
 			if count, _ := value.(float64); count > 1 {
 				k.failf("%s is %v (model_type %v), and mixtures of experts are not supported", key, count, keys["model_type"])
-			}
-		case "quantization_config", "compression_config", "quantization":
-			if value != nil {
-				k.failf("%s marks a quantized checkpoint, which cannot be read: load the model that it was made from, with a scheme", key)
 			}
 		case "is_causal":
 			if value == false {

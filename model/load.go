@@ -123,7 +123,7 @@ func (l *loader) place(ctx context.Context, m *Model, reason string) error {
 	if !l.opts.FloatActivations {
 		r.integerGroup = device.ActivationGroup
 	}
-	n, err := newNet(l.config, l.set, r)
+	n, err := l.finalNet(ctx, r)
 	if err != nil {
 		return err
 	}

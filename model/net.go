@@ -14,18 +14,6 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// recipe is what, beside the checkpoint, decides a model's graph.
-type recipe struct {
-	scheme  quant.Scheme
-	method  quant.Method
-	skip    []string
-	context int
-	// integerGroup is the device's ActivationGroup, which resolves act=auto.
-	integerGroup int
-	// cache, if set, replaces the scheme's type for the KV cache.
-	cache tensor.DType
-}
-
 // net builds the graph of one step, and then describes it. It gives the families their layers.
 type net struct {
 	ir.Builder
@@ -43,11 +31,6 @@ type net struct {
 	weights    []Weight
 	tableBytes int64 // of constants that are not weights
 	progress   *meter
-}
-
-type quantizedInput struct {
-	x      *ir.Node
-	format tensor.Format
 }
 
 // layer is a name in our graph and the name of the same thing in the checkpoint.
@@ -77,26 +60,6 @@ func newNet(c config, set weights.Set, r recipe) (*net, error) {
 }
 
 func (n *net) sealed() *graph.Graph { return (*graph.Graph)(ir.Seal(n.graph)) }
-
-// param adds a tensor of the checkpoint, in the format that choose gives for its stored one.
-func (n *net) param(name string, spec weights.Spec, choose func(stored tensor.Format) tensor.Format) *ir.Node {
-	src, err := n.set.Open(spec)
-	if err != nil {
-		n.Fail(err)
-		return nil
-	}
-	stored, shape := src.Describe()
-	format, where := choose(stored), n.set.Where(spec.Name)
-	if src, err = quant.Lazy(src, format, n.method); err != nil {
-		n.Fail(fmt.Errorf("%s: %w", where, err))
-		return nil
-	}
-	l, _ := format.Layout(shape...)
-	n.weights = append(n.weights, Weight{Name: name, Stored: spec.Name, Shape: shape, Format: format.String(), Bytes: int64(l.Bytes())})
-	return n.Add(name, ir.Param{Source: &metered{Source: src, where: where, meter: n.progress}})
-}
-
-func asStored(stored tensor.Format) tensor.Format { return stored }
 
 // vector adds a norm's weights or a bias, which are always f32.
 func (n *net) vector(l layer, suffix string, spec weights.Spec) *ir.Node {
@@ -133,45 +96,6 @@ func (n *net) rmsNorm(l layer, x *ir.Node, epsilon float32) *ir.Node {
 func (n *net) layerNorm(l layer, x *ir.Node, epsilon float32) *ir.Node {
 	spec := weights.Spec{Shape: []weights.Axis{n.hidden}}
 	return n.Add(l.name, ir.LayerNorm{Epsilon: epsilon}, x, n.vector(l, ".weight", spec), n.vector(l, ".bias", spec))
-}
-
-func (n *net) linear(l layer, x *ir.Node, outputs, inputs weights.Axis, bias bool) *ir.Node {
-	return n.project(l, x, weights.Spec{Shape: []weights.Axis{outputs, inputs}}, bias)
-}
-
-// project is linear for weights in any stored layout. The first layer's stored format resolves the scheme.
-func (n *net) project(l layer, x *ir.Node, spec weights.Spec, bias bool) *ir.Node {
-	spec.Name = l.stored + ".weight"
-	w := n.param(l.name+".weight", spec, func(stored tensor.Format) tensor.Format {
-		if n.resolved == (quant.Scheme{}) {
-			n.resolved = n.scheme.Resolve(stored, n.integerGroup)
-		}
-		if n.skips.match(l, ".weight") {
-			return stored
-		}
-		return n.scheme.WeightFormat(stored)
-	})
-	inputs := []*ir.Node{n.quantize(x, w), w}
-	if bias {
-		inputs = append(inputs, n.vector(l, ".bias", weights.Spec{Shape: spec.Shape[:1], Part: spec.Part, Parts: spec.Parts}))
-	}
-	return n.Add(l.name, ir.Linear{Bias: bias}, inputs...)
-}
-
-// quantize returns x in the form in which it meets w. Layers that read the same x share the node.
-func (n *net) quantize(x, w *ir.Node) *ir.Node {
-	if x == nil || w == nil {
-		return nil
-	}
-	format, ok := n.resolved.ActivationFormat(w.Type.Format)
-	if !ok {
-		return x
-	}
-	key := quantizedInput{x, format}
-	if n.quantized[key] == nil {
-		n.quantized[key] = n.Add(x.Name+".quantized", ir.Quantize{Format: format}, x)
-	}
-	return n.quantized[key]
 }
 
 // attention stores k and v in the layer's pools, and attends over them.

@@ -61,6 +61,8 @@ func Lazy(src tensor.Source, format tensor.Format, method Method) (tensor.Source
 		return nil, err
 	case stored == format:
 		return src, nil
+	case format.Shift == tensor.Offset || format.Super > 0 || format.Code == tensor.NL4:
+		return nil, fmt.Errorf("the %s method cannot make %v", MinMax, format)
 	case !format.Quantized() && !format.Code.IsFloat():
 		return nil, fmt.Errorf("%v codes need a scale type", format.Code)
 	}

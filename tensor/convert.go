@@ -9,6 +9,7 @@ import (
 
 // Unpack returns each element's decoded code, and each block's scale and zero point, in row-major order.
 // A dense tensor has no scales or zero points. Symmetric blocks have zero points of 0.
+// With offsets, the codes count up from 0, and the offsets take the zero points' place.
 func (t *Tensor) Unpack() (codes, scales, zeros []float32, err error) {
 	l, err := t.Layout()
 	if err != nil {
@@ -18,26 +19,52 @@ func (t *Tensor) Unpack() (codes, scales, zeros []float32, err error) {
 	if !t.Format.Quantized() {
 		return codes, nil, nil, nil
 	}
-	zeros = make([]float32, l.Grid.Rows*l.Grid.Cols)
+	if scales = t.Format.factors(t.Scales, l.Grid); t.Format.Shift == Offset {
+		for i := range codes {
+			codes[i] += float32(int(1) << (t.Format.Code.Bits() - 1))
+		}
+		return codes, scales, t.Format.factors(t.Zeros, l.Grid), nil
+	}
+	zeros = make([]float32, len(scales))
 	for i, z := range t.Zeros {
 		zeros[i] = float32(int8(z))
 	}
-	return codes, decode(t.Format.Scale, t.Scales, l.Grid.Rows, l.Grid.Cols), zeros, nil
+	return codes, scales, zeros, nil
 }
 
-// Float32 returns a copy of the tensor's values. Quantized values are rounded to Format.Model.
+// factors decodes a plane of scales or offsets. The product of an f16 and an int8 is exact.
+func (f Format) factors(plane []byte, grid Block) []float32 {
+	if f.Super == 0 {
+		return decode(f.Scale, plane, grid.Rows, grid.Cols)
+	}
+	out, records := make([]float32, grid.Rows*grid.Cols), codec.CeilDiv(grid.Cols, f.Super)
+	for i := range out {
+		g := i % grid.Cols
+		record := plane[(i/grid.Cols*records+g/f.Super)*(2+f.Super):]
+		out[i] = codec.FromF16(uint16(record[0])|uint16(record[1])<<8) * float32(int8(record[2+g%f.Super]))
+	}
+	return out
+}
+
+// Float32 returns a copy of the tensor's values. Quantized values are rounded to Format.Model,
+// before an offset is added and again after.
 func (t *Tensor) Float32() ([]float32, error) {
 	values, scales, zeros, err := t.Unpack()
 	if err != nil || !t.Format.Quantized() {
 		return values, err
 	}
 	l, _ := t.Layout()
+	model := t.Format.Model
 	for r := range l.Rows {
 		row := values[r*l.Cols:][:l.Cols]
 		for g := range l.Grid.Cols {
 			block := r/l.Block.Rows*l.Grid.Cols + g
 			for c := g * l.Block.Cols; c < min((g+1)*l.Block.Cols, l.Cols); c++ {
-				row[c] = t.Format.Model.Round((row[c] - zeros[block]) * scales[block])
+				if t.Format.Shift == Offset {
+					row[c] = model.Round(model.Round(float32(row[c]*scales[block])) + zeros[block])
+				} else {
+					row[c] = model.Round((row[c] - zeros[block]) * scales[block])
+				}
 			}
 		}
 	}
@@ -100,10 +127,13 @@ func decode(d DType, data []byte, rows, cols int) []float32 {
 			out[i] = float32(v)
 		}
 	default:
-		codes, rowBytes := make([]int8, cols), codec.CeilDiv(cols*d.Bits(), 8)
+		codes, rowBytes, table := make([]int8, cols), codec.CeilDiv(cols*d.Bits(), 8), codec.NL4()
 		for r := range rows {
 			codec.Unpack(codes, data[r*rowBytes:], d.Bits())
 			for c, code := range codes {
+				if d == NL4 {
+					code = table[code&15]
+				}
 				out[r*cols+c] = float32(code)
 			}
 		}

@@ -11,6 +11,7 @@ import (
 type DType uint8
 
 // The encodings. Int1 to Int8 are signed: b bits hold −2ᵇ⁻¹ to 2ᵇ⁻¹−1. Int32 is for indices.
+// NL4 is a 4-bit index into the table of GGUF's IQ4_NL, whose 16 integers lie closer together near zero.
 const (
 	Int1 DType = iota + 1
 	Int2
@@ -26,6 +27,7 @@ const (
 	BF16
 	F32
 	Int32
+	NL4
 )
 
 func (d DType) String() string {
@@ -34,6 +36,8 @@ func (d DType) String() string {
 		return "none"
 	case d.IsInt() || d == Int32:
 		return fmt.Sprintf("int%d", d.Bits())
+	case d == NL4:
+		return "nl4"
 	case d <= F32:
 		return [...]string{"e4m3", "e5m2", "f16", "bf16", "f32"}[d-E4M3]
 	}
@@ -45,6 +49,8 @@ func (d DType) Bits() int {
 	switch {
 	case d.IsInt():
 		return int(d)
+	case d == NL4:
+		return 4
 	case d.IsFloat8():
 		return 8
 	case d == F16 || d == BF16:

@@ -9,6 +9,7 @@ import (
 // Format says how a tensor's values are stored:
 //
 //	value = scale × (decode(code) − zero)
+//	value = scale × (code + 2ᵇ⁻¹) + offset, if Shift is Offset
 //
 // A dense format sets Code alone. Formats are comparable.
 type Format struct {
@@ -18,8 +19,11 @@ type Format struct {
 	Scale DType
 	// Block is the part of the tensor that shares a scale and a zero point.
 	Block Block
-	// Shift says whether blocks have zero points.
+	// Shift says whether blocks have zero points or offsets.
 	Shift Shift
+	// Super, if not 0, is how many consecutive groups of a row share one stored F16 scale, as in GGUF's K types.
+	// Each group's scale is that times an int8 of its own. Offsets are stored in the same way.
+	Super int
 	// Model is the float type that a quantized tensor stands for. Dequantizing and embedding round to it,
 	// as torchao does, while products use the unrounded value.
 	Model DType
@@ -37,6 +41,8 @@ const (
 	Symmetric Shift = iota
 	// ZeroPoint gives each block an integer in the range of its codes.
 	ZeroPoint
+	// Offset gives each block a float of the scale's type, which is the value of its least code.
+	Offset
 )
 
 // Quantized reports whether the format has scales.
@@ -50,8 +56,13 @@ func (f Format) String() string {
 	shift := ""
 	if f.Shift == ZeroPoint {
 		shift = ",asym"
+	} else if f.Shift == Offset {
+		shift = ",offset"
 	} else if f.Code.IsInt() {
 		shift = ",sym"
+	}
+	if f.Super != 0 {
+		shift += fmt.Sprint(",super=", f.Super)
 	}
 	return fmt.Sprintf("%v,%v%s,scale=%v", f.Code, f.Block, shift, f.Scale)
 }
@@ -76,9 +87,9 @@ func (f Format) Validate() error {
 	switch {
 	case f.Code.Bits() == 0:
 		return fmt.Errorf("format has no known code type (%v)", f.Code)
-	case f == Format{Code: f.Code}:
+	case f == Format{Code: f.Code} && f.Code != NL4:
 		return nil
-	case !f.Code.IsInt() && !f.Code.IsFloat8():
+	case !f.Code.IsInt() && !f.Code.IsFloat8() && f.Code != NL4:
 		return fmt.Errorf("%v codes are dense: they take no scale, block, zero point or model type", f.Code)
 	case !f.Scale.IsFloat():
 		return fmt.Errorf("%v scales must be f32, f16 or bf16, not %v", f.Code, f.Scale)
@@ -86,10 +97,15 @@ func (f Format) Validate() error {
 		return fmt.Errorf("the model type of %v must be f32, f16 or bf16, not %v", f, f.Model)
 	case f.Block.Rows < 0 || f.Block.Cols < 0:
 		return fmt.Errorf("%v has a negative block size", f)
-	case f.Shift > ZeroPoint:
+	case f.Shift > Offset:
 		return fmt.Errorf("%v has an unknown shift %d", f, f.Shift)
-	case f.Shift == ZeroPoint && !f.Code.IsInt():
-		return fmt.Errorf("%v codes have no zero points", f.Code)
+	case f.Shift != Symmetric && !f.Code.IsInt():
+		return fmt.Errorf("%v codes have no zero points or offsets", f.Code)
+	case f.Super == 0:
+	case f.Super != 8 && f.Super != 16:
+		return fmt.Errorf("%v must share a scale among 8 or 16 groups", f)
+	case !f.Code.IsInt() || f.Scale != F16 || f.Shift == ZeroPoint || f.Block.Rows != 1 || f.Block.Cols == 0:
+		return fmt.Errorf("%v has two levels of scales, which need integer codes, groups, f16 scales and no zero points", f)
 	}
 	return nil
 }
@@ -130,9 +146,10 @@ func (f Format) Layout(shape ...int) (Layout, error) {
 		l.Block = Block{side(f.Block.Rows, l.Rows), side(f.Block.Cols, l.Cols)}
 		l.Grid = Block{codec.CeilDiv(l.Rows, l.Block.Rows), codec.CeilDiv(l.Cols, l.Block.Cols)}
 		l.ScaleBytes = l.Grid.Rows * l.Grid.Cols * f.Scale.Bits() / 8
-		if f.Shift == ZeroPoint {
-			l.ZeroBytes = l.Grid.Rows * l.Grid.Cols
+		if f.Super > 0 {
+			l.ScaleBytes = l.Grid.Rows * codec.CeilDiv(l.Grid.Cols, f.Super) * (2 + f.Super)
 		}
+		l.ZeroBytes = [...]int{Symmetric: 0, ZeroPoint: l.Grid.Rows * l.Grid.Cols, Offset: l.ScaleBytes}[f.Shift]
 	}
 	return l, nil
 }

@@ -16,9 +16,10 @@ type Tensor struct {
 	// Data holds the codes. A row of b-bit integers is a stream of two's complement fields,
 	// with code i at bit i×b, lowest bit first.
 	Data []byte
-	// Scales holds one Format.Scale for each block.
+	// Scales holds one Format.Scale for each block. With Format.Super, a row of it is records of one F16
+	// and then that many int8, the last record padded.
 	Scales []byte
-	// Zeros holds one int8 for each block, if the format has zero points.
+	// Zeros holds one int8 for each block, if the format has zero points. Offsets lie here as scales do in Scales.
 	Zeros []byte
 }
 
@@ -94,11 +95,12 @@ func (t *Tensor) ReadRows(lo, hi int) (*Tensor, error) {
 	if l.Grid.Rows > 1 && lo%l.Block.Rows != 0 {
 		return nil, fmt.Errorf("row %d is inside a block of %d rows", lo, l.Block.Rows)
 	}
-	first, end := lo/l.Block.Rows*l.Grid.Cols, codec.CeilDiv(hi, l.Block.Rows)*l.Grid.Cols
-	size := t.Format.Scale.Bits() / 8
-	part.Scales = slices.Clip(t.Scales[first*size : end*size])
-	if t.Format.Shift == ZeroPoint {
-		part.Zeros = slices.Clip(t.Zeros[first:end])
+	blockRows := func(plane []byte) []byte {
+		size := len(plane) / l.Grid.Rows
+		return slices.Clip(plane[lo/l.Block.Rows*size : codec.CeilDiv(hi, l.Block.Rows)*size])
+	}
+	if part.Scales = blockRows(t.Scales); t.Format.Shift != Symmetric {
+		part.Zeros = blockRows(t.Zeros)
 	}
 	return part, nil
 }

@@ -126,3 +126,24 @@ func TestMisuseIsAnError(t *testing.T) {
 		}
 	}
 }
+
+func TestOffsetsSharedScalesAndTheTable(t *testing.T) {
+	// Two groups of two int4 codes, in one record: the scale is 0.5 × (3, −2), and the offset −0.25 × (4, 1).
+	two := &tensor.Tensor{
+		Shape: []int{1, 4}, Format: tensor.Format{Code: tensor.Int4, Scale: tensor.F16, Model: tensor.F32, Block: tensor.Block{Rows: 1, Cols: 2}, Shift: tensor.Offset, Super: 8},
+		Data: []byte{0x78, 0xF0}, Scales: []byte{0x00, 0x38, 3, 0xFE, 0, 0, 0, 0, 0, 0}, Zeros: []byte{0x00, 0xB4, 4, 1, 0, 0, 0, 0, 0, 0},
+	}
+	table := &tensor.Tensor{
+		Shape: []int{1, 4}, Format: tensor.Format{Code: tensor.NL4, Scale: tensor.BF16, Model: tensor.F32, Block: tensor.Block{Rows: 1}},
+		Data: []byte{0xF0, 0x87}, Scales: []byte{0x00, 0x40},
+	}
+	for m, want := range map[*tensor.Tensor][]float32{two: {-1, 21.5, -8.25, -7.25}, table: {-254, 226, -20, 2}} {
+		part, err := m.ReadRows(0, 1)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := part.Float32(); err != nil || !slices.Equal(got, want) {
+			t.Errorf("%v gave %v, %v", m.Format, got, err)
+		}
+	}
+}

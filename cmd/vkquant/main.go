@@ -28,6 +28,8 @@ type commandLine struct {
 
 	Run      runCommand      `cmd:"" help:"Stream a reply to a prompt, or chat."`
 	Infer    inferCommand    `cmd:"" help:"Run one forward pass between safetensors files."`
+	Embed    embedCommand    `cmd:"" help:"Print a sentence encoder's vector for a text."`
+	Quantize quantizeCommand `cmd:"" help:"Write a quantized copy of a model."`
 	Tokenize tokenizeCommand `cmd:"" help:"Print the ids of a text."`
 	Devices  devicesCommand  `cmd:"" help:"List the devices, and say which one auto picks."`
 	Info     infoCommand     `cmd:"" help:"Describe a model's layers, formats and memory."`

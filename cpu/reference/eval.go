@@ -34,7 +34,14 @@ func Stream(ctx context.Context, op ir.Op, sources []tensor.Source) (_ *tensor.T
 	case ir.Embedding, ir.Gather:
 		return lookup(sources[0], in[1])
 	case ir.Quantize:
-		return minmax.Activations(op.Format).Quantize(floats(in[0]), in[0].Shape, nil)
+		rule := minmax.Activations(op.Format)
+		if op.Scale != 0 {
+			rule = minmax.Rule{Format: op.Format, Scale: op.Scale, Zero: op.Zero}
+		}
+		return rule.Quantize(floats(in[0]), in[0].Shape, nil)
+	case ir.Permute:
+		x, order := floats(in[0]), ints(in[1])
+		return generate(in[0].Shape, func(i int) float64 { return float64(x[i-i%len(order)+int(order[i%len(order)])]) }), nil
 	case ir.Linear:
 		return linear(ctx, op, in, sources[1])
 	case ir.RMSNorm:
@@ -100,7 +107,7 @@ func lookup(table tensor.Source, ids *tensor.Tensor) (*tensor.Tensor, error) {
 
 // norm is LayerNorm, or RMSNorm if there is no bias.
 func norm(x, weight, bias *tensor.Tensor, epsilon float32) *tensor.Tensor {
-	n, values, w := width(x), floats(x), floats(weight)
+	n, values, w := width(weight), floats(x), floats(weight)
 	var mean, scale float64
 	return generate(x.Shape, func(i int) float64 {
 		if i%n == 0 {
@@ -158,6 +165,10 @@ func activate(op ir.Activate, in []*tensor.Tensor) *tensor.Tensor {
 			x /= 1 + math.Exp(-x)
 		case ir.GELU:
 			x *= (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x))) / 2
+		case ir.ExactGELU:
+			x *= math.Erfc(-x/math.Sqrt2) / 2
+		case ir.Times:
+			x *= float64(op.Cap)
 		case ir.SoftCap:
 			x = float64(op.Cap) * math.Tanh(x/float64(op.Cap))
 		}

@@ -40,6 +40,9 @@ func tolerance(op ir.Op, in []*tensor.Tensor) (func(i int) float64, error) {
 		// Each function is x, or its cap, times a factor of at most 1 that comes from one exponential.
 		return func(i int) float64 {
 			limit := 32 * unit * max(abs(floats(in[0])[i]), float64(op.Cap))
+			if op.Function == ir.Times {
+				limit = 2 * unit * abs(floats(in[0])[i]) * float64(op.Cap)
+			}
 			if op.Gated {
 				limit *= abs(floats(in[1])[i])
 			}
@@ -61,7 +64,7 @@ func tolerance(op ir.Op, in []*tensor.Tensor) (func(i int) float64, error) {
 
 // norm allows the row's sums their worst rounding, carried through to the result.
 func norm(in []*tensor.Tensor, epsilon float32) func(i int) float64 {
-	x, weight, n := floats(in[0]), floats(in[1]), width(in[0])
+	x, weight, n := floats(in[0]), floats(in[1]), width(in[1])
 	centred := len(in) == 3
 	limits := make([]float64, len(x))
 	for at := 0; at < len(x); at += n {

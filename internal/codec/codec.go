@@ -88,6 +88,11 @@ func Unpack(codes []int8, src []byte, width int) {
 	}
 }
 
+// NL4 returns the value of each 4-bit index of GGUF's IQ4_NL.
+func NL4() [16]int8 {
+	return [16]int8{-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}
+}
+
 // CeilDiv returns a/b rounded up.
 func CeilDiv(a, b int) int { return (a + b - 1) / b }
 

@@ -81,12 +81,15 @@ func planes(name string, t *tensor.Tensor) []safetensors.Tensor {
 	if list[0].DType == "" {
 		list[0].DType, list[0].Shape = "U8", []int{l.Rows, l.RowBytes}
 	}
-	grid := []int{l.Grid.Rows, l.Grid.Cols}
-	if t.Format.Quantized() {
-		list = append(list, safetensors.Tensor{Name: "scales/" + name, DType: dtypes[t.Format.Scale], Shape: grid, Data: t.Scales})
+	grid, scales := []int{l.Grid.Rows, l.Grid.Cols}, dtypes[t.Format.Scale]
+	if t.Format.Super > 0 {
+		grid, scales = []int{len(t.Scales)}, "U8"
 	}
-	if t.Format.Shift == tensor.ZeroPoint {
-		list = append(list, safetensors.Tensor{Name: "zeros/" + name, DType: "I8", Shape: grid, Data: t.Zeros})
+	if t.Format.Quantized() {
+		list = append(list, safetensors.Tensor{Name: "scales/" + name, DType: scales, Shape: grid, Data: t.Scales})
+	}
+	if zeros := map[tensor.Shift]string{tensor.ZeroPoint: "I8", tensor.Offset: scales}[t.Format.Shift]; zeros != "" {
+		list = append(list, safetensors.Tensor{Name: "zeros/" + name, DType: zeros, Shape: grid, Data: t.Zeros})
 	}
 	return list
 }

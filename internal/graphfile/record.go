@@ -18,6 +18,7 @@ type record struct {
 	Symbols []string `json:"symbols,omitempty"`
 
 	Format   format  `json:"format,omitzero"`
+	Zero     int8    `json:"zero,omitempty"`
 	Cols     int     `json:"cols,omitempty"`
 	Bias     bool    `json:"bias,omitempty"`
 	Residual bool    `json:"residual,omitempty"`
@@ -44,22 +45,27 @@ type format struct {
 	Model     string `json:"model,omitempty"`
 	Block     [2]int `json:"block,omitzero"`
 	ZeroPoint bool   `json:"zero_point,omitempty"`
+	Offset    bool   `json:"offset,omitempty"`
+	Super     int    `json:"super,omitempty"`
 }
 
 func spell(f tensor.Format) format {
 	s := format{Code: f.Code.String()}
 	if f.Quantized() {
 		s.Scale, s.Model, s.Block, s.ZeroPoint = f.Scale.String(), f.Model.String(), [2]int{f.Block.Rows, f.Block.Cols}, f.Shift == tensor.ZeroPoint
+		s.Offset, s.Super = f.Shift == tensor.Offset, f.Super
 	}
 	return s
 }
 
 // parse leaves what it does not know at zero, which the format's own check then refuses.
 func (s format) parse() tensor.Format {
-	dtype := func(name string) tensor.DType { return named(name, tensor.Int1, tensor.Int32) }
+	dtype := func(name string) tensor.DType { return named(name, tensor.Int1, tensor.NL4) }
 	f := tensor.Format{Code: dtype(s.Code), Scale: dtype(s.Scale), Model: dtype(s.Model), Block: tensor.Block{Rows: s.Block[0], Cols: s.Block[1]}}
-	if s.ZeroPoint {
+	if f.Super = s.Super; s.ZeroPoint {
 		f.Shift = tensor.ZeroPoint
+	} else if s.Offset {
+		f.Shift = tensor.Offset
 	}
 	return f
 }
@@ -90,7 +96,7 @@ func encode(n *ir.Node) record {
 	case ir.State:
 		r.Format, r.Cols = spell(n.Type.Format), op.Cols
 	case ir.Quantize:
-		r.Format = spell(op.Format)
+		r.Format, r.Scale, r.Zero = spell(op.Format), op.Scale, op.Zero
 	case ir.Linear:
 		r.Bias, r.Residual = op.Bias, op.Residual
 	case ir.RMSNorm:
@@ -126,7 +132,8 @@ func (r record) decode(value *tensor.Tensor) (ir.Op, error) {
 		"State":     ir.State{Code: r.Format.parse().Code, Cols: r.Cols, Initial: value},
 		"Embedding": ir.Embedding{},
 		"Gather":    ir.Gather{},
-		"Quantize":  ir.Quantize{Format: r.Format.parse()},
+		"Quantize":  ir.Quantize{Format: r.Format.parse(), Scale: r.Scale, Zero: r.Zero},
+		"Permute":   ir.Permute{},
 		"Linear":    ir.Linear{Bias: r.Bias, Residual: r.Residual},
 		"RMSNorm":   ir.RMSNorm{Epsilon: r.Epsilon},
 		"LayerNorm": ir.LayerNorm{Epsilon: r.Epsilon},
@@ -135,7 +142,7 @@ func (r record) decode(value *tensor.Tensor) (ir.Op, error) {
 		"Attention": ir.Attention{Heads: r.Heads, KVHeads: r.KVHeads, HeadDim: r.HeadDim, Window: r.Window, Scale: r.Scale},
 		"Add":       ir.Add{},
 		"Mul":       ir.Mul{},
-		"Activate":  ir.Activate{Function: named(r.Function, ir.SiLU, ir.SoftCap), Cap: r.Cap, Gated: r.Gated},
+		"Activate":  ir.Activate{Function: named(r.Function, ir.SiLU, ir.Times), Cap: r.Cap, Gated: r.Gated},
 		"ArgMax":    ir.ArgMax{},
 	}[r.Op]
 	if op == nil {

@@ -33,6 +33,8 @@ func (p *Plan) Cost(s *Step, call *Call) (bytes, operations int64) {
 		input := func(i int) []int32 { return codec.View[int32](call.Inputs[slices.Index(p.Inputs, s.Inputs[i])]) }
 		pairs, positions := op.reach(input(4), input(5))
 		return bytes - 2*size(s.Inputs[1]) + 2*positions*perRow(s.Inputs[1]), pairs * int64(op.Heads*(4*op.HeadDim+3))
+	case Permute:
+		return bytes, 0
 	case ArgMax:
 		return bytes, int64(first.Elements(call.Sizes))
 	case Quantize:

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -32,7 +33,8 @@ var (
 		return is[Param](n) && len(n.Type.Shape) == 2 && (n.Type.Format.Quantized() || n.Type.Format.Code.IsFloat())
 	}}
 	factor = operand{"f32, or quantized to int8, e4m3 or e5m2", func(n *Node) bool {
-		return floats.accept(n) || n.Type.Format.Quantized() && n.Type.Format.Code.Bits() == 8
+		f := n.Type.Format
+		return floats.accept(n) || f.Quantized() && f.Code.Bits() == 8 && f.Shift != tensor.Offset && f.Super == 0
 	}}
 )
 
@@ -118,14 +120,35 @@ func (op Quantize) infer(in []*Node) (Type, error) {
 	}
 	f := op.Format
 	switch {
-	case f.Code.Bits() != 8 || f.Scale != tensor.F32 || f.Model != tensor.F32:
+	case f.Code.Bits() != 8 || f.Scale != tensor.F32 || f.Model != tensor.F32 || f.Shift == tensor.Offset:
 		return Type{}, fmt.Errorf("makes int8, e4m3 or e5m2 with f32 scales, not %v", f)
+	case op.Scale != 0 && !(op.Scale >= 0x1p-120 && op.Scale <= 0x1p120), op.Zero != 0 && (op.Scale == 0 || f.Shift != tensor.ZeroPoint):
+		return Type{}, fmt.Errorf("cannot make %v with a static scale of %v and zero point of %d", f, op.Scale, op.Zero)
 	case f.Block.Cols%32 != 0:
 		return Type{}, fmt.Errorf("needs blocks of a multiple of 32 columns, not %v", f.Block)
 	case f.Code.IsInt() && (f.Block.Rows != 1 || f.Shift == tensor.ZeroPoint && f.Block.Cols != 0):
 		return Type{}, fmt.Errorf("makes int8 by row, or symmetric by group, not %v", f)
 	}
 	return Type{f, in[0].Type.Shape}, fixedWidth(in[0])
+}
+
+func (Permute) infer(in []*Node) (Type, error) {
+	constant := operand{"a parameter that holds int32", func(n *Node) bool {
+		p, _ := n.Op.(Param)
+		_, whole := p.Source.(*tensor.Tensor)
+		return whole && n.Type.Format == Index
+	}}
+	if err := expect(in, floats, constant); err != nil {
+		return Type{}, err
+	}
+	if err := shaped([]Dim{in[0].Type.Width()}, in[1]); err != nil {
+		return Type{}, err
+	}
+	order := codec.View[int32](in[1].Op.(Param).Source.(*tensor.Tensor).Data)
+	if slices.Min(order) < 0 || int(slices.Max(order)) >= len(order) {
+		return Type{}, fmt.Errorf("%s runs from %d to %d, outside the %d columns", in[1].Name, slices.Min(order), slices.Max(order), len(order))
+	}
+	return in[0].Type, nil
 }
 
 // fixedWidth rejects a symbolic last axis, which a run could shorten in the middle of a row.
@@ -178,7 +201,11 @@ func inferNorm(epsilon float32, in []*Node, want ...operand) (Type, error) {
 	if err := fixedWidth(in[0]); err != nil {
 		return Type{}, err
 	}
-	return in[0].Type, shaped([]Dim{in[0].Type.Width()}, in[1:]...)
+	run := in[0].Type.Width()
+	if head := in[1].Type.Width(); len(in) == 2 && head.Size > 0 && run.Size%head.Size == 0 {
+		run = head
+	}
+	return in[0].Type, shaped([]Dim{run}, in[1:]...)
 }
 
 func (RoPE) infer(in []*Node) (Type, error) {
@@ -228,7 +255,7 @@ func (Add) infer(in []*Node) (Type, error) { return inferElementwise(in, floats,
 func (Mul) infer(in []*Node) (Type, error) { return inferElementwise(in, floats, floats) }
 
 func (op Activate) infer(in []*Node) (Type, error) {
-	if op.Function < SiLU || op.Function > SoftCap || op.Function == SoftCap && !(op.Cap > 0) {
+	if op.Function < SiLU || op.Function > Times || (op.Function == SoftCap || op.Function == Times) && !(op.Cap > 0) {
 		return Type{}, fmt.Errorf("function %d with cap %v does not exist", op.Function, op.Cap)
 	}
 	if op.Gated {

@@ -57,14 +57,25 @@ type Gather struct{}
 // Quantize (x) quantizes with scales taken from x itself, by the rule of minmax.Activations.
 // Scales are f32. Int8 is asymmetric by row or symmetric by row or group; float8 takes any block.
 // Blocks span a whole row or a multiple of 32 columns.
-type Quantize struct{ Format tensor.Format }
+//
+// With a positive Scale it is static: every block has that scale and the zero point Zero, and the codes, which span
+// their type's whole range, come from x × (1/Scale), saturating. A block that is not finite still gets a NaN scale.
+type Quantize struct {
+	Format tensor.Format
+	Scale  float32
+	Zero   int8
+}
+
+// Permute (x, order) puts column order[i] of x in column i. Order is a Param that holds an int32 tensor.
+type Permute struct{}
 
 // Linear (x, w[, bias][, residual]) is x·wᵀ + bias + residual, for a Param w of shape [N, K].
 // Either operand may be quantized, and the product uses their unrounded values: that makes it the weight-only
 // linear, the integer linear (int8 × int1..8) and the float8 scaled matmul.
 type Linear struct{ Bias, Residual bool }
 
-// RMSNorm (x, weight) is x / √(mean(x²) + Epsilon) × weight.
+// RMSNorm (x, weight) is x / √(mean(x²) + Epsilon) × weight, over each run of x that is as long as the weight:
+// a whole row, or one head of it.
 type RMSNorm struct{ Epsilon float32 }
 
 // LayerNorm (x, weight, bias) is (x − mean) / √(variance + Epsilon) × weight + bias.
@@ -101,12 +112,16 @@ type Function uint8
 
 // The nonlinearities.
 const (
-	SiLU    Function = iota + 1
-	GELU             // the tanh approximation
-	SoftCap          // Cap × tanh(x / Cap)
+	SiLU      Function = iota + 1
+	GELU               // the tanh approximation
+	SoftCap            // Cap × tanh(x / Cap)
+	ExactGELU          // x (1 + erf(x / √2)) / 2
+	Times              // x × Cap
 )
 
-func (f Function) String() string { return [...]string{"none", "silu", "gelu", "softcap"}[f&3] }
+func (f Function) String() string {
+	return [...]string{"none", "silu", "gelu", "softcap", "gelu_exact", "times", "unknown"}[min(f, Times+1)]
+}
 
 // Activate (x[, up]) is Function(x), times up if Gated.
 type Activate struct {

@@ -43,6 +43,9 @@ type Rule struct {
 	Format tensor.Format
 	// Narrow keeps symmetric integer codes within ±(2ᵇ⁻¹−1), so that negating one cannot overflow.
 	Narrow bool
+	// Scale, if not 0, is the scale of every finite block, and Zero its zero point.
+	Scale float32
+	Zero  int8
 }
 
 // Activations returns the rule for dynamic quantization to format.
@@ -69,6 +72,12 @@ func (r Rule) float8() float8.Format {
 }
 
 func (r Rule) choose(span Range) params {
+	if r.Scale != 0 && !(Finite(span.Lo) && Finite(span.Hi)) {
+		return params{scale: float32(math.NaN())}
+	}
+	if r.Scale != 0 {
+		return params{scale: r.Scale, zero: float32(r.Zero), multiplier: 1 / r.Scale}
+	}
 	if r.Format.Code.IsFloat8() {
 		return r.chooseFloat8(span)
 	}

@@ -2,6 +2,7 @@ package slab
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"github.com/vkquant/vkquant/internal/parallel"
@@ -23,6 +24,7 @@ func Row(src tensor.Source, r int) (*tensor.Tensor, error) {
 }
 
 // Exact appends t's values to dst without rounding them: float64 holds any scale × (code − zero).
+// Only an offset of a very different size from its scale makes a sum round, at 2⁻⁵³.
 func Exact(dst []float64, t *tensor.Tensor) ([]float64, error) {
 	codes, scales, zeros, err := t.Unpack()
 	if err != nil {
@@ -39,9 +41,12 @@ func Exact(dst []float64, t *tensor.Tensor) ([]float64, error) {
 	for r := range l.Rows {
 		for g := range l.Grid.Cols {
 			block := r/l.Block.Rows*l.Grid.Cols + g
-			zero, scale := zeros[block], float64(scales[block])
+			zero, scale, offset := zeros[block], float64(scales[block]), math.Copysign(0, -1) // −0 changes no sign
+			if t.Format.Shift == tensor.Offset {
+				zero, offset = 0, float64(zero)
+			}
 			for _, code := range codes[r*l.Cols:][g*l.Block.Cols : min((g+1)*l.Block.Cols, l.Cols)] {
-				dst = append(dst, float64(code-zero)*scale)
+				dst = append(dst, float64(code-zero)*scale+offset)
 			}
 		}
 	}

@@ -12,7 +12,7 @@ import (
 
 // OpenDir maps a folder's safetensors files. They may leave prefix off their names, as a model saved without its
 // head does.
-func OpenDir(dir, prefix string) (Set, error) {
+func OpenDir(dir, prefix string, _ Settings) (Set, error) {
 	f, err := safetensors.OpenDir(dir)
 	if err != nil {
 		return nil, err
@@ -45,6 +45,27 @@ func (f *file) Where(name string) string {
 }
 
 func (f *file) Open(spec Spec) (tensor.Source, error) {
+	src, err := f.open(spec)
+	if err != nil || !spec.LessOne {
+		return src, err
+	}
+	return plusOne(src)
+}
+
+// plusOne reads a vector and adds 1 to it, in f32 as transformers does.
+func plusOne(src tensor.Source) (tensor.Source, error) {
+	t, err := src.ReadRows(0, 1)
+	if err != nil {
+		return nil, err
+	}
+	values, err := t.Float32()
+	for i := range values {
+		values[i]++
+	}
+	return tensor.FromFloat32(values), err
+}
+
+func (f *file) open(spec Spec) (tensor.Source, error) {
 	t, ok := f.find(spec.Name)
 	if !ok {
 		return nil, fmt.Errorf("%s is missing, though config.json implies it", f.Where(spec.Name))

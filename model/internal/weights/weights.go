@@ -26,11 +26,13 @@ type Spec struct {
 	Transposed bool
 	// If Parts is above 1, the stored tensor joins that many of this Shape along its last axis, and Part is wanted.
 	Part, Parts int
+	// LessOne says that transformers stores the values less 1, as it does Gemma's norms. They are given whole, in f32.
+	LessOne bool
 }
 
 // Set is the tensors of one model.
 type Set interface {
-	// Open returns a tensor, or says how the checkpoint differs from the spec.
+	// Open returns a tensor, still packed if it is quantized, or says how the checkpoint differs from the spec.
 	Open(spec Spec) (tensor.Source, error)
 	// Tie makes name stand for a tensor that the checkpoint may hold under that name, as alias, or as both.
 	Tie(name, alias string) error

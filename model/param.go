@@ -1,0 +1,48 @@
+package model
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/model/internal/weights"
+	"github.com/vkquant/vkquant/quant"
+	"github.com/vkquant/vkquant/tensor"
+)
+
+// recipe is what, beside the checkpoint, decides a model's graph.
+type recipe struct {
+	scheme  quant.Scheme
+	method  quant.Method
+	skip    []string
+	context int
+	// integerGroup is the device's ActivationGroup, which resolves act=auto.
+	integerGroup int
+	// cache, if set, replaces the scheme's type for the KV cache.
+	cache tensor.DType
+}
+
+// finalNet returns the graph whose Params give the weights as they are to be run or saved.
+func (l *loader) finalNet(_ context.Context, r recipe) (*net, error) {
+	return newNet(l.config, l.set, r)
+}
+
+// param adds a tensor of the checkpoint, in the format that choose gives for its stored one.
+func (n *net) param(name string, spec weights.Spec, choose func(stored tensor.Format) tensor.Format) *ir.Node {
+	src, err := n.set.Open(spec)
+	if err != nil {
+		n.Fail(err)
+		return nil
+	}
+	stored, shape := src.Describe()
+	format, where := choose(stored), n.set.Where(spec.Name)
+	if src, err = quant.Lazy(src, format, n.method); err != nil {
+		n.Fail(fmt.Errorf("%s: %w", where, err))
+		return nil
+	}
+	l, _ := format.Layout(shape...)
+	n.weights = append(n.weights, Weight{Name: name, Stored: spec.Name, Shape: shape, Format: format.String(), Bytes: int64(l.Bytes())})
+	return n.Add(name, ir.Param{Source: &metered{Source: src, where: where, meter: n.progress}})
+}
+
+func asStored(stored tensor.Format) tensor.Format { return stored }
