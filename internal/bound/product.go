@@ -36,6 +36,9 @@ func product(ctx context.Context, op ir.Linear, staging ir.Staging, in []*tensor
 		for r, x := range xs {
 			i := r*n + col
 			sum, reach, magnitudes := dots(x.values, w.values)
+			if w.sizes != nil {
+				_, _, magnitudes = dots(x.values, w.sizes)
+			}
 			result, added := sum, 0.0
 			if op.Bias {
 				result, added = result+float64(floats(in[2])[col]), abs(floats(in[2])[col])

@@ -107,6 +107,24 @@ func TestALargeResidualHidesNoFault(t *testing.T) {
 	oracle.Refused(t, Check(op, ir.Staging{}, in, got), "element 1 is")
 }
 
+// Each weight here is 3 × 0.3333 − 1, far smaller than either part.
+func TestOffsetsMayBeSummedApart(t *testing.T) {
+	const k, scale = 64, 0.3333
+	w := oracle.Must(tensor.New(tensor.Format{Code: tensor.Int8, Scale: tensor.F32, Model: tensor.F32, Shift: tensor.Offset}, 1, k))(t)
+	w.Data = slices.Repeat([]byte{128 + 3}, k)
+	w.Scales, w.Zeros = tensor.FromFloat32([]float32{scale}).Data, tensor.FromFloat32([]float32{-1}).Data
+	x := tensor.FromFloat32(slices.Repeat([]float32{1.75}, k), 1, k)
+	check := func(staging ir.Staging, y float32) error {
+		return Check(ir.Linear{}, staging, []*tensor.Tensor{x, w}, tensor.FromFloat32([]float32{y}, 1, 1))
+	}
+	sum, s := float32(1.75*k), float32(scale)
+	apart, narrowed := float32(3*sum*s)-sum, sum*toElevenBits(float32(3*s)-1)
+	oracle.Must(0, check(ir.Staging{}, apart))(t)
+	oracle.Refused(t, check(ir.Staging{}, apart+0.002), "element 0 is")
+	oracle.Must(0, check(staged, narrowed))(t)
+	oracle.Refused(t, check(staged, apart), "element 0 is")
+}
+
 func TestStagingMayFlushOnlyWhatUnderflows(t *testing.T) {
 	w := tensor.FromFloat32([]float32{0, 1}, 1, 2)
 	for small, right := range map[float32]bool{0x1p-29: true, 0x1p-27: false} {

@@ -14,6 +14,8 @@ const leastNormalF16 = 0x1p-14
 // factor is one row of an operand, as the kernel multiplies it.
 type factor struct {
 	values []float64
+	// sizes, if set, holds the magnitudes that the kernel may sum in place of those of the values.
+	sizes []float64
 	// lost sums the magnitudes that staging may flush, and peak is the greatest of all. Both are 0 without staging.
 	lost, peak float64
 }
@@ -32,8 +34,21 @@ func stageInput(x *tensor.Tensor, r int, staging ir.Staging) (factor, error) {
 }
 
 func stageWeights(packed *tensor.Tensor, values []float64, staging ir.Staging) factor {
+	f := factor{values: values}
+	if packed.Format.Shift == tensor.Offset {
+		l, _ := packed.Layout()
+		codes, scales, offsets, _ := packed.Unpack()
+		f.sizes = make([]float64, len(values))
+		for i, code := range codes {
+			scale, offset := scales[i/l.Block.Cols], offsets[i/l.Block.Cols]
+			// A kernel may sum scale × Σ code·x and offset × Σ x apart, so their cancelling narrows no bound.
+			if f.sizes[i] = float64(code)*abs(scale) + abs(offset); staging.Type != 0 {
+				values[i] = float64(float32(code*scale) + offset)
+			}
+		}
+	}
 	if staging.Type == 0 {
-		return factor{values: values}
+		return f
 	}
 	return stage(packed, values, float64(staging.Unit))
 }
@@ -42,7 +57,7 @@ func stageWeights(packed *tensor.Tensor, values []float64, staging ir.Staging) f
 func stage(packed *tensor.Tensor, values []float64, scale float64) factor {
 	f := factor{values: values, peak: largest(values)}
 	l, _ := packed.Layout()
-	asItIs := l.Grid.Cols == 1 || packed.Format.Code == tensor.F16
+	asItIs := l.Grid.Cols == 1 && packed.Format.Shift != tensor.Offset || packed.Format.Code == tensor.F16
 	switch {
 	case packed.Format.Code == tensor.F16:
 		scale = 1

@@ -67,7 +67,9 @@ type product struct {
 	bias, residual bool
 	// constant quantizes x on the host, which allows formats that no Quantize node makes.
 	constant bool
-	spare    int
+	// synthetic draws w's planes at random, which allows formats that minmax cannot make.
+	synthetic bool
+	spare     int
 }
 
 func (s *suite) product(p product) {
@@ -80,7 +82,12 @@ func (s *suite) product(p product) {
 		} else {
 			x = b.activation(p.x, normal(rng, p.m, p.k), p.k)
 		}
-		in := []*ir.Node{x, b.packed("w", p.w, normal(rng, p.n, p.k), p.k)}
+		in := []*ir.Node{x}
+		if p.synthetic {
+			in = append(in, b.param("w", must(Synthetic(p.w, p.n, p.k))(t)))
+		} else {
+			in = append(in, b.packed("w", p.w, normal(rng, p.n, p.k), p.k))
+		}
 		if p.bias {
 			in = append(in, b.param("bias", tensor.FromFloat32(normal(rng, 1, p.n))))
 		}
@@ -152,13 +159,17 @@ func (s *suite) table(f tensor.Format, k int, seed ...int) {
 		for i := range k {
 			values[3*k+i] *= 0x1p-11 // reaches the subnormals of f16
 		}
-		table := b.packed("table", f, values, k)
-		rows := b.Add("rows", ir.Embedding{}, table, b.indices("ids", "m", []int32{69, 0, 3, 33, 33}))
-		b.check(rows, b.Add("head", ir.Linear{}, b.input("x", "t", values[:k], k), table))
-		if len(b.buffers) != 1 {
-			t.failf("a tied table took %d buffers", len(b.buffers))
-		}
+		b.tied(b.packed("table", f, values, k), values[:k])
 	})
+}
+
+// tied checks a table of 70 rows as an embedding, and as a head for the token x.
+func (b *bench) tied(table *ir.Node, x []float32) {
+	rows := b.Add("rows", ir.Embedding{}, table, b.indices("ids", "m", []int32{69, 0, 3, 33, 33}))
+	b.check(rows, b.Add("head", ir.Linear{}, b.input("x", "t", x, len(x)), table))
+	if len(b.buffers) != 1 {
+		b.t.failf("a tied table took %d buffers", len(b.buffers))
+	}
 }
 
 func (s *suite) quantize() {

@@ -46,6 +46,7 @@ func Suite(opts Options) []Case {
 	s := &suite{Options: opts}
 	s.group("linear", s.linear)
 	s.group("embedding", s.embedding)
+	s.group("published", s.published)
 	s.group("quantize", s.quantize)
 	s.group("attention", s.attention)
 	s.add("subgroup sum", func(t *trial) { subgroupSum(t, 1) })

@@ -16,6 +16,7 @@ func Tour() []Case {
 		s.table(format(tensor.Int4, byGroup(32), tensor.ZeroPoint, tensor.BF16, tensor.BF16), 128)
 		s.table(format(tensor.Int5, byGroup(7), tensor.Symmetric, tensor.F16, tensor.F16), 200)
 	})
+	s.group("published", s.publishedTour)
 	s.group("quantize", func() {
 		for _, f := range activations[1:] {
 			s.quantizer(f, 1001)

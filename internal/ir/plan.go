@@ -47,6 +47,7 @@ type Step struct {
 //
 // With F16, codes that have one scale a row, and f16 weights, are taken as they are. Any other row of x is divided by
 // the power of two that puts its largest value in [2¹⁴, 2¹⁵), other weights by at most Unit, and both round to 11 bits.
+// Weights with offsets are never taken as they are: what is divided is f32(f32(code × scale) + offset).
 type Staging struct {
 	Type tensor.DType
 	Unit float32
