@@ -35,7 +35,7 @@ func (c *compiler) attention(plan *ir.Plan, s *ir.Step, op ir.Attention) kernel 
 	return kernel{shader, func() []launch {
 		in, out := s.Inputs, c.rows(s.Output).written()
 		attend := launch{
-			shader: shader, threads: attentionThreads,
+			shader: shader, reduces: true, threads: attentionThreads,
 			constants: words(int(in[1].Format.Code), op.HeadDim, heads, ir.PageSize),
 			push:      append(words(op.Heads, op.KVHeads, splits, op.Window), floatWords(op.Scale)...),
 			views: []view{

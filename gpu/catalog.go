@@ -15,7 +15,7 @@ import (
 // shaderTiers gives each kernel's shader the highest tier that it needs, which answers for its faults.
 func shaderTiers() map[string]string {
 	tiers := map[string]string{"attention_subgroup": tierSubgroup, "norm_subgroup": tierSubgroup, "stage": tierMatrix}
-	for _, name := range []string{"argmax", "attention", "elementwise", "embedding", "merge", "norm", "quantize", "rope", "store"} {
+	for _, name := range []string{"argmax", "attention", "elementwise", "embedding", "merge", "norm", "permute", "quantize", "rope", "store"} {
 		tiers[name] = tierPortable
 	}
 	for _, k := range productKernels {

@@ -40,7 +40,9 @@ func (c *compiler) choose(plan *ir.Plan, s *ir.Step) (kernel, error) {
 	case ir.Embedding, ir.Gather:
 		return c.embedding(s), nil
 	case ir.Quantize:
-		return c.quantize(s), nil
+		return c.quantize(s, op), nil
+	case ir.Permute:
+		return c.permute(s), nil
 	case ir.RMSNorm:
 		return c.norm(s, op.Epsilon), nil
 	case ir.LayerNorm:

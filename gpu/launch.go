@@ -15,6 +15,8 @@ type launch struct {
 	shader string
 	// threads is the workgroup's size, and subgroup the subgroup size that the shader needs, if any.
 	threads, subgroup int
+	// reduces says that the shader includes reduce.glsl.
+	reduces bool
 	// x and w set the constants of shaders/planes.glsl, and constants those from 11 on.
 	x, w      planes
 	constants []uint32
@@ -177,19 +179,26 @@ func (d *device) alignedStep(step, rowBytes int) int {
 	return step
 }
 
+// parts returns reduce.glsl's constant of that name. Other shaders get one value, so that tiers share their pipelines.
+func (d *device) parts(l launch) int {
+	switch {
+	case !l.reduces:
+		return 1
+	case d.has(tierSubgroup):
+		// Some drivers run narrower subgroups than they advertise, so there is room for the narrowest there are.
+		return codec.CeilDiv(l.threads, min(d.Subgroup.MinSize, 4))
+	}
+	return l.threads
+}
+
 func (c *compiler) pipeline(l launch) (*driver.Pipeline, error) {
 	code, err := c.shader(l.shader)
 	if err != nil {
 		return nil, err
 	}
-	// Some drivers run narrower subgroups than they advertise, so there is room for the narrowest there are.
-	parts := l.threads
-	if c.has(tierSubgroup) {
-		parts = codec.CeilDiv(l.threads, min(c.Subgroup.MinSize, 4))
-	}
 	ragged := max(l.x.host.Cols, l.w.host.Cols)%chunk != 0
 	return c.Pipeline(driver.PipelineSpec{
 		Name: l.shader, SPIRV: code, Bindings: 1 + len(l.views), SubgroupSize: l.subgroup,
-		Constants: slices.Concat(words(l.threads, parts, flag(ragged)), l.w.constants(), l.x.constants(), l.constants),
+		Constants: slices.Concat(words(l.threads, c.parts(l), flag(ragged)), l.w.constants(), l.x.constants(), l.constants),
 	})
 }

@@ -46,6 +46,7 @@ func (p product) class() string {
 // tiling is how a shader divides a product among workgroups.
 type tiling struct {
 	threads, subgroup int
+	reduces           bool
 	tokens, rows      int      // of one workgroup
 	constants         []uint32 // from 14 on
 }
@@ -133,7 +134,7 @@ func (c *compiler) multiply(s *ir.Step, op ir.Linear, chosen productKernel, p pr
 	wCodes, wBlocks := c.operand(w)
 	t := chosen.tile(&c.hardware, p)
 	return launch{
-		shader: chosen.shader, threads: t.threads, subgroup: t.subgroup, x: x.planes, w: w.planes,
+		shader: chosen.shader, threads: t.threads, subgroup: t.subgroup, reduces: t.reduces, x: x.planes, w: w.planes,
 		constants: append(words(flag(op.Bias), flag(op.Residual), flag(p.whole())), t.constants...),
 		push:      slices.Concat(words(p.k, w.host.Rows, w.firstRow, p.n), x.push(), w.push(), floatWords(w.shrink(), 1/w.shrink())),
 		views:     []view{xCodes, xBlocks, wCodes.whole(), wBlocks, bias, residual, c.rows(s.Output).written()},

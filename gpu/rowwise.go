@@ -26,7 +26,7 @@ func (c *compiler) embedding(s *ir.Step) kernel {
 	}}
 }
 
-func (c *compiler) quantize(s *ir.Step) kernel {
+func (c *compiler) quantize(s *ir.Step, op ir.Quantize) kernel {
 	return single("quantize", func() launch {
 		x, y := c.place(s.Inputs[0]), c.place(s.Output)
 		xCodes, xBlocks := c.operand(x)
@@ -39,8 +39,8 @@ func (c *compiler) quantize(s *ir.Step) kernel {
 		const maxTeams = 32 // as in quantize.comp
 		team := threadsFor(block.Rows*block.Cols/4, 256/maxTeams, threads)
 		return launch{
-			shader: "quantize", threads: threads, x: x.planes, w: y.planes, constants: words(team),
-			push:  slices.Concat(words(x.host.Cols), x.push(), y.push(), floatWords(format.Scale(0))),
+			shader: "quantize", threads: threads, x: x.planes, w: y.planes, constants: words(team, flag(op.Scale != 0)),
+			push:  slices.Concat(words(x.host.Cols), x.push(), y.push(), floatWords(format.Scale(0), op.Scale, 1/op.Scale, float32(op.Zero))),
 			views: []view{xCodes, xBlocks, codes.written(), blocks.written()},
 			rows:  rowsOf(s.Output), step: block.Rows,
 			groups: func(rows int) int {
@@ -50,17 +50,29 @@ func (c *compiler) quantize(s *ir.Step) kernel {
 	})
 }
 
+func (c *compiler) permute(s *ir.Step) kernel {
+	return single("permute", func() launch {
+		k := s.Output.Layout.Cols
+		return launch{
+			shader: "permute", push: words(k),
+			views: []view{c.rows(s.Inputs[0]), c.rows(s.Inputs[1]).whole(), c.rows(s.Output).written()},
+			rows:  rowsOf(s.Output),
+		}.perThread(c.device, k)
+	})
+}
+
+// norm takes each run as long as the weight for a row.
 func (c *compiler) norm(s *ir.Step, epsilon float32) kernel {
 	shader := c.reducing("norm")
 	return single(shader, func() launch {
-		k, centred, bias := s.Output.Layout.Cols, len(s.Inputs) == 3, c.unused()
+		k, centred, bias := s.Inputs[1].Layout.Cols, len(s.Inputs) == 3, c.unused()
 		if centred {
 			bias = c.rows(s.Inputs[2]).whole()
 		}
 		return launch{
-			shader: shader, constants: words(flag(centred)), push: append(words(k), floatWords(epsilon)...),
-			views: []view{c.rows(s.Inputs[0]), c.rows(s.Inputs[1]).whole(), bias, c.rows(s.Output).written()},
-			rows:  rowsOf(s.Output),
+			shader: shader, reduces: true, constants: words(flag(centred)), push: append(words(k), floatWords(epsilon)...),
+			views: []view{c.rows(s.Inputs[0]).by(k * word), c.rows(s.Inputs[1]).whole(), bias, c.rows(s.Output).by(k * word).written()},
+			rows:  extentOf(s.Output, k),
 		}.perGroup(k/4, c.wide())
 	})
 }

@@ -20,7 +20,7 @@ func tileMatvec(h *hardware, p product) tiling {
 	}
 	// Two runs a thread halve the share of the closing reduction.
 	threads := threadsFor(p.k/run/2, min(max(h.Subgroup.Size, 32), 128), 128)
-	return tiling{threads: threads, tokens: p.m, rows: rows, constants: words(rows, p.m, run)}
+	return tiling{threads: threads, reduces: true, tokens: p.m, rows: rows, constants: words(rows, p.m, run)}
 }
 
 // tileGEMM matches the 8 × 16 threads of gemm.comp.

@@ -8,7 +8,7 @@ layout(push_constant) uniform Push {
 } p;
 
 // The values of ir.Function, where 0 is the identity.
-const uint SILU = 1, GELU = 2, SOFT_CAP = 3;
+const uint SILU = 1, GELU = 2, SOFT_CAP = 3, EXACT_GELU = 4, TIMES = 5;
 const uint ADD = 1, MULTIPLY = 2;
 layout(constant_id = 11) const uint FUNCTION = 0;
 layout(constant_id = 12) const uint COMBINE = 0;
@@ -23,6 +23,14 @@ float sigmoid(float x) {
     return (x < 0.0 ? small : 1.0) / (1.0 + small);
 }
 
+// The normal distribution function, from Abramowitz and Stegun's formula 7.1.26, which is good to 7.5e-8 here.
+float normalBelow(float x) {
+    float z = min(abs(x), 20.0) * 0.70710678, t = 1.0 / (1.0 + 0.3275911 * z);
+    float series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+    float tail = 0.5 * series * exp(-z * z);
+    return x < 0.0 ? tail : 1.0 - tail;
+}
+
 float activate(float x) {
     if (FUNCTION == SILU) return x * sigmoid(x);
     if (FUNCTION == GELU) {
@@ -30,6 +38,8 @@ float activate(float x) {
         return x * sigmoid(1.5957691216 * (near + 0.044715 * near * near * near));
     }
     if (FUNCTION == SOFT_CAP) return p.cap * (2.0 * sigmoid(2.0 * x / p.cap) - 1.0);
+    if (FUNCTION == EXACT_GELU) return x * normalBelow(x);
+    if (FUNCTION == TIMES) return x * p.cap;
     return x;
 }
 

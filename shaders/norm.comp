@@ -1,5 +1,5 @@
 #version 450
-// RMSNorm, or LayerNorm if CENTRED. One workgroup takes a row.
+// RMSNorm, or LayerNorm if CENTRED. One workgroup takes a row, which may be one head of a token.
 //
 // variant base:
 // variant subgroup: -DSUBGROUP

@@ -1,5 +1,5 @@
 #version 450
-// Dynamic quantization, bit for bit as internal/minmax does it. A team of threads takes each block:
+// Quantization, bit for bit as internal/minmax does it. A team of threads takes each block:
 // it finds the range, then reads the block again and writes its codes.
 #include "common.glsl"
 #include "codes.glsl"
@@ -12,10 +12,13 @@ layout(push_constant) uniform Push {
     Planes source, target;
     // The float8 multiplier for a block whose values are all below 1e-12.
     float greatestMultiplier;
+    // The rule of every finite block, if STATIC.
+    float scale, multiplier, zero;
 } p;
 
 // The target's format is in the constants of w.
 layout(constant_id = 11) const uint TEAM = 8;
+layout(constant_id = 12) const bool STATIC = false;
 
 #define OP(name) x##name
 #define BINDING 1
@@ -33,6 +36,7 @@ shared uint below[MAX_TEAMS], above[MAX_TEAMS];
 struct Rule { float scale, multiplier, zero; bool finite; };
 
 Rule choose(uint low, uint high) {
+    if (STATIC && max(low, high) < INFINITY) return Rule(p.scale, p.multiplier, p.zero, true);
     float amax = uintBitsToFloat(max(low, high));
     precise float span = wZEROS ? uintBitsToFloat(low) + uintBitsToFloat(high) : amax;
     if (max(max(low, high), floatBitsToUint(span)) >= INFINITY) return Rule(0.0, 0.0, 0.0, false);
@@ -45,9 +49,17 @@ Rule choose(uint low, uint high) {
     return Rule(scale, divide(1.0, scale), zero, true);
 }
 
+// A static multiplier can lift a subnormal x, which a driver may flush, to a float8 code. This gives the magnitude.
+vec4 liftSubnormal(vec4 x, vec4 scaled, float multiplier) {
+    uvec4 magnitude = floatBitsToUint(x) & ~SIGN;
+    precise vec4 lifted = vec4(magnitude) * uintBitsToFloat(0x00800000u) * multiplier * (1.0 / 8388608.0);
+    return mix(scaled, lifted, lessThan(magnitude, uvec4(0x00800000u)));
+}
+
 uint encode(vec4 x, uint k, Rule rule) {
     precise vec4 scaled = x * rule.multiplier;
-    uvec4 bytes = uvec4(ivec4(clamp(roundEven(scaled) + rule.zero, wZEROS ? -128.0 : -127.0, 127.0)));
+    if (STATIC && wCODE != INT8) scaled = liftSubnormal(x, scaled, rule.multiplier);
+    uvec4 bytes = uvec4(ivec4(clamp(roundEven(scaled) + rule.zero, wZEROS || STATIC ? -128.0 : -127.0, 127.0)));
     [[unroll]] for (uint i = 0; i < 4; i++) {
         if (wCODE != INT8) bytes[i] = encodeFloat8(wCODE, scaled[i]) & 0x7F | floatBitsToUint(x[i]) >> 31 << 7;
         if (RAGGED && k + i >= p.k) bytes[i] = 0;
