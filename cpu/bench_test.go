@@ -2,12 +2,13 @@ package cpu
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
-	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/quant"
 	"github.com/vkquant/vkquant/tensor"
 )
@@ -30,17 +31,26 @@ func gaussian(n int) []float32 {
 	return values
 }
 
-// product is a graph of copies Linear nodes that read one x, each with its own copy of an n × k matrix.
+// product is products for an n × k matrix of a scheme, or of a published format.
 func product(t testing.TB, scheme string, n, k, copies int) *ir.Graph {
 	t.Helper()
+	if f, ok := published()[scheme]; ok {
+		return products(t, grouped(tensor.Int8, 32, tensor.Symmetric, tensor.F32), quantized(t, f, n, k), copies)
+	}
 	stored := tensor.Format{Code: tensor.BF16}
 	s := must(quant.ParseScheme(scheme))(t).Resolve(stored, 32)
 	format := s.WeightFormat(stored)
-	w := must(slab.All(t.Context(), must(quant.Lazy(tensor.FromFloat32(gaussian(n*k), n, k), format, quant.MinMax))(t)))(t)
+	act, _ := s.ActivationFormat(format)
+	return products(t, act, quantized(t, format, n, k), copies)
+}
+
+// products is a graph of copies Linear nodes that read one x, each with its own copy of w.
+func products(t testing.TB, act tensor.Format, w *tensor.Tensor, copies int) *ir.Graph {
+	t.Helper()
 	var b ir.Builder
-	x := b.Add("x", ir.Input{Type: ir.Type{Format: ir.Float, Shape: []ir.Dim{{Symbol: "m"}, {Size: k}}}})
-	if f, ok := s.ActivationFormat(format); ok {
-		x = b.Add("quantized", ir.Quantize{Format: f}, x)
+	x := b.Add("x", ir.Input{Type: ir.Type{Format: ir.Float, Shape: []ir.Dim{{Symbol: "m"}, {Size: w.Shape[1]}}}})
+	if act.Quantized() {
+		x = b.Add("quantized", ir.Quantize{Format: act}, x)
 	}
 	var y *ir.Node
 	for i := range copies {
@@ -67,6 +77,7 @@ func load(t testing.TB, d ir.Device, g *ir.Graph, m int) (p ir.Program, call *ir
 // BenchmarkLinear times products on weights that outgrow the caches. Its MB/s are bytes of weights.
 func BenchmarkLinear(b *testing.B) {
 	schemes := []string{"int4", "int8", "int2", "int3", "int5", "int6", "int4,act=none", "int8,act=int8", "fp8", "bf16", "f32"}
+	schemes = append(schemes, slices.Sorted(maps.Keys(published()))...)
 	for _, shape := range [][4]int{{1, 1536, 576, 200}, {1, 2048, 8192, 12}, {8, 1536, 576, 200}, {512, 1536, 576, 4}, {512, 512, 8192, 1}} {
 		m, n, k, copies := shape[0], shape[1], shape[2], shape[3]
 		for _, scheme := range schemes {

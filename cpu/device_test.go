@@ -7,7 +7,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/vkquant/vkquant/cpu/internal/kernel"
+	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/oracle"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -52,6 +55,9 @@ func TestWeightsStayPacked(t *testing.T) {
 				if formats = append(formats, f); code.IsInt() {
 					f.Shift = tensor.ZeroPoint
 					formats = append(formats, f)
+					if f.Shift = tensor.Offset; block.Rows == 1 {
+						formats = append(formats, f)
+					}
 				}
 			}
 		}
@@ -62,6 +68,23 @@ func TestWeightsStayPacked(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestPublishedFormatsTakeTheirOwnSize(t *testing.T) {
+	d := open(t, Options{})
+	for name, f := range published() {
+		b := must(d.Upload(t.Context(), described{f, []int{576, 1536}}, ir.Weights))(t)
+		if want := must(f.Layout(576, 1536))(t).Bytes(); b.Bytes() < want || b.Bytes() > want+kernel.Lanes {
+			t.Errorf("%s takes %d bytes for %d", name, b.Bytes(), want)
+		}
+	}
+}
+
+func TestAZeroPointBelowTheCodesIsRefused(t *testing.T) {
+	w := quantized(t, grouped(tensor.Int4, 32, tensor.ZeroPoint, tensor.F16), 3, 64)
+	codec.View[int8](w.Zeros)[4] = -9
+	_, err := open(t, Options{}).Upload(t.Context(), w, ir.Weights)
+	oracle.Refused(t, err, "the zero point -9 is below every int4 code")
 }
 
 func TestOutOfMemory(t *testing.T) {

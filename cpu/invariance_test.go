@@ -11,6 +11,7 @@ import (
 	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/bound"
 	"github.com/vkquant/vkquant/internal/codec"
+	"github.com/vkquant/vkquant/internal/conformance"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/quant"
@@ -65,11 +66,32 @@ func prepare(t testing.TB, d ir.Device, guard bool, op ir.Op, in []*tensor.Tenso
 
 func quantized(t testing.TB, f tensor.Format, rows, cols int) *tensor.Tensor {
 	t.Helper()
+	if f.Shift == tensor.Offset || f.Super > 0 || f.Code == tensor.NL4 {
+		return must(conformance.Synthetic(f, rows, cols))(t)
+	}
 	return must(slab.All(t.Context(), must(quant.Lazy(tensor.FromFloat32(gaussian(rows*cols), rows, cols), f, quant.MinMax))(t)))(t)
 }
 
 func grouped(code tensor.DType, group int, shift tensor.Shift, scale tensor.DType) tensor.Format {
 	return tensor.Format{Code: code, Scale: scale, Model: tensor.F32, Block: tensor.Block{Rows: 1, Cols: group}, Shift: shift}
+}
+
+// kType is one of GGUF's K types.
+func kType(code tensor.DType, group int, shift tensor.Shift) tensor.Format {
+	f := grouped(code, group, shift, tensor.F16)
+	f.Super = 256 / group
+	return f
+}
+
+// published returns formats that checkpoints bring, by name.
+func published() map[string]tensor.Format {
+	return map[string]tensor.Format{
+		"Q2_K": kType(tensor.Int2, 16, tensor.Offset), "Q3_K": kType(tensor.Int3, 16, tensor.Symmetric),
+		"Q4_K": kType(tensor.Int4, 32, tensor.Offset), "Q5_K": kType(tensor.Int5, 32, tensor.Offset),
+		"Q6_K": kType(tensor.Int6, 16, tensor.Symmetric), "IQ4_NL": grouped(tensor.NL4, 32, tensor.Symmetric, tensor.F16),
+		"Q4_1": grouped(tensor.Int4, 32, tensor.Offset, tensor.F16), "Q5_1": grouped(tensor.Int5, 32, tensor.Offset, tensor.F16),
+		"int6,group=192,offset": grouped(tensor.Int6, 192, tensor.Offset, tensor.F16),
+	}
 }
 
 // sameInPieces checks that run gives the bits of whole on a few stretches of tokens, at other thread counts.
@@ -94,6 +116,9 @@ func TestLinearAcrossTiles(t *testing.T) {
 			{grouped(tensor.Int8, 50, tensor.ZeroPoint, tensor.BF16), grouped(tensor.Int3, 7, tensor.ZeroPoint, tensor.F32)},
 			{grouped(tensor.E5M2, 96, tensor.Symmetric, tensor.F32), grouped(tensor.E4M3, 100, tensor.Symmetric, tensor.BF16)},
 			{ir.Float, {Code: tensor.BF16}},
+			{int8x, published()["Q2_K"]},
+			{int8x, published()["Q6_K"]},
+			{int8x, grouped(tensor.Int4, 48, tensor.Offset, tensor.F32)},
 		} {
 			x, w := quantized(t, c[0], m, k), quantized(t, c[1], n, k)
 			whole := apply(t, Options{Tier: tier, Threads: 1}, ir.Linear{}, x, w)
@@ -103,6 +128,31 @@ func TestLinearAcrossTiles(t *testing.T) {
 			sameInPieces(t, whole, func(threads, lo, hi int) *tensor.Tensor {
 				return apply(t, Options{Tier: tier, Threads: threads}, ir.Linear{}, must(x.ReadRows(lo, hi))(t), w)
 			})
+		}
+	})
+}
+
+func TestPublishedFormatsTakeIntegerKernelsAndKeepTheirBits(t *testing.T) {
+	const m, n, k = 7, 20, 1104
+	eachTier(t, func(t *testing.T, tier string) {
+		d := open(t, Options{Tier: tier})
+		for name, f := range published() {
+			for _, act := range []tensor.Format{grouped(tensor.Int8, 32, tensor.Symmetric, tensor.F32), ir.Float} {
+				var first []byte
+				for _, tokens := range []int{1, m} {
+					p, call, _ := load(t, d, products(t, act, quantized(t, f, n, k), 1), tokens)
+					call.Inputs[0] = codec.Bytes(gaussian(m * k)[:tokens*k])
+					must(0, p.Run(t.Context(), call))(t)
+					if last := p.Plan().Steps[len(p.Plan().Steps)-1]; (last.Arithmetic == ir.IntegerArithmetic) != act.Quantized() {
+						t.Errorf("%v × %s takes %s", act, name, last.Kernel)
+					}
+					if first == nil {
+						first = call.Outputs[0]
+					} else if !bytes.HasPrefix(call.Outputs[0], first) {
+						t.Errorf("%v × %s: a token alone differs from the same in a batch", act, name)
+					}
+				}
+			}
 		}
 	})
 }

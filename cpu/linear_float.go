@@ -16,7 +16,7 @@ const floatChunk = 256
 // streamsAsFloats holds for float weights without e4m3's NaN, and for integer ones whose segments are whole quads.
 func streamsAsFloats(n node) bool {
 	x, w := n.in[0].Layout, n.in[1].buffer.matrix
-	if w.Format.Code.IsInt() {
+	if kernel.Integer(w.Format.Code) {
 		return (x.Cols|x.Block.Cols|w.Layout.Block.Cols)%4 == 0
 	}
 	return !w.HasNaN
@@ -37,7 +37,8 @@ func ones() (v kernel.Vector) {
 // segment is a run of columns within one chunk, one group of w and one group of x.
 type segment struct{ lo, hi, wGroup, xGroup int }
 
-// floatLinear is a product of codes as f32, less their zero points. Scales multiply the sum of each segment.
+// floatLinear is a product of codes as f32, less their zero points. Scales multiply the sum of each segment,
+// but weights with offsets are taken at their values.
 type floatLinear struct {
 	*linear
 	// chunks lists the segments of each chunk.
@@ -103,23 +104,19 @@ func (l *floatLinear) stageRow(r int) {
 	}
 }
 
-// affine sets dst to the scales and zero points of one group of a panel.
+// affine sets dst to the scales, and zero points or offsets, of one group of a panel.
 func (l *floatLinear) affine(dst *kernel.Affine, panel, group int) {
-	w := l.w
-	if !w.Format.Quantized() {
+	if l.w.Format.Quantized() {
+		l.w.Affines(l.Set, flat(dst[:]), panel, group, 0)
+	} else {
 		dst[0] = l.ones
-		return
-	}
-	scales, zeros := w.Affines(panel)
-	if l.Decode[w.Format.Scale](dst[0][:], scales[group*w.ScaleStep:], 1, kernel.Lanes, 0, 0); w.Format.Code.IsInt() {
-		l.Decode[tensor.Int8](dst[1][:], zeros[group*w.ZeroStep:], 1, kernel.Lanes, 0, 0)
 	}
 }
 
 // chunk returns a chunk of a panel in whole bytes: floats as they are, and integers unpacked.
 func (l *floatLinear) chunk(buffer []byte, panel, chunk int) []byte {
 	start := chunk * floatChunk
-	if !l.w.Format.Code.IsInt() {
+	if !kernel.Integer(l.w.Format.Code) {
 		return l.w.Codes(panel)[start*l.colBytes:]
 	}
 	return l.unpack(buffer, panel, start/kernel.Block, codec.CeilDiv(min(start+floatChunk, l.w.Layout.Cols), kernel.Block))
@@ -129,7 +126,12 @@ func (l *floatLinear) chunk(buffer []byte, panel, chunk int) []byte {
 // They come from the two halves of the matrix, so that each stream stays sequential.
 func buildMatVecFloat(n node) func() {
 	l := newFloatLinear(n)
-	panels, product := l.w.Panels, n.MatVecFloat[max(l.w.Format.Code, tensor.Int8)]
+	panels, product := l.w.Panels, n.MatVecFloat[l.w.Format.Code]
+	if l.w.Format.Shift == tensor.Offset {
+		product = n.MatVecOffsets
+	} else if kernel.Integer(l.w.Format.Code) {
+		product = n.MatVecFloat[tensor.Int8]
+	}
 	half := codec.CeilDiv(panels, 2)
 	return l.matVec(l.stage, half, 2*len(l.w.Codes(0)), func(worker, lo, hi int) {
 		s := l.scratch(worker)
@@ -165,17 +167,21 @@ func buildGemmFloat(n node) func() {
 
 func (l *floatLinear) tile(s *linearScratch, sums []kernel.Vector, panel, chunk, first int, next []byte) {
 	code, cols, affine := l.w.Format.Code, l.w.Layout.Cols, &s.pair[0]
+	toFloat, wScale := l.Float, &affine[0]
+	if l.w.Format.Shift == tensor.Offset {
+		toFloat, wScale = l.Values, &l.ones
+	}
 	x, xScales := l.staged()
 	codes := l.chunk(s.codes[0][:], panel, chunk)
 	for _, seg := range l.chunks[chunk] {
 		w, lo, k := s.floats[:], seg.lo%floatChunk, seg.hi-seg.lo
-		if l.affine(affine, panel, seg.wGroup); code.IsInt() {
-			l.Float(w, codes[lo/4*kernel.Line:(lo+k+3)/4*kernel.Line], &affine[1])
+		if l.affine(affine, panel, seg.wGroup); kernel.Integer(code) {
+			toFloat(w, codes[lo/4*kernel.Line:(lo+k+3)/4*kernel.Line], affine)
 			w = w[lo%4*kernel.Lanes:]
 		} else {
 			l.Decode[code](w, codes[lo*l.colBytes:], 1, k*kernel.Lanes, 0, 0)
 		}
-		l.GemmFloat(flat(sums), w, x[first*cols+seg.lo:], &affine[0], xScales[first*l.xGroups+seg.xGroup:],
+		l.GemmFloat(flat(sums), w, x[first*cols+seg.lo:], wScale, xScales[first*l.xGroups+seg.xGroup:],
 			next[len(next)*lo/floatChunk:], len(sums), k, kernel.Lanes, kernel.Lanes, cols, l.xGroups)
 	}
 }

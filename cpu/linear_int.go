@@ -7,36 +7,51 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// integerBlocks holds if both sides are integers whose scales change only between blocks.
+// integerBlocks holds if both sides are integers, and x's scales change only between blocks and w's between halves.
 func integerBlocks(n node) bool {
-	for _, v := range n.in[:2] {
-		if !v.Format.Code.IsInt() || v.Layout.Grid.Cols > 1 && v.Layout.Block.Cols%kernel.Block != 0 {
-			return false
-		}
-	}
-	return true
+	x, w := n.in[0], n.in[1]
+	return x.Format.Code.IsInt() && kernel.Integer(w.Format.Code) && wholeRuns(x.Layout, kernel.Block) && wholeRuns(w.Layout, kernel.Half)
 }
+
+// wholeRuns reports whether scales change only at multiples of size.
+func wholeRuns(l tensor.Layout, size int) bool { return l.Grid.Cols <= 1 || l.Block.Cols%size == 0 }
 
 func symmetricX(n node) bool { return n.in[0].Format.Shift == tensor.Symmetric }
 
-func narrowCodes(n node) bool { return n.in[1].Format.Code.Bits() <= kernel.NarrowBits }
-
-// intLinear is a product whose x is staged as one record for each token and block.
-type intLinear struct {
-	*linear
-	records *ir.Slot
-	// record and stride are the sizes of a block and of a token.
-	record, stride int
-	// blocks counts those of a row, and group those that share a weight's scale.
-	blocks, group int
-	stage         func()
+func narrowCodes(n node) bool {
+	code := n.in[1].Format.Code
+	return code.IsInt() && code.Bits() <= kernel.NarrowBits
 }
 
-func newIntLinear(n node, record int) *intLinear {
+// intLinear is a product whose x is staged as one record for each token and stretch.
+type intLinear struct {
+	*linear
+	walk    kernel.Walk
+	wide    bool
+	records *ir.Slot
+	// record and stride are the sizes of the records of a block and of a token.
+	record, stride int
+	// blocks and stretches count those of a row, and split the stretches of a block.
+	blocks, stretches, split int
+	stage                    func()
+}
+
+func newIntLinear(n node, wide bool) *intLinear {
 	n.step.Arithmetic = ir.IntegerArithmetic
-	l := &intLinear{linear: newLinear(n), record: record}
-	l.blocks, l.group = codec.CeilDiv(l.w.Layout.Cols, kernel.Block), codec.CeilDiv(l.w.Layout.Block.Cols, kernel.Block)
-	l.stride = l.blocks * record
+	l := &intLinear{linear: newLinear(n), wide: wide, split: 1}
+	f, w := l.w.Format, l.w.Layout
+	if !wholeRuns(w, kernel.Block) {
+		l.split = 2
+	}
+	stretch := kernel.Block / l.split
+	l.walk = kernel.Walk{
+		Group: codec.CeilDiv(w.Block.Cols, stretch), Stretch: uint8(stretch), Scale: uint8(f.Scale), Shift: uint8(f.Shift), Super: uint8(f.Super),
+	}
+	l.blocks, l.stretches = codec.CeilDiv(w.Cols, kernel.Block), codec.CeilDiv(w.Cols, stretch)
+	if l.record = kernel.Block + l.split*kernel.Trailer; wide {
+		l.record += kernel.Block
+	}
+	l.stride = l.blocks * l.record
 	l.records = n.plan.Reserve(n.step, l.x.Layout.Rows*l.stride)
 	body := func(worker, lo, hi int) {
 		for r := lo; r < hi; r++ {
@@ -75,22 +90,22 @@ func (l *intLinear) stageRow(s *linearScratch, r int) {
 }
 
 func (l *intLinear) stageBlocks(dst, codes []byte, scales []float32, step int, zero int8) {
-	if l.record == kernel.NarrowRecord {
-		l.StageNarrow(dst, codes, scales, step)
+	if l.wide {
+		l.StageWide(dst, codes, scales, step, int(l.walk.Stretch), int(zero))
 	} else {
-		l.StageWide(dst, codes, scales, step, int(zero))
+		l.StageNarrow(dst, codes, scales, step, int(l.walk.Stretch))
 	}
 }
 
 func buildMatVecInt(n node) func() {
-	l := newIntLinear(n, kernel.NarrowRecord)
-	w, product := l.w, n.MatVecInt[l.w.Format.Code]
+	l := newIntLinear(n, false)
+	w, product, size := l.w, n.MatVecInt[l.w.Format.Code], l.stretches*l.record/l.split
 	return l.matVec(l.stage, w.Panels, len(w.Codes(0)), func(worker, lo, hi int) {
 		sums, x, tokens := l.scratch(worker).sums[:], l.slot(l.records), l.x.rows()
 		for p := lo; p < hi; p++ {
-			scales, zeros := w.Affines(p)
+			scales, zeros := w.Planes(p)
 			for t := range tokens {
-				product(&sums[t*maxRun+p-lo], w.Codes(p), scales, zeros, x[t*l.stride:][:l.stride], uint8(w.Format.Scale), l.group, w.ZeroStep)
+				product(&sums[t*maxRun+p-lo], w.Codes(p), scales, zeros, x[t*l.stride:][:size], l.walk)
 			}
 		}
 		for t := range tokens {
@@ -100,17 +115,17 @@ func buildMatVecInt(n node) func() {
 }
 
 func buildGemmNarrow(n node) func() {
-	l := newIntLinear(n, kernel.NarrowRecord)
-	return l.gemmBlocks(tileBytes/kernel.BlockCodes, func(_ *linearScratch, sums []kernel.Vector, w []byte, affines []kernel.Affine, x, next []byte) {
-		l.GemmNarrow(sums, w, affines, x, next, l.stride)
+	l := newIntLinear(n, false)
+	return l.gemmBlocks(tileBytes/kernel.BlockCodes/l.split, func(_ *linearScratch, sums []kernel.Vector, w []byte, affines []kernel.Affine, x, next []byte) {
+		l.GemmNarrow(sums, w, affines, x, next, l.stride, l.walk)
 	})
 }
 
 func buildGemmWide(n node) func() {
-	l := newIntLinear(n, kernel.WideRecord)
+	l := newIntLinear(n, true)
 	return l.gemmBlocks(tileBytes/kernel.BlockCodes/2, func(s *linearScratch, sums []kernel.Vector, w []byte, affines []kernel.Affine, x, next []byte) {
-		l.Widen(s.words[:], w, affines)
-		l.GemmWide(sums, s.words[:], affines, x, next, l.stride)
+		l.Widen(s.words[:], w, affines, l.walk)
+		l.GemmWide(sums, s.words[:], affines, x, next, l.stride, l.walk)
 	})
 }
 
@@ -119,8 +134,8 @@ func (l *intLinear) gemmBlocks(limit int, product func(s *linearScratch, sums []
 	size := codec.CeilDiv(l.blocks, codec.CeilDiv(l.blocks, limit))
 	return l.gemm(l.stage, l.stride, size*kernel.Block, func(s *linearScratch, sums []kernel.Vector, panel, chunk, first int, next []byte) {
 		lo, hi := chunk*size, min((chunk+1)*size, l.blocks)
-		x := l.slot(l.records)[first*l.stride+lo*l.record:]
-		product(s, sums, l.unpack(s.codes[0][:], panel, lo, hi), l.affines(s, panel, lo, hi), x, next)
+		x, affines := l.slot(l.records)[first*l.stride+lo*l.record:], l.affines(s, panel, lo*l.split, min(hi*l.split, l.stretches))
+		product(s, sums, l.unpack(s.codes[0][:], panel, lo, hi), affines, x, next)
 	})
 }
 
@@ -135,21 +150,17 @@ func (l *linear) unpack(buffer []byte, panel, lo, hi int) []byte {
 	return buffer[:size]
 }
 
-// affines returns the scales and zero points of blocks lo to hi−1 of a panel.
+// affines returns the scales, and zero points or offsets, of stretches lo to hi−1 of a panel.
 func (l *intLinear) affines(s *linearScratch, panel, lo, hi int) []kernel.Affine {
-	w := l.w
-	scales, zeros := w.Affines(panel)
-	for b := lo; b < hi; {
-		// One call either repeats a group over its blocks or, where each block is a group, takes them all.
-		g, end, step := b, hi, 1
-		if l.group > 1 {
-			g = b / l.group
-			end, step = min((g+1)*l.group, hi), 0
+	for i := lo; i < hi; {
+		// One call either repeats a group over its stretches or, where each stretch is a group, takes them all.
+		g, end, step := i, hi, 1
+		if size := l.walk.Group; size > 1 {
+			g = i / size
+			end, step = min((g+1)*size, hi), 0
 		}
-		dst := flat(s.affines[b-lo : end-lo])
-		l.Decode[w.Format.Scale](dst, scales[g*w.ScaleStep:], end-b, kernel.Lanes, 2*kernel.Lanes, step*w.ScaleStep)
-		l.Decode[tensor.Int8](dst[kernel.Lanes:], zeros[g*w.ZeroStep:], end-b, kernel.Lanes, 2*kernel.Lanes, step*w.ZeroStep)
-		b = end
+		l.w.Affines(l.Set, flat(s.affines[i-lo:end-lo]), panel, g, step)
+		i = end
 	}
 	return s.affines[:hi-lo]
 }

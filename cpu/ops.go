@@ -28,24 +28,37 @@ func buildGather(n node) func() {
 	return n.byRow(n.out, func(r int) { copy(n.out.row(r), n.in[0].row(int(n.in[1].ints()[r]))) })
 }
 
+func buildPermute(n node) func() {
+	return n.byRow(n.out, func(r int) {
+		x, y, order := n.in[0].row(r), n.out.row(r), n.in[1].ints()
+		for i := range y {
+			y[i] = x[order[i]]
+		}
+	})
+}
+
 func buildRMSNorm(n node) func() {
-	epsilon := n.step.Op.(ir.RMSNorm).Epsilon
-	return n.byRow(n.out, func(r int) { n.normalize(r, 0, epsilon) })
+	epsilon, run := n.step.Op.(ir.RMSNorm).Epsilon, n.in[1].Layout.Cols
+	return n.byRow(n.out, func(r int) {
+		x, y := n.in[0].row(r), n.out.row(r)
+		for at := 0; at < len(x); at += run {
+			n.normalize(y[at:][:run], x[at:][:run], 0, epsilon)
+		}
+	})
 }
 
 func buildLayerNorm(n node) func() {
 	epsilon := n.step.Op.(ir.LayerNorm).Epsilon
 	return n.byRow(n.out, func(r int) {
 		x, y := n.in[0].row(r), n.out.row(r)
-		n.normalize(r, n.Sum(x)/float64(len(x)), epsilon)
+		n.normalize(y, x, n.Sum(x)/float64(len(x)), epsilon)
 		n.Add(y, y, n.in[2].floats())
 	})
 }
 
-func (n node) normalize(r int, mean float64, epsilon float32) {
-	x := n.in[0].row(r)
+func (n node) normalize(y, x []float32, mean float64, epsilon float32) {
 	variance := n.Squares(x, mean) / float64(len(x))
-	n.Normalize(n.out.row(r), x, n.in[1].floats(), mean, 1/math.Sqrt(variance+float64(epsilon)))
+	n.Normalize(y, x, n.in[1].floats(), mean, 1/math.Sqrt(variance+float64(epsilon)))
 }
 
 func buildRoPE(n node) func() {
@@ -82,7 +95,9 @@ func buildBinary(n node, op func(dst, x, y []float32)) func() {
 
 func buildActivate(n node) func() {
 	op := n.step.Op.(ir.Activate)
-	function := map[ir.Function]func(dst, x []float32, limit float32){ir.SiLU: n.SiLU, ir.GELU: n.GELU, ir.SoftCap: n.SoftCap}[op.Function]
+	function := map[ir.Function]func(dst, x []float32, limit float32){
+		ir.SiLU: n.SiLU, ir.GELU: n.GELU, ir.SoftCap: n.SoftCap, ir.ExactGELU: n.ExactGELU, ir.Times: n.Scale,
+	}[op.Function]
 	body := func(_, lo, hi int) {
 		y := n.out.floats()[lo:hi]
 		if function(y, n.in[0].floats()[lo:hi], op.Cap); op.Gated {

@@ -6,14 +6,15 @@ import (
 	"github.com/vkquant/vkquant/cpu/internal/kernel"
 	"github.com/vkquant/vkquant/float8"
 	"github.com/vkquant/vkquant/internal/codec"
+	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/minmax"
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// wholeGroups holds for symmetric int8 in groups of one block, with none cut short.
+// wholeGroups holds for dynamic, symmetric int8 in groups of one block, with none cut short.
 func wholeGroups(n node) bool {
 	f, l := n.out.Format, n.out.Layout
-	return f.Code.IsInt() && f.Shift == tensor.Symmetric && l.Block.Cols == kernel.Block && l.Cols%kernel.Block == 0
+	return n.step.Op.(ir.Quantize).Scale == 0 && f.Code.IsInt() && f.Shift == tensor.Symmetric && l.Block.Cols == kernel.Block && l.Cols%kernel.Block == 0
 }
 
 func buildQuantizeGroups(n node) func() {
@@ -44,7 +45,7 @@ func (n node) quantizeBlock(block, top, bottom, left, right int) {
 		below, above = max(below, lo), max(above, hi)
 	}
 	f := n.out.Format
-	scale, multiplier, zero, least := activationRule(f, below, above)
+	scale, multiplier, zero, least := activationRule(n.step.Op.(ir.Quantize), below, above)
 	finite := minmax.Finite(scale)
 	if !finite {
 		scale, zero = kernel.NaN(), 0
@@ -64,9 +65,13 @@ func (n node) quantizeBlock(block, top, bottom, left, right int) {
 	}
 }
 
-// activationRule is minmax.Activations for a block that reaches from −below to above.
-func activationRule(f tensor.Format, below, above float32) (scale, multiplier, zero, least float32) {
-	switch {
+// activationRule is op's minmax.Rule for a block that reaches from −below to above.
+func activationRule(op ir.Quantize, below, above float32) (scale, multiplier, zero, least float32) {
+	switch f := op.Format; {
+	case op.Scale != 0 && !minmax.Finite(max(below, above)):
+		return kernel.NaN(), 0, 0, 0
+	case op.Scale != 0:
+		return op.Scale, 1 / op.Scale, float32(op.Zero), -128
 	case f.Code.IsFloat8():
 		format := float8.E4M3
 		if f.Code == tensor.E5M2 {

@@ -34,6 +34,7 @@ func table() []row {
 		{"quantize.blocks", when[ir.Quantize](), buildQuantizeBlocks},
 		{"embedding", when[ir.Embedding](), buildEmbedding},
 		{"gather", when[ir.Gather](), buildGather},
+		{"permute", when[ir.Permute](), buildPermute},
 		{"rmsnorm", when[ir.RMSNorm](), buildRMSNorm},
 		{"layernorm", when[ir.LayerNorm](), buildLayerNorm},
 		{"rope", when[ir.RoPE](), buildRoPE},

@@ -99,6 +99,7 @@ func (g *gen) encodeInt8() {
 		g.VCVTPS2DQ(y(9+i), y(9+i))
 	}
 	g.eights(1, func(dst mem) {
+		g.clamp(y(0), y(1), -256, 256)
 		g.VCVTPS2DQ(y(0), y(0))
 		g.VPADDD(y(9), y(0), y(0))
 		g.VPMAXSD(y(10), y(0), y(0))

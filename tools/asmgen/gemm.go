@@ -5,8 +5,8 @@ package main
 const tileTokens = 6
 
 func (g *gen) gemms() {
-	g.function("gemmNarrow", "(c [][16]float32, w []byte, affines [][2][16]float32, x, next []byte, xStride int)", func() { g.gemmInt(false) })
-	g.function("gemmWide", "(c [][16]float32, w []int16, affines [][2][16]float32, x, next []byte, xStride int)", func() { g.gemmInt(true) })
+	g.function("gemmNarrow", "(c [][16]float32, w []byte, affines [][2][16]float32, x, next []byte, xStride int, "+walk+")", func() { g.gemmInt(false) })
+	g.function("gemmWide", "(c [][16]float32, w []int16, affines [][2][16]float32, x, next []byte, xStride int, "+walk+")", func() { g.gemmInt(true) })
 	g.function("gemmFloat", "(c, w, x []float32, wScale *[16]float32, xScales []float32, next []byte, tokens, k, cStride, wStride, xStride, scaleStride int)", g.gemmFloat)
 	g.function("prefetch", "(data []byte)", func() {
 		data := g.base("data")
@@ -71,38 +71,46 @@ func (g *gen) skipRows(p, stride gp, count int) {
 	g.ADDQ(bytes, p)
 }
 
-// gemmInt sums a block in registers, as 16-bit pairs of bytes or 32-bit pairs of words, and adds it to c in memory.
+// gemmInt sums a stretch in registers, as 16-bit pairs of bytes or 32-bit pairs of words, and adds it to c in memory.
 func (g *gen) gemmInt(wide bool) {
-	steps, record, multiply, add := quads, narrowRecord, g.VPMADDUBSW, g.VPADDW
+	// The steps are those of half a block.
+	steps, multiply, add := quads/2, g.VPMADDUBSW, g.VPADDW
 	if wide {
-		steps, record, multiply, add = 2*quads, wideRecord, g.VPMADDWD, g.VPADDD
+		steps, multiply, add = quads, g.VPMADDWD, g.VPADDD
 	}
 	c, first, stride, left := g.base("c"), g.base("x"), g.arg("xStride"), g.length("c")
-	fetch := g.fetcher(steps / 2)
+	fetch := g.fetcher(steps)
 	for _, tokens := range []int{tileTokens, 2, 1} {
 		g.while(left, tokens, func() {
 			w, affines, x := g.base("w"), g.base("affines"), g.rows(first, stride, tokens)
-			g.while(g.length("affines"), 1, func() {
-				fetch()
-				for step := range steps {
+			sum := func(lo, hi int) {
+				for step := lo; step < hi; step++ {
 					g.VMOVDQU(at(w, step*line), y(12))
 					g.VMOVDQU(at(w, step*line+half), y(13))
 					for i := range 2 * tokens {
 						if i%2 == 0 {
 							g.VPBROADCASTD(x.at(i/2, 4*step), y(14))
 						}
-						if step == 0 {
-							multiply(y(14), y(12+i%2), y(i))
-						} else {
-							multiply(y(14), y(12+i%2), y(15))
-							add(y(15), y(i), y(i))
-						}
+						sumInto(step == 0, y(i), y(15), func(dst vec) { multiply(y(14), y(12+i%2), dst) }, add)
 					}
 				}
-				g.rescale(c, affines, x, tokens, 4*steps, wide)
+			}
+			g.while(g.length("affines"), 1, func() {
+				fetch()
+				sum(0, steps)
+				g.CMPB(g.field("Stretch"), u8(block))
+				g.unless(g.JNE, func() {
+					sum(steps, 2*steps)
+					g.advance(w, steps*line)
+					x.move(4 * steps)
+				})
+				g.CMPB(g.field("Shift"), u8(offsetShift))
+				g.either(g.JNE,
+					func() { g.rescale(c, affines, x, tokens, 4*steps, wide, true) },
+					func() { g.rescale(c, affines, x, tokens, 4*steps, wide, false) })
 				g.advance(w, steps*line)
 				g.advance(affines, affine)
-				x.move(record)
+				x.move(4*steps + trailer)
 			})
 			g.advance(c, tokens*line)
 			g.skipRows(first, stride, tokens)
@@ -110,12 +118,12 @@ func (g *gen) gemmInt(wide bool) {
 	}
 }
 
-func (g *gen) rescale(c, affines gp, x rows, tokens, scaleAt int, wide bool) {
+func (g *gen) rescale(c, affines gp, x rows, tokens, scaleAt int, wide, offsets bool) {
 	if !wide {
 		g.VMOVDQU(g.words(1), y(12))
 	}
 	for t := range tokens {
-		if g.VBROADCASTSS(x.at(t, scaleAt), y(14)); !wide {
+		if g.VBROADCASTSS(x.at(t, scaleAt), y(14)); offsets || !wide {
 			g.VBROADCASTSS(x.at(t, scaleAt+4), y(13))
 		}
 		for h := range 2 {
@@ -123,11 +131,18 @@ func (g *gen) rescale(c, affines gp, x rows, tokens, scaleAt int, wide bool) {
 			if !wide {
 				g.VPMADDWD(y(12), sum, sum)
 			}
-			if g.VCVTDQ2PS(sum, sum); !wide {
-				g.VFNMADD231PS(at(affines, line+h*half), y(13), sum)
+			scale, shift := at(affines, h*half), at(affines, line+h*half)
+			if g.VCVTDQ2PS(sum, sum); offsets {
+				g.VMULPS(shift, y(13), y(15))
+				g.VFMADD132PS(scale, y(15), sum)
+				g.VFMADD213PS(out, y(14), sum)
+			} else {
+				if !wide {
+					g.VFNMADD231PS(shift, y(13), sum)
+				}
+				g.VMULPS(scale, y(14), y(15))
+				g.VFMADD213PS(out, y(15), sum)
 			}
-			g.VMULPS(at(affines, h*half), y(14), y(15))
-			g.VFMADD213PS(out, y(15), sum)
 			g.VMOVUPS(sum, out)
 		}
 	}

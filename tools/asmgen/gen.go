@@ -12,19 +12,25 @@ import (
 
 // The sizes of package kernel, in bytes. A line of a panel is two registers, called its halves.
 const (
-	line         = 64
-	half         = 32
-	quads        = 8
-	narrowRecord = 40
-	wideRecord   = 68
-	affine       = 2 * line
+	line    = 64
+	half    = 32
+	quads   = 8
+	block   = 32
+	trailer = 8
+	affine  = 2 * line
 )
 
-// The values of tensor.DType that a routine branches on.
+// The values of tensor.DType and tensor.Shift that a routine branches on.
 const (
 	f16Code  = 11
 	bf16Code = 12
+
+	zeroPointShift = 1
+	offsetShift    = 2
 )
+
+// walk is the parameter that holds a kernel.Walk.
+const walk = "walk struct{ Group int; Stretch, Scale, Shift, Super uint8 }"
 
 type (
 	op  = operand.Op
@@ -76,6 +82,15 @@ func (g *gen) broadcast(name string, v vec) { g.VBROADCASTSS(g.address(name), v)
 
 func (g *gen) address(name string) mem {
 	b, err := g.Param(name).Resolve()
+	if err != nil {
+		panic(err)
+	}
+	return b.Addr
+}
+
+// field returns the place of a field of the walk.
+func (g *gen) field(name string) mem {
+	b, err := g.Param("walk").Field(name).Resolve()
 	if err != nil {
 		panic(err)
 	}
@@ -156,6 +171,14 @@ func (g *gen) unless(jump func(op), body func()) {
 	end := g.label()
 	jump(end)
 	body()
+	g.Label(string(end))
+}
+
+// either emits one body for when the jump is not taken, and another for when it is.
+func (g *gen) either(jump func(op), notTaken, taken func()) {
+	end := g.label()
+	g.unless(jump, func() { notTaken(); g.JMP(end) })
+	taken()
 	g.Label(string(end))
 }
 

@@ -34,22 +34,26 @@ func (g *gen) matVecFloat(code floatCode) {
 	for i := 0; i < 4 && code.name == "E4M3"; i++ {
 		g.VMULPS(g.floats(e4m3Gain), y(i), y(i))
 	}
-	g.addScaled()
+	g.addScaled(false)
 }
 
-// addScaled ends a kernel of two panels.
-func (g *gen) addScaled() {
+// addScaled ends a kernel of two panels, whose sums may hold the weights' scales already.
+func (g *gen) addScaled(scaled bool) {
 	c, affines := g.arg("c"), g.arg("affines")
 	g.broadcast("xScale", y(6))
 	for i := range 4 {
-		g.VMULPS(at(affines, i/2*affine+i%2*half), y(6), y(4))
-		g.VFMADD213PS(at(c, i*half), y(4), y(i))
+		scale := y(6)
+		if !scaled {
+			scale = y(4)
+			g.VMULPS(at(affines, i/2*affine+i%2*half), y(6), scale)
+		}
+		g.VFMADD213PS(at(c, i*half), scale, y(i))
 		g.VMOVUPS(y(i), at(c, i*half))
 	}
 }
 
-// matVecQuads keeps the sums in Y0 to Y3, the zero points in Y8 to Y11 and a quad of each panel in Y12 to Y15.
-func (g *gen) matVecQuads() {
+// matVecQuads keeps the sums in Y0 to Y3, the zero points or offsets in Y8 to Y11 and a quad of each panel in Y12 to Y15.
+func (g *gen) matVecQuads(offsets bool) {
 	panels, x, affines := []gp{g.base("w0"), g.base("w1")}, g.base("x"), g.arg("affines")
 	for i := range 4 {
 		g.zero(y(i))
@@ -65,7 +69,7 @@ func (g *gen) matVecQuads() {
 			for i := range 4 {
 				g.VPSHUFB(y(5), y(12+i), y(4))
 				g.VCVTDQ2PS(y(4), y(4))
-				g.VSUBPS(y(8+i), y(4), y(4))
+				g.shift(offsets, at(affines, i/2*affine+i%2*half), y(8+i), y(4))
 				g.VFMADD231PS(y(6), y(4), y(i))
 			}
 		}
@@ -75,7 +79,7 @@ func (g *gen) matVecQuads() {
 		}
 		g.advance(x, 16)
 	})
-	g.addScaled()
+	g.addScaled(offsets)
 }
 
 // alternates reports whether a code's sums hold the even rows and the odd rows, in place of the two halves.

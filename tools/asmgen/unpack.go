@@ -57,10 +57,20 @@ func (g *gen) codes(bits int, block mem, quad, h int, dst, spare vec) {
 	}
 }
 
-// alignedLocal returns a half of the stack.
-func (g *gen) alignedLocal() mem {
+// nl4Table returns some bits of each of NL4's values plus 128, for VPSHUFB.
+func (g *gen) nl4Table(shift int, mask uint32) mem {
+	var words [8]uint32
+	for i := range half {
+		value := [...]int{-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}[i%16]
+		words[i/4] |= uint32(value+128) >> shift & mask << (i % 4 * 8)
+	}
+	return g.table(words)
+}
+
+// alignedLocal returns size bytes of the stack.
+func (g *gen) alignedLocal(size int) mem {
 	p := g.GP64()
-	g.LEAQ(g.AllocLocal(2*half).Offset(half-1), p)
+	g.LEAQ(g.AllocLocal(size+half).Offset(half-1), p)
 	g.ANDQ(imm(-half), p)
 	return at(p, 0)
 }
@@ -108,20 +118,24 @@ func (g *gen) unpackers() {
 		g.function("decode"+code.name, "(dst []float32, src []byte, rows, cols, dstStride, srcStride int)", func() { g.decode(code) })
 	}
 	for bits := 1; bits < 8; bits++ {
-		g.function(fmt.Sprint("unpackInt", bits), "(dst, src []byte)", func() { g.unpack(bits) })
+		g.function(fmt.Sprint("unpackInt", bits), "(dst, src []byte)", func() { g.unpack(bits, false) })
 	}
-	g.function("widen", "(dst []int16, src []byte, affines [][2][16]float32)", g.widen)
-	g.function("toFloat", "(dst []float32, src []byte, zero *[16]float32)", g.toFloat)
+	g.function("unpackNL4", "(dst, src []byte)", func() { g.unpack(4, true) })
+	g.function("decodeSuper", "(dst []float32, shared, src []byte, rows, step int)", g.decodeSuper)
+	g.function("widen", "(dst []int16, src []byte, affines [][2][16]float32, "+walk+")", g.widen)
+	const toFloat = "(dst []float32, src []byte, affine *[2][16]float32)"
+	g.function("toFloat", toFloat, func() { g.toFloat(false) })
+	g.function("toValues", toFloat, func() { g.toFloat(true) })
 	g.function("transpose", "(dst, src []float32, cols int)", g.transpose)
-	g.function("stageNarrow", "(dst, codes []byte, scales []float32, step int)", g.stageNarrow)
-	g.function("stageWide", "(dst, codes []byte, scales []float32, step, zero int)", g.stageWide)
+	g.function("stageNarrow", "(dst, codes []byte, scales []float32, step, stretch int)", func() { g.stage(false) })
+	g.function("stageWide", "(dst, codes []byte, scales []float32, step, stretch, zero int)", func() { g.stage(true) })
 }
 
 func (g *gen) decode(code floatCode) {
 	dst, src, dstStride, srcStride := g.base("dst"), g.base("src"), g.arg("dstStride"), g.arg("srcStride")
 	var buffer mem
 	if code.name[0] == 'E' {
-		buffer = g.alignedLocal()
+		buffer = g.alignedLocal(half)
 	}
 	g.while(g.arg("rows"), 1, func() {
 		to, from := g.copyOf(dst), g.copyOf(src)
@@ -137,12 +151,16 @@ func (g *gen) decode(code floatCode) {
 	})
 }
 
-func (g *gen) unpack(bits int) {
+func (g *gen) unpack(bits int, table bool) {
 	dst, src := g.base("dst"), g.base("src")
-	g.planeMasks(bits)
+	if g.planeMasks(bits); table {
+		g.VMOVDQU(g.nl4Table(0, 0xFF), y(2))
+	}
 	g.while(g.length("dst"), quads*line, func() {
 		for i := range 2 * quads {
-			g.codes(bits, at(src, 0), i/2, i%2, y(0), y(1))
+			if g.codes(bits, at(src, 0), i/2, i%2, y(0), y(1)); table {
+				g.VPSHUFB(y(0), y(2), y(0))
+			}
 			g.VMOVDQU(y(0), at(dst, i*half))
 		}
 		for i := range bits {
@@ -157,29 +175,47 @@ func (g *gen) widen() {
 	dst, src, affines := g.base("dst"), g.base("src"), g.base("affines")
 	g.VMOVDQU(g.picker(0x80018000), y(4))
 	g.VMOVDQU(g.picker(0x80038002), y(5))
+	g.zero(y(2), y(3))
 	g.while(g.length("affines"), 1, func() {
-		for h := range 2 {
-			g.VCVTPS2DQ(at(affines, line+h*half), y(2+h))
-			g.VPSHUFB(g.picker(0x01000100), y(2+h), y(2+h))
-		}
-		for i := range 2 * quads {
-			g.VMOVDQU(at(src, i*half), y(0))
-			for pair := range 2 {
-				g.VPSHUFB(y(4+pair), y(0), y(1))
-				g.VPSUBW(y(2+i%2), y(1), y(1))
-				g.VMOVDQU(y(1), at(dst, (i/2*2+pair)*line+i%2*half))
+		g.CMPB(g.field("Shift"), u8(offsetShift))
+		g.unless(g.JE, func() {
+			for h := range 2 {
+				g.VCVTPS2DQ(at(affines, line+h*half), y(2+h))
+				g.VPSHUFB(g.picker(0x01000100), y(2+h), y(2+h))
 			}
+		})
+		halfBlock := func() {
+			for i := range quads {
+				g.VMOVDQU(at(src, i*half), y(0))
+				for pair := range 2 {
+					g.VPSHUFB(y(4+pair), y(0), y(1))
+					g.VPSUBW(y(2+i%2), y(1), y(1))
+					g.VMOVDQU(y(1), at(dst, (i/2*2+pair)*line+i%2*half))
+				}
+			}
+			g.advance(dst, quads*line)
+			g.advance(src, quads*half)
 		}
-		g.advance(dst, 2*quads*line)
-		g.advance(src, quads*line)
+		halfBlock()
+		g.CMPB(g.field("Stretch"), u8(block))
+		g.unless(g.JNE, halfBlock)
 		g.advance(affines, affine)
 	})
 }
 
-func (g *gen) toFloat() {
-	dst, src, zero := g.base("dst"), g.base("src"), g.arg("zero")
-	g.VMOVUPS(at(zero, 0), y(2))
-	g.VMOVUPS(at(zero, half), y(3))
+// shift takes a zero point from the codes in v, or makes them values with their scale and offset.
+func (g *gen) shift(offsets bool, scale mem, zero, v vec) {
+	if offsets {
+		g.VFMADD132PS(scale, zero, v)
+	} else {
+		g.VSUBPS(zero, v, v)
+	}
+}
+
+func (g *gen) toFloat(offsets bool) {
+	dst, src, affine := g.base("dst"), g.base("src"), g.arg("affine")
+	g.VMOVUPS(at(affine, line), y(2))
+	g.VMOVUPS(at(affine, line+half), y(3))
 	for col := range 4 {
 		g.VMOVDQU(g.picker(0x80808000+uint32(col)), y(4+col))
 	}
@@ -189,7 +225,7 @@ func (g *gen) toFloat() {
 		for i := range 8 {
 			g.VPSHUFB(y(4+i/2), y(i%2), y(8))
 			g.VCVTDQ2PS(y(8), y(8))
-			g.VSUBPS(y(2+i%2), y(8), y(8))
+			g.shift(offsets, at(affine, i%2*half), y(2+i%2), y(8))
 			g.VMOVUPS(y(8), at(dst, i*half))
 		}
 		g.advance(dst, 4*line)
@@ -232,41 +268,54 @@ func (g *gen) transpose() {
 	})
 }
 
-// stage emits the loop over blocks, which copies each scale to its place in the record.
-func (g *gen) stage(record, scaleAt int, block func(dst, codes gp)) {
+// stage writes one record or two for each block. Codes are summed plus 128, and Y3 holds what that and the zero point
+// add to the sum of half a block.
+func (g *gen) stage(wide bool) {
 	dst, codes, scales, step, scale := g.base("dst"), g.base("codes"), g.base("scales"), g.arg("step"), g.GP32()
-	g.while(g.length("codes"), 32, func() {
-		block(dst, codes)
+	size := block / 2
+	if g.zero(y(2), y(3)); wide {
+		size = block
+		g.VMOVQ(g.arg("zero"), reg.X3)
+		g.VPBROADCASTW(reg.X3, y(4))
+		g.VPBROADCASTD(reg.X3, y(3))
+	}
+	g.VPADDD(g.dwords(0x80), y(3), y(3))
+	g.VPSLLD(u8(4), y(3), y(3))
+	record := func(sum op, halves ...int) {
+		for i, h := range halves {
+			if wide {
+				g.VPMOVSXBW(at(codes, 16*h), y(5))
+				g.VPSUBW(y(4), y(5), y(5))
+				g.VMOVDQU(y(5), at(dst, i*size))
+			} else {
+				g.VMOVDQU(at(codes, 16*h), reg.X5)
+				g.VMOVDQU(reg.X5, at(dst, i*size))
+			}
+		}
+		g.VCVTDQ2PS(sum, sum)
+		g.MOVL(scale, at(dst, len(halves)*size))
+		g.VMOVSS(sum, at(dst, len(halves)*size+4))
+		g.advance(dst, len(halves)*size+trailer)
+	}
+	stretch := g.arg("stretch")
+	g.while(g.length("codes"), block, func() {
 		g.MOVL(at(scales, 0), scale)
-		g.MOVL(scale, at(dst, scaleAt))
-		g.LEAQ(at(scales, 0).Idx(step, 4), scales)
-		g.advance(dst, record)
-		g.advance(codes, 32)
-	})
-}
-
-func (g *gen) stageNarrow() {
-	g.zero(y(2))
-	g.stage(narrowRecord, 32, func(dst, codes gp) {
 		g.VMOVDQU(at(codes, 0), y(0))
-		g.VMOVDQU(y(0), at(dst, 0))
 		g.VPXOR(g.bytes(0x80), y(0), y(0))
 		g.VPSADBW(y(2), y(0), y(0))
-		g.fold(y(0), y(1), plain(g.VPADDD))
-		g.VPSUBD(g.dwords(32*0x80), y(0), y(0))
-		g.VCVTDQ2PS(y(0), y(0))
-		g.VMOVSS(reg.X0, at(dst, 36))
-	})
-}
-
-func (g *gen) stageWide() {
-	g.VMOVQ(g.arg("zero"), reg.X1)
-	g.VPBROADCASTW(reg.X1, y(1))
-	g.stage(wideRecord, 64, func(dst, codes gp) {
-		for h := range 2 {
-			g.VPMOVSXBW(at(codes, 16*h), y(0))
-			g.VPSUBW(y(1), y(0), y(0))
-			g.VMOVDQU(y(0), at(dst, half*h))
-		}
+		g.VPSHUFD(u8(0x4E), y(0), y(1))
+		g.VPADDD(y(1), y(0), y(0))
+		g.VPSUBD(y(3), y(0), y(0))
+		g.VEXTRACTI128(u8(1), y(0), reg.X1)
+		g.CMPQ(stretch, imm(block))
+		g.either(g.JE, func() {
+			record(reg.X0, 0)
+			record(reg.X1, 1)
+		}, func() {
+			g.VPADDD(reg.X1, reg.X0, reg.X0)
+			record(reg.X0, 0, 1)
+		})
+		g.LEAQ(at(scales, 0).Idx(step, 4), scales)
+		g.advance(codes, block)
 	})
 }

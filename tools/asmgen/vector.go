@@ -94,6 +94,7 @@ func (g *gen) vectors() {
 		g.VMULPS(y(0), y(1), y(1))
 		g.overOnePlusExp()
 	})
+	g.elementwise("exactGELU", activation, x, nil, g.exactGELU)
 	g.elementwise("softCap", activation, x, []string{"limit"}, g.softCap)
 	g.function("normalize", "(dst, x, weight []float32, mean, scale float64)", g.normalize)
 	g.function("rotate", "(dst, x, angles []float32)", g.rotate)
@@ -144,6 +145,27 @@ func (g *gen) overOnePlusExp() {
 	g.exp()
 	g.VADDPS(g.floats(1), y(1), y(1))
 	g.VDIVPS(y(1), y(0), y(0))
+}
+
+// exactGELU takes the normal distribution's tail from formula 7.1.26 of Abramowitz and Stegun, which is within 10⁻⁷.
+func (g *gen) exactGELU() {
+	t, tail := y(4), y(5)
+	g.VMULPS(g.floats(-0.5), y(0), y(1))
+	g.VMULPS(y(0), y(1), y(1))
+	g.exp()
+	g.VMOVUPS(g.floats(1), y(2))
+	g.VPAND(g.dwords(signBit-1), y(0), t)
+	g.VFMADD132PS(g.floats(0.3275911/math.Sqrt2), y(2), t)
+	g.VDIVPS(t, y(2), t)
+	g.VMOVUPS(g.floats(1.061405429/2), tail)
+	for _, a := range []float32{-1.453152027, 1.421413741, -0.284496736, 0.254829592} {
+		g.VFMADD213PS(g.floats(a/2), t, tail)
+	}
+	g.VMULPS(t, y(1), y(1))
+	g.VMULPS(y(1), tail, tail)
+	g.VSUBPS(tail, y(2), y(2))
+	g.VBLENDVPS(y(0), tail, y(2), y(2))
+	g.VMULPS(y(2), y(0), y(0))
 }
 
 // softCap uses tanh u = e / (e + 2) with e = exp(2u) − 1, which keeps its digits near 0.

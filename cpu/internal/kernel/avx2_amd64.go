@@ -42,25 +42,52 @@ func unpackInt6AVX2(dst []byte, src []byte)
 func unpackInt7AVX2(dst []byte, src []byte)
 
 //go:noescape
-func widenAVX2(dst []int16, src []byte, affines [][2][16]float32)
+func unpackNL4AVX2(dst []byte, src []byte)
 
 //go:noescape
-func toFloatAVX2(dst []float32, src []byte, zero *[16]float32)
+func decodeSuperAVX2(dst []float32, shared []byte, src []byte, rows int, step int)
+
+//go:noescape
+func widenAVX2(dst []int16, src []byte, affines [][2][16]float32, walk struct {
+	Group   int
+	Stretch uint8
+	Scale   uint8
+	Shift   uint8
+	Super   uint8
+})
+
+//go:noescape
+func toFloatAVX2(dst []float32, src []byte, affine *[2][16]float32)
+
+//go:noescape
+func toValuesAVX2(dst []float32, src []byte, affine *[2][16]float32)
 
 //go:noescape
 func transposeAVX2(dst []float32, src []float32, cols int)
 
 //go:noescape
-func stageNarrowAVX2(dst []byte, codes []byte, scales []float32, step int)
+func stageNarrowAVX2(dst []byte, codes []byte, scales []float32, step int, stretch int)
 
 //go:noescape
-func stageWideAVX2(dst []byte, codes []byte, scales []float32, step int, zero int)
+func stageWideAVX2(dst []byte, codes []byte, scales []float32, step int, stretch int, zero int)
 
 //go:noescape
-func gemmNarrowAVX2(c [][16]float32, w []byte, affines [][2][16]float32, x []byte, next []byte, xStride int)
+func gemmNarrowAVX2(c [][16]float32, w []byte, affines [][2][16]float32, x []byte, next []byte, xStride int, walk struct {
+	Group   int
+	Stretch uint8
+	Scale   uint8
+	Shift   uint8
+	Super   uint8
+})
 
 //go:noescape
-func gemmWideAVX2(c [][16]float32, w []int16, affines [][2][16]float32, x []byte, next []byte, xStride int)
+func gemmWideAVX2(c [][16]float32, w []int16, affines [][2][16]float32, x []byte, next []byte, xStride int, walk struct {
+	Group   int
+	Stretch uint8
+	Scale   uint8
+	Shift   uint8
+	Super   uint8
+})
 
 //go:noescape
 func gemmFloatAVX2(c []float32, w []float32, x []float32, wScale *[16]float32, xScales []float32, next []byte, tokens int, k int, cStride int, wStride int, xStride int, scaleStride int)
@@ -72,28 +99,85 @@ func prefetchAVX2(data []byte)
 func finishAVX2(dst []float32, residual []float32, c [][16]float32, bias *[16]float32, stride int)
 
 //go:noescape
-func matVecInt1AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, scaleType uint8, group int, zeroStep int)
+func matVecInt1AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct {
+	Group   int
+	Stretch uint8
+	Scale   uint8
+	Shift   uint8
+	Super   uint8
+})
 
 //go:noescape
-func matVecInt2AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, scaleType uint8, group int, zeroStep int)
+func matVecInt2AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct {
+	Group   int
+	Stretch uint8
+	Scale   uint8
+	Shift   uint8
+	Super   uint8
+})
 
 //go:noescape
-func matVecInt3AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, scaleType uint8, group int, zeroStep int)
+func matVecInt3AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct {
+	Group   int
+	Stretch uint8
+	Scale   uint8
+	Shift   uint8
+	Super   uint8
+})
 
 //go:noescape
-func matVecInt4AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, scaleType uint8, group int, zeroStep int)
+func matVecInt4AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct {
+	Group   int
+	Stretch uint8
+	Scale   uint8
+	Shift   uint8
+	Super   uint8
+})
 
 //go:noescape
-func matVecInt5AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, scaleType uint8, group int, zeroStep int)
+func matVecInt5AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct {
+	Group   int
+	Stretch uint8
+	Scale   uint8
+	Shift   uint8
+	Super   uint8
+})
 
 //go:noescape
-func matVecInt6AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, scaleType uint8, group int, zeroStep int)
+func matVecInt6AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct {
+	Group   int
+	Stretch uint8
+	Scale   uint8
+	Shift   uint8
+	Super   uint8
+})
 
 //go:noescape
-func matVecInt7AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, scaleType uint8, group int, zeroStep int)
+func matVecInt7AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct {
+	Group   int
+	Stretch uint8
+	Scale   uint8
+	Shift   uint8
+	Super   uint8
+})
 
 //go:noescape
-func matVecInt8AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, scaleType uint8, group int, zeroStep int)
+func matVecInt8AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct {
+	Group   int
+	Stretch uint8
+	Scale   uint8
+	Shift   uint8
+	Super   uint8
+})
+
+//go:noescape
+func matVecNL4AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct {
+	Group   int
+	Stretch uint8
+	Scale   uint8
+	Shift   uint8
+	Super   uint8
+})
 
 //go:noescape
 func matVecE4M3AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
@@ -114,6 +198,9 @@ func matVecF32AVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines
 func matVecQuadsAVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
 
 //go:noescape
+func matVecOffsetsAVX2(c *[2][16]float32, w0 []byte, w1 []byte, x []float32, affines *[2][2][16]float32, xScale float32)
+
+//go:noescape
 func addAVX2(dst []float32, x []float32, y []float32)
 
 //go:noescape
@@ -130,6 +217,9 @@ func siluAVX2(dst []float32, x []float32, limit float32)
 
 //go:noescape
 func geluAVX2(dst []float32, x []float32, limit float32)
+
+//go:noescape
+func exactGELUAVX2(dst []float32, x []float32, limit float32)
 
 //go:noescape
 func softCapAVX2(dst []float32, x []float32, limit float32)

@@ -37,7 +37,12 @@ func quantizeGroups(dst []byte, scales, x []float32) {
 func encodeInt8(dst []byte, x []float32, multiplier, zero, least float32) {
 	const anchor = 0x1.8p23 // adding it rounds to an integer, ties to even
 	for i, v := range x {
-		code := int32(float32(float32(v*multiplier)+anchor)-anchor) + int32(zero)
+		if v = float32(v * multiplier); v > 256 {
+			v = 256
+		} else if v < -256 {
+			v = -256
+		}
+		code := int32(float32(v+anchor)-anchor) + int32(zero)
 		dst[i] = byte(min(max(code, int32(least)), 127))
 	}
 }

@@ -13,16 +13,16 @@ import (
 const (
 	// Lanes is the number of weight rows in a panel. Each lane sums one output, so no kernel adds across lanes.
 	Lanes = 16
-	// Block is the number of columns that one integer sum covers.
+	// Block is the number of columns that are packed together. An integer sum covers a stretch: a Block or a Half.
 	Block = 32
+	Half  = Block / 2
 	// Line is the size of a quad: four columns of a panel at one byte a code, row by row.
 	Line = 4 * Lanes
 	// BlockCodes is the number of codes in a block of a panel.
 	BlockCodes = Lanes * Block
-	// NarrowRecord is the size of a block of x as 32 int8, their f32 scale and their f32 sum.
-	NarrowRecord = Block + 8
-	// WideRecord is the size of a block of x as 32 int16, less their zero point, and their f32 scale.
-	WideRecord = 2*Block + 4
+	// Trailer is the size of what follows the codes in a record, which is a stretch of x: their scale and their sum,
+	// as f32. A narrow record's codes are int8, and a wide one's are int16, less their zero point.
+	Trailer = 8
 	// TileTokens is how many tokens a microkernel takes at once. Other counts are as right, but slower.
 	TileTokens = 6
 	// NarrowBits is the widest code whose products with a narrow record can be summed in 16 bits.
@@ -32,11 +32,22 @@ const (
 // Vector holds one f32 for each row of a panel.
 type Vector = [Lanes]float32
 
-// Affine holds the scales, then the zero points, of a block of a panel. Only Widen needs whole zero points.
+// Affine holds the scales, then the zero points or offsets, of a stretch of a panel.
 type Affine = [2]Vector
 
+// Walk says how an integer product steps along a panel. It is an alias because the assembly's stubs spell it out.
+// Scale is a tensor.DType, and Shift and Super are those of the weights' format.
+type Walk = struct {
+	// Group counts the stretches that share a scale, and Stretch the columns of each.
+	Group                        int
+	Stretch, Scale, Shift, Super uint8
+}
+
 // codes is the length of a table that a tensor.DType indexes.
-const codes = tensor.F32 + 1
+const codes = tensor.NL4 + 1
+
+// Integer reports whether a code unpacks to unsigned bytes.
+func Integer(code tensor.DType) bool { return code.IsInt() || code == tensor.NL4 }
 
 // Set is one tier's routines. Strides count elements of their slice.
 type Set struct {
@@ -45,30 +56,35 @@ type Set struct {
 	// Decode widens a rows × cols matrix to f32. It is set for the float codes, and reads Int8 as unsigned.
 	// Cols is a multiple of Lanes: see Convert.
 	Decode [codes]func(dst []float32, src []byte, rows, cols, dstStride, srcStride int)
-	// Unpack spreads blocks of Int1 to Int7 to one byte a code, filling dst.
+	// DecodeSuper writes Lanes int8 times the Lanes f16 in shared, rows times. Each time it moves on an Affine in dst
+	// and step bytes in src.
+	DecodeSuper func(dst []float32, shared, src []byte, rows, step int)
+	// Unpack spreads blocks of Int1 to Int7 to one byte a code, filling dst. NL4 gives its values plus 128.
 	Unpack [codes]func(dst, src []byte)
-	// Widen turns one unpacked block for each affine into pairs of int16, less their zero points.
-	Widen func(dst []int16, src []byte, affines []Affine)
-	// Float turns the quads of src into a Vector for each column, less zero.
-	Float func(dst []float32, src []byte, zero *Vector)
+	// Widen turns one unpacked stretch for each affine into pairs of int16, less any zero points.
+	Widen func(dst []int16, src []byte, affines []Affine, walk Walk)
+	// Float turns the quads of src into a Vector for each column, less the zero points. Values gives code × scale + offset.
+	Float, Values func(dst []float32, src []byte, affine *Affine)
 
-	// StageNarrow and StageWide write a record for each block of codes. Block i has the scale scales[i×step].
-	StageNarrow func(dst, codes []byte, scales []float32, step int)
-	StageWide   func(dst, codes []byte, scales []float32, step, zero int)
+	// StageNarrow and StageWide write a record for each stretch of whole blocks. Block i has the scale scales[i×step].
+	StageNarrow func(dst, codes []byte, scales []float32, step, stretch int)
+	StageWide   func(dst, codes []byte, scales []float32, step, stretch, zero int)
 
-	// GemmNarrow and GemmWide add to c[t], block by block, sum × (w's scale × x's scale), where sum is the
-	// integer product of the block of w with token t's record, zero points included. Every Gemm may fetch next
-	// into the cache meanwhile.
-	GemmNarrow func(c []Vector, w []byte, affines []Affine, x, next []byte, xStride int)
-	GemmWide   func(c []Vector, w []int16, affines []Affine, x, next []byte, xStride int)
+	// GemmNarrow and GemmWide add to c[t], stretch by stretch, sum × (w's scale × x's scale), where sum is the
+	// integer product of the stretch of w with token t's record, zero points included. With offsets they add
+	// (sum × w's scale + offset × the record's sum) × x's scale. Every Gemm may fetch next into the cache meanwhile.
+	GemmNarrow func(c []Vector, w []byte, affines []Affine, x, next []byte, xStride int, walk Walk)
+	GemmWide   func(c []Vector, w []int16, affines []Affine, x, next []byte, xStride int, walk Walk)
 	// GemmFloat adds (Σ w[i] × x[t, i]) × (wScale × xScales[t]) to Lanes values of each row t of c, summing i < k in order.
 	GemmFloat func(c, w, x []float32, wScale *Vector, xScales []float32, next []byte, tokens, k, cStride, wStride, xStride, scaleStride int)
 	// MatVecInt sets c to the bits that GemmNarrow or GemmWide would add to 0, from a packed panel and the narrow
-	// records in x. Each run of group blocks moves on Lanes scales of scaleType, and zeroStep zero points.
-	MatVecInt [codes]func(c *Vector, w, scales, zeros, x []byte, scaleType uint8, group, zeroStep int)
+	// records in x, of which there is at least one. Scales and zeros are the panel's planes: see Place.
+	MatVecInt [codes]func(c *Vector, w, scales, zeros, x []byte, walk Walk)
 	// MatVecFloat does to c[0] and c[1] what Decode and GemmFloat would, for one token and two panels, which must
 	// not hold e4m3's NaN. At Int8 it stands for Float and GemmFloat, on whole quads of any unpacked integer code.
 	MatVecFloat [codes]func(c *[2]Vector, w0, w1 []byte, x []float32, affines *[2]Affine, xScale float32)
+	// MatVecOffsets is MatVecFloat for Values and GemmFloat, with no further scale on w.
+	MatVecOffsets func(c *[2]Vector, w0, w1 []byte, x []float32, affines *[2]Affine, xScale float32)
 	// Finish writes c[t] + bias + row t of residual, unless that is empty, to row t of dst.
 	Finish func(dst, residual []float32, c []Vector, bias *Vector, stride int)
 	// Prefetch may start to bring data into the cache.
@@ -81,8 +97,8 @@ type Set struct {
 	// Scale is x × a, and Blend is x × a + y × b.
 	Scale func(dst, x []float32, a float32)
 	Blend func(dst, x, y []float32, a, b float32)
-	// SiLU and GELU ignore limit, and SoftCap is limit × tanh(x / limit).
-	SiLU, GELU, SoftCap func(dst, x []float32, limit float32)
+	// SiLU and the GELUs ignore limit, and SoftCap is limit × tanh(x / limit).
+	SiLU, GELU, ExactGELU, SoftCap func(dst, x []float32, limit float32)
 	// Normalize is (x − mean) × scale × weight.
 	Normalize func(dst, x, weight []float32, mean, scale float64)
 	// Rotate applies RoPE to one head.
@@ -102,7 +118,7 @@ type Set struct {
 
 	// QuantizeGroups quantizes each Block of x to symmetric int8.
 	QuantizeGroups func(dst []byte, scales, x []float32)
-	// EncodeInt8 writes round(x × multiplier) + zero, kept within least to 127. The products must be small and finite.
+	// EncodeInt8 writes round(x × multiplier) + zero, kept within least to 127. No product may be NaN.
 	EncodeInt8 func(dst []byte, x []float32, multiplier, zero, least float32)
 	// Encode writes x × multiplier as E4M3, E5M2 or F16, saturating.
 	Encode [codes]func(dst []byte, x []float32, multiplier float32)
@@ -140,9 +156,10 @@ func NaN() float32 { return math.Float32frombits(0x7FC00000) }
 
 func goSet() Set {
 	s := Set{
-		Name: "go", Prefetch: func([]byte) {}, Widen: widen, Float: toFloat, StageNarrow: stageNarrow, StageWide: stageWide,
+		Name: "go", Prefetch: func([]byte) {}, Widen: widen, Float: toFloat, Values: toValues,
+		DecodeSuper: decodeSuper, MatVecOffsets: matVecOffsets, StageNarrow: stageNarrow, StageWide: stageWide,
 		GemmNarrow: gemmNarrow, GemmWide: gemmWide, GemmFloat: gemmFloat, Finish: finish, Transpose: transpose,
-		Add: add, Mul: mul, Scale: scale, Blend: blend, SiLU: silu, GELU: gelu, SoftCap: softCap,
+		Add: add, Mul: mul, Scale: scale, Blend: blend, SiLU: silu, GELU: gelu, ExactGELU: exactGELU, SoftCap: softCap,
 		Normalize: normalize, Rotate: rotate, Sum: sum, Squares: squares, Max: maximum, Index: index, Exp: exp,
 		Range: span, QuantizeGroups: quantizeGroups, EncodeInt8: encodeInt8,
 		PeakFloat: peakFloat, PeakInt: peakInt, PeakRead: peakRead,
@@ -156,9 +173,7 @@ func goSet() Set {
 			s.Unpack[code] = func(dst, src []byte) { unpack(code.Bits(), dst, src) }
 		}
 		if code.IsInt() {
-			s.MatVecInt[code] = func(c *Vector, w, scales, zeros, x []byte, scaleType uint8, group, zeroStep int) {
-				matVecInt(code.Bits(), c, w, scales, zeros, x, tensor.DType(scaleType), group, zeroStep)
-			}
+			s.MatVecInt[code] = matVecInt(code)
 		}
 		if code >= tensor.Int8 {
 			s.MatVecFloat[code] = func(c *[2]Vector, w0, w1 []byte, x []float32, affines *[2]Affine, xScale float32) {
@@ -170,5 +185,6 @@ func goSet() Set {
 			s.Encode[code] = func(dst []byte, x []float32, multiplier float32) { encode(code, dst, x, multiplier) }
 		}
 	}
+	s.Unpack[tensor.NL4], s.MatVecInt[tensor.NL4] = unpackNL4, matVecInt(tensor.NL4)
 	return s
 }

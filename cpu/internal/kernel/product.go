@@ -8,19 +8,20 @@ import (
 
 // Each product here is written float32(a*b), which stops the compiler from fusing it in one place and not in another.
 
-func gemmNarrow(c []Vector, w []byte, affines []Affine, x, _ []byte, xStride int) {
+func gemmNarrow(c []Vector, w []byte, affines []Affine, x, _ []byte, xStride int, walk Walk) {
+	n := int(walk.Stretch)
 	for t := range c {
-		for b := range affines {
-			narrowBlock(&c[t], w[b*BlockCodes:], &affines[b], x[t*xStride+b*NarrowRecord:])
+		for i := range affines {
+			narrowStretch(&c[t], w[i*n*Lanes:], &affines[i], x[t*xStride+i*(n+Trailer):], walk)
 		}
 	}
 }
 
-func narrowBlock(c *Vector, w []byte, a *Affine, record []byte) {
+func narrowStretch(c *Vector, w []byte, a *Affine, record []byte, walk Walk) {
 	// One 64-bit product serves two rows, in its halves.
 	const lowBytes = 0xFF_000000FF
 	var sums [Lanes / 2]int64
-	for quad := range Block / 4 {
+	for quad := range int(walk.Stretch) / 4 {
 		line, x := (*[Line]byte)(w[quad*Line:]), (*[4]byte)(record[4*quad:])
 		x0, x1, x2, x3 := int64(int8(x[0])), int64(int8(x[1])), int64(int8(x[2])), int64(int8(x[3]))
 		for i := range sums {
@@ -28,52 +29,73 @@ func narrowBlock(c *Vector, w []byte, a *Affine, record []byte) {
 			sums[i] += u&lowBytes*x0 + u>>8&lowBytes*x1 + u>>16&lowBytes*x2 + u>>24&lowBytes*x3
 		}
 	}
-	xScale, xSum := getFloat(record[Block:]), getFloat(record[Block+4:])
+	xScale, xSum := getFloat(record[walk.Stretch:]), getFloat(record[walk.Stretch+4:])
 	for lane := range c {
 		pair := sums[lane/2]
 		if lane%2 == 1 {
 			pair = (pair - int64(int32(pair))) >> 32
 		}
-		total := float32(int32(pair)) - float32(a[1][lane]*xSum)
-		c[lane] += float32(total * float32(a[0][lane]*xScale))
+		if total := float32(int32(pair)); hasOffsets(walk) {
+			c[lane] += withOffset(total, a[0][lane], a[1][lane], xScale, xSum)
+		} else {
+			c[lane] += float32((total - float32(a[1][lane]*xSum)) * float32(a[0][lane]*xScale))
+		}
 	}
 }
 
-func gemmWide(c []Vector, w []int16, affines []Affine, x, _ []byte, xStride int) {
+func hasOffsets(walk Walk) bool { return tensor.Shift(walk.Shift) == tensor.Offset }
+
+func withOffset(total, scale, offset, xScale, xSum float32) float32 {
+	return float32((float32(total*scale) + float32(offset*xSum)) * xScale)
+}
+
+func gemmWide(c []Vector, w []int16, affines []Affine, x, _ []byte, xStride int, walk Walk) {
+	n := int(walk.Stretch)
 	for t := range c {
-		for b := range affines {
-			record := x[t*xStride+b*WideRecord:]
+		for i := range affines {
+			record, a := x[t*xStride+i*(2*n+Trailer):], &affines[i]
 			var sums [Lanes]int32
-			for pair := range Block / 2 {
-				line, both := (*[2 * Lanes]int16)(w[b*BlockCodes+pair*2*Lanes:]), binary.LittleEndian.Uint32(record[4*pair:])
+			for pair := range n / 2 {
+				line, both := (*[2 * Lanes]int16)(w[(i*n+2*pair)*Lanes:]), binary.LittleEndian.Uint32(record[4*pair:])
 				x0, x1 := int32(int16(both)), int32(both)>>16
 				for lane := range sums {
 					sums[lane] += int32(line[2*lane])*x0 + int32(line[2*lane+1])*x1
 				}
 			}
-			xScale := getFloat(record[2*Block:])
+			xScale, xSum := getFloat(record[2*n:]), getFloat(record[2*n+4:])
 			for lane, total := range sums {
-				c[t][lane] += float32(float32(total) * float32(affines[b][0][lane]*xScale))
+				if hasOffsets(walk) {
+					c[t][lane] += withOffset(float32(total), a[0][lane], a[1][lane], xScale, xSum)
+				} else {
+					c[t][lane] += float32(float32(total) * float32(a[0][lane]*xScale))
+				}
 			}
 		}
 	}
 }
 
-func matVecInt(bits int, c *Vector, w, scales, zeros, x []byte, scaleType tensor.DType, group, zeroStep int) {
-	var a Affine
-	var tile [BlockCodes]byte
-	*c = Vector{}
-	for b := range len(x) / NarrowRecord {
-		if b%group == 0 {
-			decode(scaleType, a[0][:], scales[b/group*Lanes*scaleType.Bits()/8:], 1, Lanes, 0, 0)
-			decode(tensor.Int8, a[1][:], zeros[b/group*zeroStep:], 1, Lanes, 0, 0)
+func matVecInt(code tensor.DType) func(c *Vector, w, scales, zeros, x []byte, walk Walk) {
+	bits := code.Bits()
+	return func(c *Vector, w, scales, zeros, x []byte, walk Walk) {
+		var a Affine
+		var tile [BlockCodes]byte
+		*c = Vector{}
+		n, block := int(walk.Stretch), tile[:]
+		for i := range len(x) / (n + Trailer) {
+			if i%walk.Group == 0 {
+				readAffine(&a, scales, zeros, i/walk.Group, walk)
+			}
+			switch packed := w[i*n/Block*bits*Line:]; {
+			case i*n%Block != 0:
+			case code == tensor.Int8:
+				block = packed
+			case code == tensor.NL4:
+				unpackNL4(tile[:], packed)
+			default:
+				unpack(bits, tile[:], packed)
+			}
+			narrowStretch(c, block[i*n%Block*Lanes:], &a, x[i*(n+Trailer):], walk)
 		}
-		block := w[b*bits*Line:]
-		if bits < 8 {
-			unpack(bits, tile[:], block)
-			block = tile[:]
-		}
-		narrowBlock(c, block, &a, x[b*NarrowRecord:])
 	}
 }
 
@@ -111,13 +133,28 @@ func matVecFloat(code tensor.DType, c *Vector, w []byte, x []float32, a *Affine,
 	for lo := 0; lo < len(x); lo += Block {
 		part := x[lo:min(lo+Block, len(x))]
 		if src := w[lo*Lanes*code.Bits()/8:]; code == tensor.Int8 {
-			toFloat(tile[:], src[:len(part)*Lanes], &a[1])
+			toFloat(tile[:], src[:len(part)*Lanes], a)
 		} else {
 			decode(code, tile[:], src, 1, len(part)*Lanes, 0, 0)
 		}
 		accumulate(&sums, tile[:], part, Lanes)
 	}
 	addScaled(c, &sums, &a[0], xScale)
+}
+
+func matVecOffsets(c *[2]Vector, w0, w1 []byte, x []float32, affines *[2]Affine, xScale float32) {
+	var tile [BlockCodes]float32
+	for p, w := range [2][]byte{w0, w1} {
+		var sums Vector
+		for lo := 0; lo < len(x); lo += Block {
+			part := x[lo:min(lo+Block, len(x))]
+			toValues(tile[:], w[lo*Lanes:][:len(part)*Lanes], &affines[p])
+			accumulate(&sums, tile[:], part, Lanes)
+		}
+		for lane, total := range sums {
+			c[p][lane] += float32(total * xScale)
+		}
+	}
 }
 
 func finish(dst, residual []float32, c []Vector, bias *Vector, stride int) {

@@ -3,6 +3,7 @@ package kernel
 import (
 	"bytes"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"unsafe"
 
@@ -23,16 +24,55 @@ func (r *trial) affines(blocks, bits int) []Affine {
 	}))
 }
 
-func (r *trial) narrow(blocks int) []byte {
-	records := r.bytes(blocks*NarrowRecord, 0)
-	stageNarrow(records, r.bytes(blocks*Block, 0xFF), r.powers(blocks), 1)
-	return records
+// walk returns any way to step along a panel.
+func (r *trial) walk() Walk {
+	w := Walk{Group: 1 + r.IntN(3), Stretch: Half << r.IntN(2), Scale: uint8(tensor.F16) + uint8(r.IntN(3)), Shift: uint8(r.IntN(3))}
+	if tensor.DType(w.Scale) == tensor.F16 && tensor.Shift(w.Shift) != tensor.ZeroPoint {
+		w.Super = 8 * uint8(r.IntN(3))
+	}
+	return w
+}
+
+// records returns count stretches of x, whose codes take size bytes each.
+func (r *trial) records(count, size int, walk Walk) []byte {
+	n := int(walk.Stretch)
+	all, codes, scales := make([]byte, count*(size*n+Trailer)), r.bytes(count*n, 0xFF), r.powers(count)
+	if size == 1 {
+		stageNarrow(all, codes, scales, 1, n)
+	} else {
+		stageWide(all, codes, scales, 1, n, r.IntN(256)-128)
+	}
+	return r.block(all, false)
+}
+
+// plane returns a panel's scales or offsets, which are all powers of two.
+func (r *trial) plane(groups int, walk Walk) []byte {
+	if walk.Super == 0 {
+		return r.encoded(tensor.DType(walk.Scale), r.powers(groups*Lanes))
+	}
+	var plane []byte
+	for range codec.CeilDiv(groups, int(walk.Super)) {
+		plane = append(plane, r.encoded(tensor.F16, r.powers(Lanes))...)
+		for range int(walk.Super) * Lanes {
+			plane = append(plane, []byte{0, 1, 4, 0xFE, 0x80}[r.IntN(5)])
+		}
+	}
+	return r.block(plane, false)
 }
 
 // encoded returns values, which every float code holds exactly.
 func (r *trial) encoded(code tensor.DType, values []float32) []byte {
 	cast, _ := tensor.FromFloat32(values).Cast(code)
 	return r.block(cast.Data, false)
+}
+
+func integers() (all []tensor.DType) {
+	for code := range codes {
+		if Integer(code) {
+			all = append(all, code)
+		}
+	}
+	return all
 }
 
 func TestPackedCodesComeBack(t *testing.T) {
@@ -54,7 +94,7 @@ func TestPackedCodesComeBack(t *testing.T) {
 }
 
 func TestUnpackersMatchTheirTwins(t *testing.T) {
-	for code := tensor.Int1; code < tensor.Int8; code++ {
+	for _, code := range slices.DeleteFunc(integers(), func(code tensor.DType) bool { return code == tensor.Int8 }) {
 		twins(t, "unpack "+code.String(), 0, 0, func(s *Set, r *trial) {
 			blocks := 1 + r.IntN(3)
 			s.Unpack[code](r.bytes(blocks*BlockCodes, 0xFF), r.bytes(blocks*code.Bits()*Line, 0xFF))
@@ -67,51 +107,61 @@ func TestUnpackersMatchTheirTwins(t *testing.T) {
 			s.Convert(code, r.small(rows*dstStride), r.bytes((rows-1)*srcStride+cols*size, 0xFF), rows, cols, dstStride, srcStride)
 		})
 	}
+	twins(t, "super", 0, 0, func(s *Set, r *trial) {
+		rows, step := 1+r.IntN(4), Lanes*r.IntN(2)
+		s.DecodeSuper(r.small((2*rows-1)*Lanes), r.bytes(2*Lanes, 0xFF), r.bytes((rows-1)*step+Lanes, 0xFF), rows, step)
+	})
 	twins(t, "widen", 0, 0, func(s *Set, r *trial) {
-		blocks := 1 + r.IntN(3)
-		s.Widen(words(r.bytes(2*blocks*BlockCodes, 0xFF)), r.bytes(blocks*BlockCodes, 0xFF), r.affines(blocks, 8))
+		count, walk := 1+r.IntN(3), r.walk()
+		size := count * int(walk.Stretch) * Lanes
+		s.Widen(words(r.bytes(2*size, 0xFF)), r.bytes(size, 0xFF), r.affines(count, 8), walk)
 	})
 	twins(t, "float", 0, 0, func(s *Set, r *trial) {
 		n := Line * (1 + r.IntN(9))
-		s.Float(r.small(n), r.bytes(n, 0xFF), &r.affines(1, 8)[0][1])
+		s.Float(r.small(n), r.bytes(n, 0xFF), &r.affines(1, 8)[0])
+		s.Values(r.small(n), r.bytes(n, 0xFF), &r.affines(1, 8)[0])
 	})
 	twins(t, "transpose", 0, 0, func(s *Set, r *trial) {
 		cols := Lanes * (1 + r.IntN(4))
 		s.Transpose(r.small(Lanes*cols), r.normal(Lanes*cols, 1), cols)
 	})
 	twins(t, "stage", 0, 0, func(s *Set, r *trial) {
-		blocks, step := r.IntN(4), r.IntN(2)
+		blocks, step, n := r.IntN(4), r.IntN(2), Half<<r.IntN(2)
 		codes, scales := r.bytes(blocks*Block, 0xFF), r.normal(max(blocks*step, 1), 1)
-		s.StageNarrow(r.bytes(blocks*NarrowRecord, 0xFF), codes, scales, step)
-		s.StageWide(r.bytes(blocks*WideRecord, 0xFF), codes, scales, step, r.IntN(256)-128)
+		s.StageNarrow(r.bytes(blocks*Block/n*(n+Trailer), 0xFF), codes, scales, step, n)
+		s.StageWide(r.bytes(blocks*Block/n*(2*n+Trailer), 0xFF), codes, scales, step, n, r.IntN(256)-128)
 	})
 }
 
 // The scales here are powers of two, so that a fused product rounds as a plain one does and the bits must agree.
 func TestProductsMatchTheirTwins(t *testing.T) {
 	twins(t, "narrow", 0, 0, func(s *Set, r *trial) {
-		tokens, blocks := 1+r.IntN(15), 1+r.IntN(4)
-		c, w := view[Vector](r.small(tokens*Lanes)), r.bytes(blocks*BlockCodes, 1<<NarrowBits-1)
-		s.GemmNarrow(c, w, r.affines(blocks, NarrowBits), r.narrow(tokens*(blocks+1)-1), w, (blocks+1)*NarrowRecord)
+		tokens, count, walk := 1+r.IntN(15), 1+r.IntN(4), r.walk()
+		n := int(walk.Stretch)
+		c, w := view[Vector](r.small(tokens*Lanes)), r.bytes(count*n*Lanes, 1<<NarrowBits-1)
+		s.GemmNarrow(c, w, r.affines(count, NarrowBits), r.records(tokens*(count+1)-1, 1, walk), w, (count+1)*(n+Trailer), walk)
 	})
 	twins(t, "wide", 0, 0, func(s *Set, r *trial) {
-		tokens, blocks := 1+r.IntN(15), 1+r.IntN(4)
-		w, x, affines := words(r.bytes(2*blocks*BlockCodes, 0)), r.bytes(tokens*blocks*WideRecord, 0), r.affines(blocks, 8)
-		widen(w, r.bytes(blocks*BlockCodes, 0xFF), affines)
-		stageWide(x, r.bytes(tokens*blocks*Block, 0xFF), r.powers(tokens*blocks), 1, r.IntN(256)-128)
-		s.GemmWide(view[Vector](r.small(tokens*Lanes)), w, affines, x, nil, blocks*WideRecord)
+		tokens, count, walk := 1+r.IntN(15), 1+r.IntN(4), r.walk()
+		n := int(walk.Stretch)
+		w, affines := words(r.bytes(2*count*n*Lanes, 0)), r.affines(count, 8)
+		widen(w, r.bytes(count*n*Lanes, 0xFF), affines, walk)
+		s.GemmWide(view[Vector](r.small(tokens*Lanes)), w, affines, r.records(tokens*count, 2, walk), nil, count*(2*n+Trailer), walk)
 	})
 	twins(t, "gemm", 0, 0, func(s *Set, r *trial) {
 		tokens, k, cStride, wStride, scaleStride := 1+r.IntN(15), 1+r.IntN(20), Lanes+r.IntN(3), Lanes+r.IntN(3), r.IntN(3)
 		s.GemmFloat(r.small((tokens-1)*cStride+Lanes), r.small((k-1)*wStride+Lanes), r.small(tokens*(k+1)-1), (*Vector)(r.powers(Lanes)),
 			r.powers((tokens-1)*scaleStride+1), r.bytes(99, 0), tokens, k, cStride, wStride, k+1, scaleStride)
 	})
-	for code := tensor.Int1; code <= tensor.Int8; code++ {
+	for _, code := range integers() {
 		twins(t, "matvec "+code.String(), 0, 0, func(s *Set, r *trial) {
-			blocks, group, zeroStep, scaleType := 1+r.IntN(7), 1+r.IntN(3), Lanes*r.IntN(2), tensor.F16+tensor.DType(r.IntN(3))
-			groups := codec.CeilDiv(blocks, group)
-			scales, zeros := r.encoded(scaleType, r.powers(groups*Lanes)), r.bytes((groups-1)*zeroStep+Lanes, 1<<code.Bits()-1)
-			s.MatVecInt[code]((*Vector)(r.small(Lanes)), r.bytes(blocks*code.Bits()*Line, 0xFF), scales, zeros, r.narrow(blocks), uint8(scaleType), group, zeroStep)
+			walk := r.walk()
+			count := 1 + r.IntN(7+5*int(walk.Super))
+			groups, blocks := codec.CeilDiv(count, walk.Group), codec.CeilDiv(count*int(walk.Stretch), Block)
+			zeros := [...][]byte{
+				tensor.Symmetric: r.bytes(Lanes, 0xFF), tensor.ZeroPoint: r.bytes(groups*Lanes, 0xFF), tensor.Offset: r.plane(groups, walk),
+			}[walk.Shift]
+			s.MatVecInt[code]((*Vector)(r.small(Lanes)), r.bytes(blocks*code.Bits()*Line, 0xFF), r.plane(groups, walk), zeros, r.records(count, 1, walk), walk)
 		})
 	}
 	for code := tensor.E4M3; code <= tensor.F32; code++ {
@@ -126,6 +176,7 @@ func TestProductsMatchTheirTwins(t *testing.T) {
 		k := 4 * (1 + r.IntN(20))
 		c := &view[Affine](r.small(2 * Lanes))[0]
 		s.MatVecFloat[tensor.Int8](c, r.bytes(k*Lanes, 0xFF), r.bytes(k*Lanes, 0xFF), r.small(k), (*[2]Affine)(r.affines(2, 8)), 0.5)
+		s.MatVecOffsets(c, r.bytes(k*Lanes, 0xFF), r.bytes(k*Lanes, 0xFF), r.small(k), (*[2]Affine)(r.affines(2, 8)), 0.5)
 	})
 	twins(t, "finish", 0, 0, func(s *Set, r *trial) {
 		tokens, stride := 1+r.IntN(5), Lanes+r.IntN(9)

@@ -25,13 +25,15 @@ func vectorSets(s Set) []*Set {
 	s.Unpack[tensor.Int5], s.MatVecInt[tensor.Int5] = unpackInt5AVX2, matVecInt5AVX2
 	s.Unpack[tensor.Int6], s.MatVecInt[tensor.Int6] = unpackInt6AVX2, matVecInt6AVX2
 	s.Unpack[tensor.Int7], s.MatVecInt[tensor.Int7] = unpackInt7AVX2, matVecInt7AVX2
+	s.Unpack[tensor.NL4], s.MatVecInt[tensor.NL4] = unpackNL4AVX2, matVecNL4AVX2
+	s.DecodeSuper, s.Values, s.MatVecOffsets = decodeSuperAVX2, toValuesAVX2, matVecOffsetsAVX2
 	s.MatVecInt[tensor.Int8] = matVecInt8AVX2
 	s.Widen, s.Float, s.Transpose, s.Prefetch = widenAVX2, toFloatAVX2, transposeAVX2, prefetchAVX2
 	s.StageNarrow, s.StageWide = stageNarrowAVX2, stageWideAVX2
 	s.GemmNarrow, s.GemmWide, s.GemmFloat, s.Finish = gemmNarrowAVX2, gemmWideAVX2, gemmFloatAVX2, finishAVX2
 
 	s.Add, s.Mul, s.Scale, s.Blend = addAVX2, mulAVX2, scaleAVX2, blendAVX2
-	s.SiLU, s.GELU, s.SoftCap = siluAVX2, geluAVX2, softCapAVX2
+	s.SiLU, s.GELU, s.ExactGELU, s.SoftCap = siluAVX2, geluAVX2, exactGELUAVX2, softCapAVX2
 	s.Normalize, s.Rotate, s.Sum, s.Squares = normalizeAVX2, rotateAVX2, sumAVX2, squaresAVX2
 	s.Max, s.Index, s.Exp, s.Range = maximumAVX2, indexAVX2, expAVX2, spanAVX2
 	s.PeakFloat, s.PeakInt, s.PeakRead = peakFloatAVX2, peakIntAVX2, peakReadAVX2

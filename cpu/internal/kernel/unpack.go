@@ -70,17 +70,40 @@ func unpack(bits int, dst, src []byte) {
 	}
 }
 
-func widen(dst []int16, src []byte, affines []Affine) {
-	for i, code := range src[:len(affines)*BlockCodes] {
-		quad, lane, col := i/Line, i%Line/4, i%4
-		dst[quad*Line+col/2*2*Lanes+2*lane+col%2] = int16(code) - int16(affines[i/BlockCodes][1][lane])
+func unpackNL4(dst, src []byte) {
+	unpack(4, dst, src)
+	table := codec.NL4()
+	for i, index := range dst {
+		dst[i] = byte(table[index&15]) ^ 0x80
 	}
 }
 
-func toFloat(dst []float32, src []byte, zero *Vector) {
+func widen(dst []int16, src []byte, affines []Affine, walk Walk) {
+	size := int(walk.Stretch) * Lanes
+	for s := range affines {
+		var zeros Vector
+		if !hasOffsets(walk) {
+			zeros = affines[s][1]
+		}
+		for i, code := range src[s*size:][:size] {
+			quad, lane, col := i/Line, i%Line/4, i%4
+			dst[s*size+quad*Line+col/2*2*Lanes+2*lane+col%2] = int16(code) - int16(zeros[lane])
+		}
+	}
+}
+
+func toFloat(dst []float32, src []byte, a *Affine) {
 	for ; len(src) > 0; dst, src = dst[Line:], src[Line:] {
 		for i, code := range (*[Line]byte)(src) {
-			dst[i%4*Lanes+i/4] = float32(code) - zero[i/4]
+			dst[i%4*Lanes+i/4] = float32(code) - a[1][i/4]
+		}
+	}
+}
+
+func toValues(dst []float32, src []byte, a *Affine) {
+	for ; len(src) > 0; dst, src = dst[Line:], src[Line:] {
+		for i, code := range (*[Line]byte)(src) {
+			dst[i%4*Lanes+i/4] = float32(float32(code)*a[0][i/4]) + a[1][i/4]
 		}
 	}
 }
@@ -134,24 +157,26 @@ func putFloat(dst []byte, v float32) { binary.LittleEndian.PutUint32(dst, math.F
 
 func getFloat(src []byte) float32 { return math.Float32frombits(binary.LittleEndian.Uint32(src)) }
 
-func stageNarrow(dst, codes []byte, scales []float32, step int) {
-	for b := range len(codes) / Block {
-		record, total := dst[b*NarrowRecord:], 0
-		for i, code := range codes[b*Block:][:Block] {
-			record[i] = code
+func stageNarrow(dst, codes []byte, scales []float32, step, stretch int) {
+	for at := 0; at < len(codes); at, dst = at+stretch, dst[stretch+Trailer:] {
+		total := 0
+		for i, code := range codes[at:][:stretch] {
+			dst[i] = code
 			total += int(int8(code))
 		}
-		putFloat(record[Block:], scales[b*step])
-		putFloat(record[Block+4:], float32(total))
+		putFloat(dst[stretch:], scales[at/Block*step])
+		putFloat(dst[stretch+4:], float32(total))
 	}
 }
 
-func stageWide(dst, codes []byte, scales []float32, step, zero int) {
-	for b := range len(codes) / Block {
-		record := dst[b*WideRecord:]
-		for i, code := range codes[b*Block:][:Block] {
-			binary.LittleEndian.PutUint16(record[2*i:], uint16(int(int8(code))-zero))
+func stageWide(dst, codes []byte, scales []float32, step, stretch, zero int) {
+	for at := 0; at < len(codes); at, dst = at+stretch, dst[2*stretch+Trailer:] {
+		total := 0
+		for i, code := range codes[at:][:stretch] {
+			binary.LittleEndian.PutUint16(dst[2*i:], uint16(int(int8(code))-zero))
+			total += int(int8(code)) - zero
 		}
-		putFloat(record[2*Block:], scales[b*step])
+		putFloat(dst[2*stretch:], scales[at/Block*step])
+		putFloat(dst[2*stretch+4:], float32(total))
 	}
 }

@@ -44,6 +44,13 @@ func gelu(dst, x []float32, _ float32) {
 	}
 }
 
+func exactGELU(dst, x []float32, _ float32) {
+	for i := range dst {
+		v := float64(x[i])
+		dst[i] = float32(v * math.Erfc(-v/math.Sqrt2) / 2)
+	}
+}
+
 func softCap(dst, x []float32, limit float32) {
 	for i := range dst {
 		dst[i] = float32(float64(limit) * math.Tanh(float64(x[i])/float64(limit)))

@@ -41,6 +41,13 @@ func TestVectorsMatchTheirTwins(t *testing.T) {
 			s.GELU(r.small(n), x, 0)
 		}
 	})
+	// The error is at most 10⁻⁷ of x, which is below 6 wherever the tail counts.
+	twins(t, "exact gelu", 4*ulp, 1, func(s *Set, r *trial) {
+		n := 1 + r.IntN(40)
+		for _, x := range [][]float32{r.normal(n, 3), r.normal(n, 60), r.wild(n)} {
+			s.ExactGELU(r.small(n), x, 0)
+		}
+	})
 	twins(t, "exp", 4*ulp, 1e-30, func(s *Set, r *trial) {
 		x := r.normal(1+r.IntN(40), []float64{1, 30, 1e30}[r.IntN(3)])
 		if r.IntN(4) == 0 {
@@ -58,7 +65,7 @@ func TestEncodersMatchTheirTwins(t *testing.T) {
 	twins(t, "int8", 0, 0, func(s *Set, r *trial) {
 		n := 1 + r.IntN(40)
 		x := r.values(n, func(int) float32 { return float32(r.IntN(1100)-550) / 8 })
-		s.EncodeInt8(r.bytes(n, 0xFF), x, 4, float32(r.IntN(256)-128), float32(r.IntN(2)-128))
+		s.EncodeInt8(r.bytes(n, 0xFF), x, []float32{4, 4, 1e9, 1e38}[r.IntN(4)], float32(r.IntN(256)-128), float32(r.IntN(2)-128))
 	})
 	for _, code := range []tensor.DType{tensor.E4M3, tensor.E5M2, tensor.F16} {
 		twins(t, code.String(), 0, 0, func(s *Set, r *trial) {

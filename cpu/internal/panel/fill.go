@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"fmt"
+	"slices"
 
 	"github.com/vkquant/vkquant/cpu/internal/kernel"
 	"github.com/vkquant/vkquant/internal/codec"
@@ -16,20 +18,25 @@ import (
 func (m *Matrix) Fill(ctx context.Context, memory []byte, src tensor.Source) error {
 	codes, scales, _ := m.planes()
 	m.codes, m.scales, m.zeros = memory[:codes], memory[codes:][:scales], memory[codes+scales:]
-	if m.ZeroStep == 0 {
+	if m.Format.Shift == tensor.Symmetric {
 		for i := range m.zeros {
-			m.zeros[i] = m.offset()
+			m.zeros[i] = m.bias()
 		}
 	}
 	return slab.Each(ctx, src, 0, m.Layout.Rows, kernel.Lanes, func(row int, part *tensor.Tensor) error {
 		if m.Format.Code == tensor.E4M3 && !m.HasNaN {
 			m.HasNaN = bytes.IndexByte(part.Data, 0x7F) >= 0 || bytes.IndexByte(part.Data, 0xFF) >= 0
 		}
+		if m.Format.Shift == tensor.ZeroPoint && len(part.Zeros) > 0 {
+			if least := slices.Min(codec.View[int8](part.Zeros)); int(least) < -int(m.bias()) {
+				return fmt.Errorf("the zero point %d is below every %v code", least, m.Format.Code)
+			}
+		}
 		l, _ := part.Layout() // slab checked it
 		rows := l.Rows
 		return parallel.Ranges(codec.CeilDiv(rows, kernel.Lanes), kernel.Lanes*m.Layout.Cols, func(lo, hi int) error {
 			var tile []byte
-			if m.Format.Code.IsInt() {
+			if kernel.Integer(m.Format.Code) {
 				tile = make([]byte, (kernel.Lanes+1)*codec.RoundUp(m.Layout.Cols, kernel.Block))
 			}
 			for p := lo; p < hi; p++ {
@@ -41,12 +48,18 @@ func (m *Matrix) Fill(ctx context.Context, memory []byte, src tensor.Source) err
 	})
 }
 
-func (m *Matrix) offset() byte { return 1 << (m.Format.Code.Bits() - 1) }
+// bias is what makes an unpacked code unsigned.
+func (m *Matrix) bias() byte {
+	if m.Format.Code == tensor.NL4 {
+		return 128
+	}
+	return 1 << (m.Format.Code.Bits() - 1)
+}
 
 // fillPanel makes a panel of the lanes rows of part that start at first.
 func (m *Matrix) fillPanel(panel int, part *tensor.Tensor, first, lanes int, tile []byte) {
 	dst, src := m.Codes(panel), part.Data[first*m.Layout.RowBytes:]
-	if m.Format.Code.IsInt() {
+	if kernel.Integer(m.Format.Code) {
 		m.packInts(dst, src, lanes, tile)
 	} else {
 		for lane := range lanes {
@@ -56,22 +69,38 @@ func (m *Matrix) fillPanel(panel int, part *tensor.Tensor, first, lanes int, til
 	if !m.Format.Quantized() || panel%m.band != 0 {
 		return
 	}
-	scales, zeros := m.Affines(panel)
-	groups, size := m.Layout.Grid.Cols, m.Format.Scale.Bits()/8
+	scales, zeros := m.Planes(panel)
+	scaleBytes, zeroBytes := m.scaleBytes/kernel.Lanes, m.zeroBytes/kernel.Lanes
 	for lane := range lanes {
-		at := (first + lane) / m.Layout.Block.Rows * groups
-		scatter(scales, part.Scales[at*size:][:groups*size], lane, size)
-		for g := 0; g < groups && m.ZeroStep > 0; g++ {
-			zeros[g*kernel.Lanes+lane] = part.Zeros[at+g] + m.offset()
+		at := (first + lane) / m.Layout.Block.Rows
+		m.fillFactors(scales, part.Scales[at*scaleBytes:][:scaleBytes], lane)
+		if own := part.Zeros[at*zeroBytes:][:zeroBytes]; m.Format.Shift == tensor.Offset {
+			m.fillFactors(zeros, own, lane)
+		} else {
+			for g, zero := range own {
+				zeros[g*kernel.Lanes+lane] = zero + m.bias()
+			}
 		}
+	}
+}
+
+// fillFactors copies a row's scales or offsets into one lane of a plane.
+func (m *Matrix) fillFactors(dst, src []byte, lane int) {
+	if m.Format.Super == 0 {
+		scatter(dst, src, lane, m.Format.Scale.Bits()/8)
+		return
+	}
+	for at, size := 0, 2+m.Format.Super; at < len(src); at += size {
+		copy(dst[at*kernel.Lanes+2*lane:], src[at:at+2])
+		scatter(dst[(at+2)*kernel.Lanes:], src[at+2:at+size], lane, 1)
 	}
 }
 
 func (m *Matrix) packInts(dst, src []byte, lanes int, tile []byte) {
 	bits, cols := m.Format.Code.Bits(), codec.RoundUp(m.Layout.Cols, kernel.Block)
 	row, quads := tile[:cols], tile[cols:]
-	// Flipping the sign bit adds the offset to a two's complement field, and Pack drops the bits above it.
-	flip := uint64(m.offset()) * 0x0101010101010101
+	// Flipping the sign bit adds the bias to a two's complement field. Pack drops the bits above that, NL4's bias too.
+	flip := uint64(m.bias()) * 0x0101010101010101
 	for lane := range lanes {
 		codec.Unpack(codec.View[int8](row)[:m.Layout.Cols], src[lane*m.Layout.RowBytes:], bits)
 		for i := 0; i < cols; i += 8 {

@@ -11,17 +11,16 @@ import (
 )
 
 // Matrix is a repacked matrix. Integer codes and zero points are stored plus 2ᵇ⁻¹, which makes them unsigned.
+// NL4 keeps its indices, and has the zero point 128.
 type Matrix struct {
 	Format tensor.Format
 	Layout tensor.Layout
 	Panels int
-	// ScaleStep and ZeroStep are the bytes from one group's scales and zero points to the next group's.
-	// A symmetric matrix has one set of zero points, and a step of 0.
-	ScaleStep, ZeroStep int
 	// HasNaN reports e4m3's NaN among the codes.
 	HasNaN bool
 
-	panelBytes int
+	// The sizes of a panel in each plane. A symmetric matrix has one set of zero points, and 0 here.
+	panelBytes, scaleBytes, zeroBytes int
 	// band is the number of consecutive panels that lie in the same blocks, and so share their scales.
 	band                 int
 	codes, scales, zeros []byte
@@ -34,13 +33,12 @@ func New(format tensor.Format, l tensor.Layout) (*Matrix, error) {
 	}
 	m := &Matrix{Format: format, Layout: l, Panels: codec.CeilDiv(l.Rows, kernel.Lanes), band: 1}
 	cols := l.Cols
-	if format.Code.IsInt() {
+	if kernel.Integer(format.Code) {
 		cols = codec.RoundUp(cols, kernel.Block)
 	}
 	m.panelBytes = kernel.Lanes * cols * format.Code.Bits() / 8
-	m.ScaleStep = kernel.Lanes * format.Scale.Bits() / 8
-	if format.Shift == tensor.ZeroPoint {
-		m.ZeroStep = kernel.Lanes
+	if l.Grid.Rows > 0 {
+		m.scaleBytes, m.zeroBytes = kernel.Lanes*(l.ScaleBytes/l.Grid.Rows), kernel.Lanes*(l.ZeroBytes/l.Grid.Rows)
 	}
 	if l.Grid.Rows <= 1 {
 		m.band = max(m.Panels, 1)
@@ -51,11 +49,11 @@ func New(format tensor.Format, l tensor.Layout) (*Matrix, error) {
 }
 
 func (m *Matrix) planes() (codes, scales, zeros int) {
-	groups := codec.CeilDiv(m.Panels, m.band) * m.Layout.Grid.Cols
-	if m.Format.Code.IsInt() {
-		zeros = max(groups*m.ZeroStep, kernel.Lanes)
+	bands := codec.CeilDiv(m.Panels, m.band)
+	if kernel.Integer(m.Format.Code) {
+		zeros = max(bands*m.zeroBytes, kernel.Lanes)
 	}
-	return m.Panels * m.panelBytes, groups * m.ScaleStep, zeros
+	return m.Panels * m.panelBytes, bands * m.scaleBytes, zeros
 }
 
 // Bytes returns the memory that the matrix needs.
@@ -67,34 +65,75 @@ func (m *Matrix) Bytes() int {
 // Codes returns a panel's codes.
 func (m *Matrix) Codes(panel int) []byte { return m.codes[panel*m.panelBytes:][:m.panelBytes] }
 
-// Affines returns a panel's scales and zero points, from its first group on.
-func (m *Matrix) Affines(panel int) (scales, zeros []byte) {
+// Planes returns a panel's scales, and its zero points or offsets, from its first group on.
+func (m *Matrix) Planes(panel int) (scales, zeros []byte) {
 	if m.band > 1 {
 		panel /= m.band
 	}
-	first := panel * m.Layout.Grid.Cols
-	return m.scales[first*m.ScaleStep:], m.zeros[first*m.ZeroStep:]
+	return m.scales[panel*m.scaleBytes:], m.zeros[panel*m.zeroBytes:]
+}
+
+// Affines decodes a panel's groups into dst, which holds whole kernel.Affine. With a step of 1 they are consecutive
+// groups, and with 0 the same one.
+func (m *Matrix) Affines(set *kernel.Set, dst []float32, panel, group, step int) {
+	scales, zeros := m.Planes(panel)
+	rows := len(dst) / (2 * kernel.Lanes)
+	switch m.factors(set, dst, scales, rows, group, step); {
+	case m.Format.Shift == tensor.Offset:
+		m.factors(set, dst[kernel.Lanes:], zeros, rows, group, step)
+	case m.Format.Shift == tensor.ZeroPoint:
+		set.Decode[tensor.Int8](dst[kernel.Lanes:], zeros[group*kernel.Lanes:], rows, kernel.Lanes, 2*kernel.Lanes, step*kernel.Lanes)
+	case len(zeros) > 0:
+		set.Decode[tensor.Int8](dst[kernel.Lanes:], zeros, rows, kernel.Lanes, 2*kernel.Lanes, 0)
+	}
+}
+
+func (m *Matrix) factors(set *kernel.Set, dst []float32, plane []byte, rows, group, step int) {
+	super := m.Format.Super
+	if super == 0 {
+		size := kernel.Lanes * m.Format.Scale.Bits() / 8
+		set.Decode[m.Format.Scale](dst, plane[group*size:], rows, kernel.Lanes, 2*kernel.Lanes, step*size)
+		return
+	}
+	for r, run := 0, rows; r < rows; r += run {
+		if step > 0 {
+			run = min(rows-r, super-(group+r)%super)
+		}
+		shared, own := kernel.Place(super, group+r)
+		set.DecodeSuper(dst[2*r*kernel.Lanes:], plane[shared:], plane[own:], run, step*kernel.Lanes)
+	}
 }
 
 // Row dequantizes a row into dst, rounding to the model's type.
 func (m *Matrix) Row(dst []float32, row int) {
-	code, cols, lane := m.Format.Code, m.Layout.Cols, row%kernel.Lanes
-	codes, bits := m.Codes(row/kernel.Lanes), code.Bits()
+	f, cols, lane := m.Format, m.Layout.Cols, row%kernel.Lanes
+	codes, bits, table := m.Codes(row/kernel.Lanes), f.Code.Bits(), codec.NL4()
 	for c := range dst[:cols] {
-		if code.IsInt() {
-			dst[c] = float32(kernel.Code(bits, codes[c/kernel.Block*bits*kernel.Line:], lane, c%kernel.Block))
+		if !kernel.Integer(f.Code) {
+			dst[c] = kernel.Value(f.Code, codes, c*kernel.Lanes+lane)
+		} else if code := kernel.Code(bits, codes[c/kernel.Block*bits*kernel.Line:], lane, c%kernel.Block); f.Code == tensor.NL4 {
+			dst[c] = float32(table[code])
 		} else {
-			dst[c] = kernel.Value(code, codes, c*kernel.Lanes+lane)
+			dst[c] = float32(code)
 		}
 	}
-	scales, zeros := m.Affines(row / kernel.Lanes)
+	scales, zeros := m.Planes(row / kernel.Lanes)
 	for g, width := 0, m.Layout.Block.Cols; g < m.Layout.Grid.Cols; g++ {
-		scale, zero := kernel.Value(m.Format.Scale, scales, g*kernel.Lanes+lane), float32(0)
-		if code.IsInt() {
-			zero = float32(zeros[g*m.ZeroStep+lane])
+		values, scale := dst[g*width:min((g+1)*width, cols)], kernel.Factor(f.Scale, f.Super, scales, g, lane)
+		var zero float32
+		if f.Shift == tensor.ZeroPoint {
+			zero = float32(zeros[g*kernel.Lanes+lane])
+		} else if f.Shift == tensor.Symmetric && f.Code.IsInt() {
+			zero = float32(m.bias())
 		}
-		for c := g * width; c < min((g+1)*width, cols); c++ {
-			dst[c] = m.Format.Model.Round((dst[c] - zero) * scale)
+		for c, code := range values {
+			values[c] = f.Model.Round(float32((code - zero) * scale))
+		}
+		if f.Shift == tensor.Offset {
+			offset := kernel.Factor(f.Scale, f.Super, zeros, g, lane)
+			for c, v := range values {
+				values[c] = f.Model.Round(v + offset)
+			}
 		}
 	}
 }
