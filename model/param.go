@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/vkquant/vkquant/internal/convert"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/search"
 	"github.com/vkquant/vkquant/model/internal/weights"
 	"github.com/vkquant/vkquant/quant"
 	"github.com/vkquant/vkquant/tensor"
@@ -36,13 +38,21 @@ func (n *net) param(name string, spec weights.Spec, choose func(stored tensor.Fo
 	}
 	stored, shape := src.Describe()
 	format, where := choose(stored), n.set.Where(spec.Name)
-	if src, err = quant.Lazy(src, format, n.method); err != nil {
+	if src, err = convert.Lazy(src, format, n.conversion(name)); err != nil {
 		n.Fail(fmt.Errorf("%s: %w", where, err))
 		return nil
 	}
 	l, _ := format.Layout(shape...)
 	n.weights = append(n.weights, Weight{Name: name, Stored: spec.Name, Shape: shape, Format: format.String(), Bytes: int64(l.Bytes())})
 	return n.Add(name, ir.Param{Source: &metered{Source: src, where: where, meter: n.progress}})
+}
+
+// conversion says how a weight's codes are chosen without data.
+func (n *net) conversion(name string) convert.Options {
+	if n.method == quant.MinMax {
+		return convert.Options{}
+	}
+	return convert.Options{Rounds: search.Quick, Squares: func() ([]float32, error) { return n.guessSquares(name) }}
 }
 
 func asStored(stored tensor.Format) tensor.Format { return stored }

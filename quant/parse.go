@@ -3,6 +3,7 @@ package quant
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -11,7 +12,7 @@ import (
 
 const (
 	weightNames = "f32, f16, bf16, fp8, e4m3, e5m2 or int1 to int8"
-	optionNames = "tensor, row, group=N, block=N, sym, asym, scale=, act=, act-group=N, embed= and kv="
+	optionNames = "tensor, row, group=N, block=N, sym, asym, offset, scale=, act=, act-group=N, embed= and kv="
 	// actGroupStep lets kernels treat a run of 32 inputs as having one scale.
 	actGroupStep = 32
 )
@@ -20,7 +21,7 @@ const (
 //
 //	WEIGHTS                            f32, f16, bf16, e4m3 (or fp8), e5m2, int1 … int8
 //	tensor, row, group=N, block=N      what shares a scale
-//	sym, asym                          whether integer codes have zero points
+//	sym, asym, offset                  whether integer codes have nothing, a zero point or a float offset
 //	scale=f32|f16|bf16                 the type of the scales
 //	act=auto|none|int8|e4m3|e5m2       dynamic quantization of each token's inputs
 //	act-group=N                        a scale for each N inputs, N a multiple of 32
@@ -79,11 +80,8 @@ func (s *Scheme) set(word string) (subject string, err error) {
 			s.block.Rows = s.block.Cols
 		}
 		return "the granularity", err
-	case !hasValue && (key == "sym" || key == "asym"):
-		s.shift, s.hasShift = tensor.Symmetric, true
-		if key == "asym" {
-			s.shift = tensor.ZeroPoint
-		}
+	case !hasValue && slices.Contains(shiftNames(), key):
+		s.shift, s.hasShift = tensor.Shift(slices.Index(shiftNames(), key)), true
 		return "the symmetry", nil
 	case key == "scale":
 		s.scale, err = oneOf(key, value, "f32, f16 or bf16", tensor.F32, tensor.F16, tensor.BF16)
@@ -114,8 +112,8 @@ func (s *Scheme) check() error {
 		return fmt.Errorf("%v weights have no scales, so they take no granularity, symmetry or scale type", s.weights)
 	case s.weights.IsFloat() && quantizesInputs:
 		return fmt.Errorf("act=%v needs int or fp8 weights, not %v", s.act, s.weights)
-	case s.weights.IsFloat8() && s.shift == tensor.ZeroPoint:
-		return fmt.Errorf("%v has no zero points: drop asym", s.weights)
+	case s.weights.IsFloat8() && s.shift != tensor.Symmetric:
+		return fmt.Errorf("%v has no zero points or offsets: drop %s", s.weights, shiftNames()[s.shift])
 	case s.actGroup != 0 && !quantizesInputs:
 		return errors.New("act-group needs act=int8, act=e4m3 or act=e5m2")
 	case s.actGroup%actGroupStep != 0:
@@ -123,6 +121,9 @@ func (s *Scheme) check() error {
 	}
 	return nil
 }
+
+// shiftNames is indexed by tensor.Shift.
+func shiftNames() []string { return []string{"sym", "asym", "offset"} }
 
 func dtype(name string) tensor.DType {
 	if name == "fp8" {

@@ -52,6 +52,8 @@ func (s Scheme) WeightFormat(stored tensor.Format) tensor.Format {
 		f.Scale = f.Model
 		if s.weights.IsFloat8() {
 			f.Scale = tensor.F32
+		} else if f.Shift == tensor.Offset {
+			f.Scale = tensor.F16 // bf16 would misplace a wide grid by a good part of a step
 		}
 	}
 	return f
@@ -129,7 +131,7 @@ func (s Scheme) String() string {
 		}
 	}
 	add(s.hasBlock, "%v", s.block)
-	add(s.hasShift, "%s", [...]string{"sym", "asym"}[s.shift])
+	add(s.hasShift, "%s", shiftNames()[s.shift])
 	add(s.scale != 0, "scale=%v", s.scale)
 	add(s.act == tensor.F32, "act=%s", "none")
 	add(s.act != 0 && s.act != tensor.F32, "act=%v", s.act)

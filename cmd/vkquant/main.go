@@ -46,7 +46,7 @@ type commandLine struct {
 type shared struct {
 	Device  string   `short:"d" placeholder:"NAME" help:"auto, gpu, gpu:N, cpu or reference. Default: auto, but gpu for compare and selftest."`
 	Quant   []string `short:"q" sep:"none" placeholder:"SCHEME" help:"fp8, int1 to int8, f16, ..., with options as in int4,group=32,asym. Default: as stored."`
-	Method  string   `placeholder:"NAME" help:"How codes are chosen: minmax."`
+	Method  string   `placeholder:"NAME" help:"How codes are chosen: search (the default) or minmax."`
 	Skip    []string `placeholder:"PATTERN" help:"Layers to leave as stored, such as lm_head or layers.0."`
 	Threads int      `short:"t" placeholder:"N" help:"CPU threads. Default: all."`
 	Context int      `placeholder:"N" help:"The longest sequence. Default: 4096, or the model's limit if less."`

@@ -1,0 +1,57 @@
+package model
+
+import (
+	"context"
+	"slices"
+
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/slab"
+	"github.com/vkquant/vkquant/tensor"
+)
+
+// guessSquares returns the mean square of each input of a matrix, as far as the norm before it tells, or nil.
+func (n *net) guessSquares(weight string) ([]float32, error) {
+	i := slices.IndexFunc(n.graph.Nodes, func(node *ir.Node) bool { return ir.UseOf(node.Op, 1) == ir.Weights && node.Inputs[1].Name == weight })
+	if i < 0 {
+		return nil, nil
+	}
+	return normSquares(n.graph.Nodes[i].Inputs[0])
+}
+
+// normSquares returns weight² + bias² if x is the result of a norm over whole rows, and otherwise nil.
+func normSquares(x *ir.Node) ([]float32, error) {
+	switch x.Op.(type) {
+	case ir.Quantize:
+		return normSquares(x.Inputs[0])
+	case ir.RMSNorm, ir.LayerNorm:
+	default:
+		return nil, nil
+	}
+	squares := make([]float32, x.Type.Width().Size)
+	for _, in := range x.Inputs[1:] {
+		param, ok := in.Op.(ir.Param)
+		if !ok {
+			return nil, nil
+		}
+		values, err := floatsOf(param.Source)
+		if err != nil || len(values) != len(squares) {
+			return nil, err
+		}
+		for i, v := range values {
+			squares[i] += float32(v * v)
+		}
+	}
+	return squares, nil
+}
+
+// floatsOf reads a small weight without counting it as loaded.
+func floatsOf(src tensor.Source) ([]float32, error) {
+	if m, ok := src.(*metered); ok {
+		src = &metered{Source: m.Source, where: m.where, meter: &meter{}}
+	}
+	t, err := slab.All(context.Background(), src)
+	if err != nil {
+		return nil, err
+	}
+	return t.Float32()
+}
