@@ -3,8 +3,10 @@ package weights
 import (
 	"bytes"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/vkquant/vkquant/internal/format/safetensors"
 	"github.com/vkquant/vkquant/tensor"
@@ -12,36 +14,56 @@ import (
 
 // OpenDir maps a folder's safetensors files. They may leave prefix off their names, as a model saved without its
 // head does.
-func OpenDir(dir, prefix string, _ Settings) (Set, error) {
-	f, err := safetensors.OpenDir(dir)
+func OpenDir(dir, prefix string, settings Settings) (Set, error) {
+	tensors, err := safetensors.OpenDir(dir)
 	if err != nil {
 		return nil, err
 	}
-	return &file{File: f, prefix: prefix, aliases: map[string]string{}, used: map[string]bool{}}, nil
+	f := &file{File: tensors, Settings: settings, prefix: prefix, modules: map[string][]string{}, aliases: map[string]string{}}
+	f.metadata = f.Metadata()
+	for _, name := range f.Names() {
+		if module := moduleOf(name); module != name {
+			f.modules[module] = append(f.modules[module], name[len(module)+1:])
+		}
+	}
+	return f, nil
 }
 
 type file struct {
 	*safetensors.File
-	prefix  string
-	aliases map[string]string
-	used    map[string]bool
+	Settings
+	prefix   string
+	metadata map[string]string
+	modules  map[string][]string // the last parts of their tensors' names
+	aliases  map[string]string   // of modules
+	used     sync.Map
 }
 
-func (f *file) find(name string) (t safetensors.Tensor, ok bool) {
-	if t, ok = f.Tensor(name); !ok {
-		t, ok = f.Tensor(strings.TrimPrefix(name, f.prefix))
+// moduleOf returns a tensor's name without its last part.
+func moduleOf(name string) string { return strings.TrimSuffix(name, path.Ext(name)) }
+
+// find returns the checkpoint's name for a module.
+func (f *file) find(module string) string {
+	for _, name := range []string{module, strings.TrimPrefix(module, f.prefix), f.aliases[module]} {
+		if name != "" && f.modules[name] != nil {
+			return name
+		}
 	}
-	if alias := f.aliases[name]; !ok && alias != "" {
-		t, ok = f.Tensor(alias)
-	}
-	return t, ok
+	return module
 }
+
+// stored returns the checkpoint's name for a tensor.
+func (f *file) stored(name string) string { return f.find(moduleOf(name)) + path.Ext(name) }
 
 func (f *file) Where(name string) string {
-	if t, ok := f.find(name); ok {
-		name = t.Name
+	if _, ok := f.Tensor(name); !ok {
+		name = f.stored(name)
 	}
-	return fmt.Sprintf("%s: tensor %q", f.Path(name), name)
+	return f.where(name)
+}
+
+func (f *file) where(stored string) string {
+	return fmt.Sprintf("%s: tensor %q", f.Path(stored), stored)
 }
 
 func (f *file) Open(spec Spec) (tensor.Source, error) {
@@ -66,18 +88,26 @@ func plusOne(src tensor.Source) (tensor.Source, error) {
 }
 
 func (f *file) open(spec Spec) (tensor.Source, error) {
-	t, ok := f.find(spec.Name)
+	switch packed, order, err := f.quantized(spec); {
+	case err != nil:
+		return nil, err
+	case order != nil && !spec.Sorted:
+		return unsorted{packed, order}, nil
+	case packed != nil:
+		return packed, nil
+	}
+	t, ok := f.Tensor(f.stored(spec.Name))
 	if !ok {
 		return nil, fmt.Errorf("%s is missing, though config.json implies it", f.Where(spec.Name))
 	}
-	code := map[string]tensor.DType{"F32": tensor.F32, "F16": tensor.F16, "BF16": tensor.BF16}[t.DType]
-	if code == 0 {
-		return nil, fmt.Errorf("%s is %s, and only F32, F16 and BF16 can be read: use the unquantized model", f.Where(t.Name), t.DType)
+	code := codeOf(t.DType)
+	if !code.IsFloat() {
+		return nil, fmt.Errorf("%s is %s, but config.json does not quantize it, which implies F32, F16 or BF16", f.Where(t.Name), t.DType)
 	}
 	if want, keys := spec.stored(); !slices.Equal(t.Shape, want) {
 		return nil, fmt.Errorf("%s has shape %v, but config.json implies %v (%s)", f.Where(t.Name), t.Shape, want, keys)
 	}
-	f.used[t.Name] = true
+	f.use(t.Name)
 
 	// Rows are copied, which aligns them and lets the file's pages go at once.
 	shape, size := spec.sizes(), code.Bits()/8
@@ -98,35 +128,35 @@ func (f *file) open(spec Spec) (tensor.Source, error) {
 	}}, nil
 }
 
-// transpose fills a rows × cols matrix with the leading columns of src, in bands that stay in the cache.
-func transpose(dst, src []byte, rows, cols, stride, size int) {
-	const band = 16
-	for first := 0; first < rows; first += band {
-		for col := range cols {
-			for row := first; row < min(first+band, rows); row++ {
-				copy(dst[(row*cols+col)*size:][:size], src[col*stride+row*size:])
-			}
-		}
-	}
-}
-
 func (f *file) Tie(name, alias string) error {
+	name, alias = moduleOf(name), moduleOf(alias)
 	f.aliases[name] = alias
-	a, _ := f.find(name)
-	b, ok := f.Tensor(alias)
-	if !ok || f.used[alias] || a.Name == alias {
+	if name = f.find(name); name == alias {
 		return nil
 	}
-	same := a.DType == b.DType && bytes.Equal(a.Data, b.Data)
-	f.Release(a.Data)
-	f.Release(b.Data)
-	if !same {
-		return fmt.Errorf("%s differs from %q, though config.json ties them: set tie_word_embeddings to false", f.Where(alias), a.Name)
+	for _, suffix := range f.modules[alias] {
+		a, _ := f.Tensor(name + "." + suffix)
+		b, _ := f.Tensor(alias + "." + suffix)
+		// What is left describes the head's input, or has no place.
+		if f.isUsed(b.Name) || a.Name == "" && !slices.Contains([]string{"weight", "weight_packed", "qweight", "_weight_qdata"}, suffix) {
+			continue
+		}
+		same := a.DType == b.DType && bytes.Equal(a.Data, b.Data)
+		f.Release(a.Data)
+		f.Release(b.Data)
+		if !same {
+			return fmt.Errorf("%s differs from %q, though config.json ties them: set tie_word_embeddings to false", f.where(b.Name), name+"."+suffix)
+		}
+		f.use(b.Name)
 	}
-	f.used[alias] = true
 	return nil
 }
 
-func (f *file) Unused() []string {
-	return slices.DeleteFunc(f.Names(), func(name string) bool { return f.used[name] })
+func (f *file) use(name string) { f.used.Store(name, true) }
+
+func (f *file) isUsed(name string) bool {
+	_, ok := f.used.Load(name)
+	return ok
 }
+
+func (f *file) Unused() []string { return slices.DeleteFunc(f.Names(), f.isUsed) }

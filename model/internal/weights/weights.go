@@ -28,6 +28,8 @@ type Spec struct {
 	Part, Parts int
 	// LessOne says that transformers stores the values less 1, as it does Gemma's norms. They are given whole, in f32.
 	LessOne bool
+	// Sorted accepts the columns in the Order that InputOf gives. Without it, weights that have one come as floats.
+	Sorted bool
 }
 
 // Set is the tensors of one model.
