@@ -32,7 +32,6 @@ type linearScratch struct {
 	words   [tileBytes / 2]int16
 	floats  [tileBytes / 4]float32
 	affines [tileBytes / kernel.BlockCodes]kernel.Affine
-	pair    [2]kernel.Affine
 	sums    [maxPanels * maxTokens]kernel.Vector
 	// edge is the last block of a row of x, padded.
 	edge [2 * kernel.Block]byte

@@ -104,12 +104,12 @@ func (l *floatLinear) stageRow(r int) {
 	}
 }
 
-// affine sets dst to the scales, and zero points or offsets, of one group of a panel.
-func (l *floatLinear) affine(dst *kernel.Affine, panel, group int) {
+// affines sets every other element of dst to the scales, and zero points or offsets, of count groups of a panel.
+func (l *floatLinear) affines(dst []kernel.Affine, panel, group, count int) {
 	if l.w.Format.Quantized() {
-		l.w.Affines(l.Set, flat(dst[:]), panel, group, 0)
+		l.w.Affines(l.Set, flat(dst), panel, group, count, 1, 4*kernel.Lanes)
 	} else {
-		dst[0] = l.ones
+		dst[0][0] = l.ones
 	}
 }
 
@@ -138,18 +138,19 @@ func buildMatVecFloat(n node) func() {
 		x, xScales := l.staged()
 		sums, low, high := (*[2]kernel.Vector)(s.sums[:]), s.sums[maxRun:][:hi-lo], s.sums[2*maxRun:][:hi-lo]
 		for p := lo; p < hi; p++ {
-			q, group := min(p+half, panels-1), -1
+			// The scratch holds a pair of affines for each group from first to end−1.
+			q, first, end := min(p+half, panels-1), 0, 0
 			clear(sums[:])
 			for c, segments := range l.chunks {
 				w0, w1 := l.chunk(s.codes[0][:], p, c), l.chunk(s.codes[1][:], q, c)
 				for _, seg := range segments {
-					if seg.wGroup != group {
-						group = seg.wGroup
-						l.affine(&s.pair[0], p, group)
-						l.affine(&s.pair[1], q, group)
+					if seg.wGroup == end {
+						first, end = end, min(end+len(s.affines)/2, max(l.w.Layout.Grid.Cols, 1))
+						l.affines(s.affines[:], p, first, end-first)
+						l.affines(s.affines[1:], q, first, end-first)
 					}
 					at := seg.lo % floatChunk * l.colBytes
-					product(sums, w0[at:], w1[at:], x[seg.lo:seg.hi], &s.pair, xScales[seg.xGroup])
+					product(sums, w0[at:], w1[at:], x[seg.lo:seg.hi], (*[2]kernel.Affine)(s.affines[2*(seg.wGroup-first):]), xScales[seg.xGroup])
 				}
 			}
 			low[p-lo], high[p-lo] = sums[0], sums[1]
@@ -166,7 +167,7 @@ func buildGemmFloat(n node) func() {
 }
 
 func (l *floatLinear) tile(s *linearScratch, sums []kernel.Vector, panel, chunk, first int, next []byte) {
-	code, cols, affine := l.w.Format.Code, l.w.Layout.Cols, &s.pair[0]
+	code, cols, affine := l.w.Format.Code, l.w.Layout.Cols, &s.affines[0]
 	toFloat, wScale := l.Float, &affine[0]
 	if l.w.Format.Shift == tensor.Offset {
 		toFloat, wScale = l.Values, &l.ones
@@ -175,7 +176,7 @@ func (l *floatLinear) tile(s *linearScratch, sums []kernel.Vector, panel, chunk,
 	codes := l.chunk(s.codes[0][:], panel, chunk)
 	for _, seg := range l.chunks[chunk] {
 		w, lo, k := s.floats[:], seg.lo%floatChunk, seg.hi-seg.lo
-		if l.affine(affine, panel, seg.wGroup); kernel.Integer(code) {
+		if l.affines(s.affines[:1], panel, seg.wGroup, 1); kernel.Integer(code) {
 			toFloat(w, codes[lo/4*kernel.Line:(lo+k+3)/4*kernel.Line], affine)
 			w = w[lo%4*kernel.Lanes:]
 		} else {

@@ -72,7 +72,7 @@ func (l *intLinear) stageRow(s *linearScratch, r int) {
 		g += col / kernel.Block
 		l.stageBlocks(dst, codes[:col], codec.View[float32](l.x.scales)[first:], 1, 0)
 	}
-	for scale := s.pair[0][0][:1]; col < x.Cols; col, g = col+x.Block.Cols, g+1 {
+	for scale := s.affines[0][0][:1]; col < x.Cols; col, g = col+x.Block.Cols, g+1 {
 		zero := int8(0)
 		if scale[0] = kernel.Value(l.x.Format.Scale, l.x.scales, g); len(l.x.zeros) > 0 {
 			zero = int8(l.x.zeros[g])
@@ -159,7 +159,7 @@ func (l *intLinear) affines(s *linearScratch, panel, lo, hi int) []kernel.Affine
 			g = i / size
 			end, step = min((g+1)*size, hi), 0
 		}
-		l.w.Affines(l.Set, flat(s.affines[i-lo:end-lo]), panel, g, step)
+		l.w.Affines(l.Set, flat(s.affines[i-lo:]), panel, g, end-i, step, 2*kernel.Lanes)
 		i = end
 	}
 	return s.affines[:hi-lo]

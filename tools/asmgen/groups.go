@@ -93,13 +93,13 @@ func (g *gen) multiples(src mem, shared [2]op, lo, hi vec) {
 }
 
 func (g *gen) decodeSuper() {
-	dst, src, step := g.base("dst"), g.base("src"), g.arg("step")
+	dst, src, dstStride, srcStride := g.base("dst"), g.base("src"), g.arg("dstStride"), g.arg("srcStride")
 	g.widenFloats("F16", at(g.base("shared"), 0), mem{}, y(2), y(3))
 	g.while(g.arg("rows"), 1, func() {
 		g.multiples(at(src, 0), [2]op{y(2), y(3)}, y(0), y(1))
 		g.VMOVUPS(y(0), at(dst, 0))
 		g.VMOVUPS(y(1), at(dst, half))
-		g.advance(dst, affine)
-		g.ADDQ(step, src)
+		g.LEAQ(at(dst, 0).Idx(dstStride, 4), dst)
+		g.ADDQ(srcStride, src)
 	})
 }

@@ -121,7 +121,7 @@ func (g *gen) unpackers() {
 		g.function(fmt.Sprint("unpackInt", bits), "(dst, src []byte)", func() { g.unpack(bits, false) })
 	}
 	g.function("unpackNL4", "(dst, src []byte)", func() { g.unpack(4, true) })
-	g.function("decodeSuper", "(dst []float32, shared, src []byte, rows, step int)", g.decodeSuper)
+	g.function("decodeSuper", "(dst []float32, shared, src []byte, rows, dstStride, srcStride int)", g.decodeSuper)
 	g.function("widen", "(dst []int16, src []byte, affines [][2][16]float32, "+walk+")", g.widen)
 	const toFloat = "(dst []float32, src []byte, affine *[2][16]float32)"
 	g.function("toFloat", toFloat, func() { g.toFloat(false) })

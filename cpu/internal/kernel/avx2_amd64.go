@@ -45,7 +45,7 @@ func unpackInt7AVX2(dst []byte, src []byte)
 func unpackNL4AVX2(dst []byte, src []byte)
 
 //go:noescape
-func decodeSuperAVX2(dst []float32, shared []byte, src []byte, rows int, step int)
+func decodeSuperAVX2(dst []float32, shared []byte, src []byte, rows int, dstStride int, srcStride int)
 
 //go:noescape
 func widenAVX2(dst []int16, src []byte, affines [][2][16]float32, walk struct {

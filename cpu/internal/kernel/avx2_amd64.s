@@ -1253,17 +1253,18 @@ DATA constant10<>+16(SB)/8, $0x766a5d4f3f2d1801
 DATA constant10<>+24(SB)/8, $0xf1d9c5b5a6998d81
 GLOBL constant10<>(SB), RODATA|NOPTR, $32
 
-// func decodeSuperAVX2(dst []float32, shared []byte, src []byte, rows int, step int)
+// func decodeSuperAVX2(dst []float32, shared []byte, src []byte, rows int, dstStride int, srcStride int)
 // Requires: AVX, AVX2, F16C
-TEXT ·decodeSuperAVX2(SB), NOSPLIT, $0-88
+TEXT ·decodeSuperAVX2(SB), NOSPLIT, $0-96
 	MOVQ      dst_base+0(FP), AX
 	MOVQ      src_base+48(FP), CX
-	MOVQ      step+80(FP), DX
-	MOVQ      shared_base+24(FP), BX
-	VCVTPH2PS (BX), Y2
-	VCVTPH2PS 16(BX), Y3
-	MOVQ      rows+72(FP), BX
-	CMPQ      BX, $+1
+	MOVQ      dstStride+80(FP), DX
+	MOVQ      srcStride+88(FP), BX
+	MOVQ      shared_base+24(FP), SI
+	VCVTPH2PS (SI), Y2
+	VCVTPH2PS 16(SI), Y3
+	MOVQ      rows+72(FP), SI
+	CMPQ      SI, $+1
 	JL        l2
 
 l1:
@@ -1275,10 +1276,10 @@ l1:
 	VMULPS    Y3, Y1, Y1
 	VMOVUPS   Y0, (AX)
 	VMOVUPS   Y1, 32(AX)
-	ADDQ      $+128, AX
-	ADDQ      DX, CX
-	SUBQ      $+1, BX
-	CMPQ      BX, $+1
+	LEAQ      (AX)(DX*4), AX
+	ADDQ      BX, CX
+	SUBQ      $+1, SI
+	CMPQ      SI, $+1
 	JGE       l1
 
 l2:

@@ -1,8 +1,6 @@
 package kernel
 
-import (
-	"github.com/vkquant/vkquant/tensor"
-)
+import "github.com/vkquant/vkquant/tensor"
 
 // A panel's plane of scales or offsets holds Lanes values for each group. With two levels it holds records:
 // Lanes f16, and then Lanes int8 for each of super groups.
@@ -13,12 +11,12 @@ func Place(super, group int) (shared, own int) {
 	return shared, shared + (2+group%super)*Lanes
 }
 
-func decodeSuper(dst []float32, shared, src []byte, rows, step int) {
+func decodeSuper(dst []float32, shared, src []byte, rows, dstStride, srcStride int) {
 	var scales Vector
 	decode(tensor.F16, scales[:], shared, 1, Lanes, 0, 0)
 	for r := range rows {
 		for lane, scale := range scales {
-			dst[2*r*Lanes+lane] = float32(int8(src[r*step+lane])) * scale
+			dst[r*dstStride+lane] = float32(int8(src[r*srcStride+lane])) * scale
 		}
 	}
 }
@@ -49,5 +47,5 @@ func readFactors(dst *Vector, plane []byte, group int, walk Walk) {
 		return
 	}
 	shared, own := Place(int(walk.Super), group)
-	decodeSuper(dst[:], plane[shared:], plane[own:], 1, 0)
+	decodeSuper(dst[:], plane[shared:], plane[own:], 1, 0, 0)
 }

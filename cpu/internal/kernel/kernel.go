@@ -13,9 +13,10 @@ import (
 const (
 	// Lanes is the number of weight rows in a panel. Each lane sums one output, so no kernel adds across lanes.
 	Lanes = 16
-	// Block is the number of columns that are packed together. An integer sum covers a stretch: a Block or a Half.
+	// Block is the number of columns that are packed together.
 	Block = 32
-	Half  = Block / 2
+	// Half is the shorter stretch. An integer sum covers a stretch of columns: a Block or a Half.
+	Half = Block / 2
 	// Line is the size of a quad: four columns of a panel at one byte a code, row by row.
 	Line = 4 * Lanes
 	// BlockCodes is the number of codes in a block of a panel.
@@ -56,9 +57,8 @@ type Set struct {
 	// Decode widens a rows × cols matrix to f32. It is set for the float codes, and reads Int8 as unsigned.
 	// Cols is a multiple of Lanes: see Convert.
 	Decode [codes]func(dst []float32, src []byte, rows, cols, dstStride, srcStride int)
-	// DecodeSuper writes Lanes int8 times the Lanes f16 in shared, rows times. Each time it moves on an Affine in dst
-	// and step bytes in src.
-	DecodeSuper func(dst []float32, shared, src []byte, rows, step int)
+	// DecodeSuper widens rows of Lanes int8, and multiplies each by the Lanes f16 in shared.
+	DecodeSuper func(dst []float32, shared, src []byte, rows, dstStride, srcStride int)
 	// Unpack spreads blocks of Int1 to Int7 to one byte a code, filling dst. NL4 gives its values plus 128.
 	Unpack [codes]func(dst, src []byte)
 	// Widen turns one unpacked stretch for each affine into pairs of int16, less any zero points.

@@ -109,7 +109,7 @@ func TestUnpackersMatchTheirTwins(t *testing.T) {
 	}
 	twins(t, "super", 0, 0, func(s *Set, r *trial) {
 		rows, step := 1+r.IntN(4), Lanes*r.IntN(2)
-		s.DecodeSuper(r.small((2*rows-1)*Lanes), r.bytes(2*Lanes, 0xFF), r.bytes((rows-1)*step+Lanes, 0xFF), rows, step)
+		s.DecodeSuper(r.small((2*rows-1)*Lanes), r.bytes(2*Lanes, 0xFF), r.bytes((rows-1)*step+Lanes, 0xFF), rows, 2*Lanes, step)
 	})
 	twins(t, "widen", 0, 0, func(s *Set, r *trial) {
 		count, walk := 1+r.IntN(3), r.walk()

@@ -73,34 +73,33 @@ func (m *Matrix) Planes(panel int) (scales, zeros []byte) {
 	return m.scales[panel*m.scaleBytes:], m.zeros[panel*m.zeroBytes:]
 }
 
-// Affines decodes a panel's groups into dst, which holds whole kernel.Affine. With a step of 1 they are consecutive
-// groups, and with 0 the same one.
-func (m *Matrix) Affines(set *kernel.Set, dst []float32, panel, group, step int) {
+// Affines decodes count of a panel's groups, each to a kernel.Affine that lies stride values after the last in dst.
+// With a step of 1 they are consecutive groups, and with 0 the same one.
+func (m *Matrix) Affines(set *kernel.Set, dst []float32, panel, group, count, step, stride int) {
 	scales, zeros := m.Planes(panel)
-	rows := len(dst) / (2 * kernel.Lanes)
-	switch m.factors(set, dst, scales, rows, group, step); {
+	switch m.factors(set, dst, scales, group, count, step, stride); {
 	case m.Format.Shift == tensor.Offset:
-		m.factors(set, dst[kernel.Lanes:], zeros, rows, group, step)
+		m.factors(set, dst[kernel.Lanes:], zeros, group, count, step, stride)
 	case m.Format.Shift == tensor.ZeroPoint:
-		set.Decode[tensor.Int8](dst[kernel.Lanes:], zeros[group*kernel.Lanes:], rows, kernel.Lanes, 2*kernel.Lanes, step*kernel.Lanes)
+		set.Decode[tensor.Int8](dst[kernel.Lanes:], zeros[group*kernel.Lanes:], count, kernel.Lanes, stride, step*kernel.Lanes)
 	case len(zeros) > 0:
-		set.Decode[tensor.Int8](dst[kernel.Lanes:], zeros, rows, kernel.Lanes, 2*kernel.Lanes, 0)
+		set.Decode[tensor.Int8](dst[kernel.Lanes:], zeros, count, kernel.Lanes, stride, 0)
 	}
 }
 
-func (m *Matrix) factors(set *kernel.Set, dst []float32, plane []byte, rows, group, step int) {
+func (m *Matrix) factors(set *kernel.Set, dst []float32, plane []byte, group, count, step, stride int) {
 	super := m.Format.Super
 	if super == 0 {
 		size := kernel.Lanes * m.Format.Scale.Bits() / 8
-		set.Decode[m.Format.Scale](dst, plane[group*size:], rows, kernel.Lanes, 2*kernel.Lanes, step*size)
+		set.Decode[m.Format.Scale](dst, plane[group*size:], count, kernel.Lanes, stride, step*size)
 		return
 	}
-	for r, run := 0, rows; r < rows; r += run {
+	for i, run := 0, count; i < count; i += run {
 		if step > 0 {
-			run = min(rows-r, super-(group+r)%super)
+			run = min(count-i, super-(group+i)%super)
 		}
-		shared, own := kernel.Place(super, group+r)
-		set.DecodeSuper(dst[2*r*kernel.Lanes:], plane[shared:], plane[own:], run, step*kernel.Lanes)
+		shared, own := kernel.Place(super, group+i)
+		set.DecodeSuper(dst[i*stride:], plane[shared:], plane[own:], run, stride, step*kernel.Lanes)
 	}
 }
 
