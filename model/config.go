@@ -20,27 +20,43 @@ type family interface {
 	build(n *net)
 }
 
+// newFamily returns a config that holds what transformers assumes for each key that is left out.
 func newFamily(modelType string) family {
 	switch modelType {
 	case "llama":
 		return newLlama()
+	case "mistral", "ministral":
+		return newMistral()
+	case "qwen2":
+		return newQwen2()
+	case "qwen3":
+		return newQwen3()
+	case "gemma3_text":
+		return newGemma3()
+	case "gemma3":
+		return newGemma3Multimodal()
+	case "phi3":
+		return newPhi3()
 	case "gpt2":
 		return newGPT2()
 	}
 	return nil
 }
 
-const familyNames = "llama and gpt2"
+const familyNames = "llama, mistral, ministral, qwen2, qwen3, gemma3, gemma3_text, phi3 and gpt2"
 
 // outline is what all families have in common.
 type outline struct {
 	vocab, hidden, inner, layers, heads, kvHeads, headDim, positions weights.Axis
 
-	activation  ir.Activate
-	frequencies []float32
+	activation ir.Activate
+	// rope is nil where positions are learnt. localRope, if set, replaces it in layers that have a sliding window.
+	rope, localRope *rotary
 	// prefix starts the names of all tensors but the head's, and buffers end the names of those that are no weights.
 	prefix  string
 	buffers []string
+	// unread starts the names of the parts of a checkpoint that are not run, such as a vision tower.
+	unread []string
 }
 
 // config is a checked config.json.
@@ -73,11 +89,14 @@ func decodeConfig(where string, decode func(into any) error) (config, error) {
 	if k.err == nil {
 		var tokens struct {
 			Ends oneOrMany[int] `json:"eos_token_id"`
+			Text struct {
+				Ends oneOrMany[int] `json:"eos_token_id"`
+			} `json:"text_config"`
 		}
 		if err := cmp.Or(decode(f), decode(&tokens)); err != nil {
 			return config{}, err
 		}
-		c.outline, c.ends = f.outline(k), tokens.Ends
+		c.outline, c.ends = f.outline(k), slices.Concat(tokens.Ends, tokens.Text.Ends)
 	}
 	if k.err != nil {
 		return config{}, fmt.Errorf("%s: %w", where, k.err)
@@ -149,7 +168,9 @@ func (k *checker) activation(key, name string) ir.Activate {
 		return ir.Activate{Function: ir.SiLU}
 	case "gelu_new", "gelu_pytorch_tanh", "gelu_fast":
 		return ir.Activate{Function: ir.GELU}
+	case "gelu":
+		return ir.Activate{Function: ir.ExactGELU}
 	}
-	k.failf("%s is %q, and only silu, swish, gelu_new, gelu_pytorch_tanh and gelu_fast are supported", key, name)
+	k.failf("%s is %q, and only silu, swish, gelu, gelu_new, gelu_pytorch_tanh and gelu_fast are supported", key, name)
 	return ir.Activate{}
 }

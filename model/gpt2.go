@@ -31,7 +31,6 @@ type gpt2 struct {
 	MaxPositionEmbeddings int `json:"max_position_embeddings"`
 }
 
-// newGPT2 returns what transformers assumes for a key that is left out.
 func newGPT2() *gpt2 {
 	return &gpt2{
 		Vocab: 50257, Hidden: 768, Layers: 12, Heads: 12, Positions: 1024,
@@ -80,7 +79,7 @@ func (c *gpt2) build(n *net) {
 		q := conv(at.sub("attn.q", "attn.c_attn"), h, n.hidden, n.hidden, 0, 3)
 		k := conv(at.sub("attn.k", "attn.c_attn"), h, n.hidden, n.hidden, 1, 3)
 		v := conv(at.sub("attn.v", "attn.c_attn"), h, n.hidden, n.hidden, 2, 3)
-		h = n.attention(at.name+"attn", q, k, v, scale)
+		h = n.attention(at.name+"attn", q, k, v, scale, 0)
 		h = conv(at.sub("attn.out", "attn.c_proj"), h, n.hidden, n.hidden, 0, 1)
 		x = n.Add(at.name+"attn.residual", ir.Add{}, x, h)
 
@@ -92,5 +91,5 @@ func (c *gpt2) build(n *net) {
 	}
 
 	x = n.Add("scored", ir.Gather{}, x, n.Rows)
-	n.head(n.layerNorm(layer{"norm", "transformer.ln_f"}, x, c.Epsilon), embed, c.Tied)
+	n.head(n.layerNorm(layer{"norm", "transformer.ln_f"}, x, c.Epsilon), embed, c.Tied, 0)
 }

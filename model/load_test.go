@@ -23,12 +23,12 @@ func TestBadConfigsAreRefusedByName(t *testing.T) {
 		want    string
 	}{
 		{"llama", keys{"model_type": "mixtral", "num_local_experts": 8}, "num_local_experts is 8"},
-		{"llama", keys{"model_type": "bert"}, `model_type is "bert"`},
+		{"llama", keys{"model_type": "t5"}, `model_type is "t5"`},
 		{"llama", keys{"model_type": nil}, "model_type is missing"},
 		{"llama", keys{"quantization_config": keys{"quant_method": "gptq"}}, "quantization_config"},
 		{"llama", keys{"is_causal": false}, "is_causal"},
-		{"llama", keys{"hidden_act": "gelu"}, `hidden_act is "gelu"`},
-		{"llama", keys{"rope_scaling": keys{"type": "yarn", "factor": 4}}, `rope_scaling has the RoPE type "yarn"`},
+		{"llama", keys{"hidden_act": "relu"}, `hidden_act is "relu"`},
+		{"llama", keys{"rope_scaling": keys{"type": "proportional"}}, `rope_scaling has the RoPE type "proportional"`},
 		{"llama", keys{"rope_parameters": keys{"rope_type": "linear"}}, "rope_parameters.factor"},
 		{"llama", keys{"rope_parameters": keys{"rope_type": "llama3", "factor": 8, "low_freq_factor": 1}}, "high_freq_factor"},
 		{"llama", keys{"rope_parameters": keys{"rope_theta": 0}}, "rope_theta"},
@@ -156,6 +156,7 @@ func TestSkip(t *testing.T) {
 func TestDescribeCountsThePublishedParameters(t *testing.T) {
 	for name, want := range map[string]int64{
 		"llama3-8b": 8_030_261_248, "llama3.2-1b": 1_235_814_400, "llama2-7b": 6_738_415_616, "smollm2-135m": 134_515_008, "gpt2": 124_439_808,
+		"mistral-7b": 7_241_732_096, "qwen2.5-0.5b": 494_032_768, "qwen3-0.6b": 596_049_920, "gemma3-1b": 999_885_952, "phi3-mini": 3_821_079_552,
 	} {
 		info, err := Describe(t.Context(), "random:"+name, Options{})
 		must(t, err)

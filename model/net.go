@@ -24,11 +24,15 @@ type net struct {
 
 	skips     skips
 	quantized map[quantizedInput]*ir.Node
+	angles    map[*rotary]*ir.Node
+	headAt    layer
 	outputs   []*ir.Node
 
-	graph      *ir.Graph
-	resolved   quant.Scheme
-	weights    []Weight
+	graph    *ir.Graph
+	resolved quant.Scheme
+	weights  []Weight
+	// bands has, by Weight.Name, the weights that are some rows of a stored matrix. They share their Weight.Stored.
+	bands      map[string]band
 	tableBytes int64 // of constants that are not weights
 	progress   *meter
 }
@@ -38,12 +42,13 @@ type layer struct{ name, stored string }
 
 func (l layer) sub(name, stored string) layer { return layer{l.name + name, l.stored + stored} }
 
-// headLayer is the same in all families.
+// headLayer is where nearly all families have their head.
 func headLayer() layer { return layer{engine.Logits, "lm_head"} }
 
 // newNet builds the graph, which reads no weights yet, and checks the checkpoint against it.
 func newNet(c config, set weights.Set, r recipe) (*net, error) {
 	n := &net{outline: c.outline, recipe: r, set: set, skips: newSkips(r.skip), quantized: map[quantizedInput]*ir.Node{}, progress: &meter{}}
+	n.angles, n.bands, n.headAt = map[*rotary]*ir.Node{}, map[string]band{}, headLayer()
 	n.Inputs = engine.Declare(&n.Builder)
 	c.family.build(n)
 	var err error
@@ -51,12 +56,18 @@ func newNet(c config, set weights.Set, r recipe) (*net, error) {
 		return nil, err
 	}
 	for _, name := range set.Unused() {
-		if !slices.ContainsFunc(c.buffers, func(suffix string) bool { return strings.HasSuffix(name, suffix) }) {
+		if !c.ignores(name) {
 			return nil, fmt.Errorf("%s has no place in the model of config.json (%s, with %s %d), so they do not belong together",
 				set.Where(name), c.modelType, c.layers.Key, c.layers.Size)
 		}
 	}
 	return n, n.skips.check(n.weights)
+}
+
+// ignores reports whether a checkpoint may hold a tensor that the graph has no use for.
+func (o outline) ignores(name string) bool {
+	return slices.ContainsFunc(o.buffers, func(suffix string) bool { return strings.HasSuffix(name, suffix) }) ||
+		slices.ContainsFunc(o.unread, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
 func (n *net) sealed() *graph.Graph { return (*graph.Graph)(ir.Seal(n.graph)) }
@@ -72,8 +83,8 @@ func (n *net) vector(l layer, suffix string, spec weights.Spec) *ir.Node {
 func (n *net) embedding(l layer, tied bool) *ir.Node {
 	skipped, choose := n.skips.match(l, ".weight"), n.scheme.EmbeddingFormat
 	if tied {
-		skipped = n.skips.match(headLayer(), ".weight") || skipped
-		if err := n.set.Tie(l.stored+".weight", headLayer().stored+".weight"); err != nil {
+		skipped = n.skips.match(n.headAt, ".weight") || skipped
+		if err := n.set.Tie(l.stored+".weight", n.headAt.stored+".weight"); err != nil {
 			n.Fail(err)
 		}
 	}
@@ -89,31 +100,32 @@ func (n *net) positionTable(l layer) *ir.Node {
 	return n.param(l.name+".weight", weights.Spec{Name: l.stored + ".weight", Shape: []weights.Axis{n.positions, n.hidden}}, asStored)
 }
 
-func (n *net) rmsNorm(l layer, x *ir.Node, epsilon float32) *ir.Node {
-	return n.Add(l.name, ir.RMSNorm{Epsilon: epsilon}, x, n.vector(l, ".weight", weights.Spec{Shape: []weights.Axis{n.hidden}}))
-}
-
 func (n *net) layerNorm(l layer, x *ir.Node, epsilon float32) *ir.Node {
 	spec := weights.Spec{Shape: []weights.Axis{n.hidden}}
 	return n.Add(l.name, ir.LayerNorm{Epsilon: epsilon}, x, n.vector(l, ".weight", spec), n.vector(l, ".bias", spec))
 }
 
-// attention stores k and v in the layer's pools, and attends over them.
-func (n *net) attention(name string, q, k, v *ir.Node, scale float64) *ir.Node {
+// attention stores k and v in the layer's pools, and attends over them, or over the last window of them if that is not 0.
+func (n *net) attention(name string, q, k, v *ir.Node, scale float64, window int) *ir.Node {
 	pool := ir.State{Code: cmp.Or(n.cache, n.resolved.CacheType()), Cols: n.kvHeads.Size * n.headDim.Size}
 	keys := n.Add(name+".k_store", ir.Store{}, n.Add(name+".k_cache", pool), k, n.Slots)
 	values := n.Add(name+".v_store", ir.Store{}, n.Add(name+".v_cache", pool), v, n.Slots)
-	op := ir.Attention{Heads: n.heads.Size, KVHeads: n.kvHeads.Size, HeadDim: n.headDim.Size, Scale: float32(scale)}
+	op := ir.Attention{Heads: n.heads.Size, KVHeads: n.kvHeads.Size, HeadDim: n.headDim.Size, Window: window, Scale: float32(scale)}
 	return n.Add(name+".context", op, q, keys, values, n.Pages, n.Firsts, n.Lengths)
 }
 
 // head ends the graph. A tied head reads the embedding's own Param, so the device holds it once.
-func (n *net) head(x, embed *ir.Node, tied bool) {
+func (n *net) head(x, embed *ir.Node, tied bool, softCap float32) {
 	var logits *ir.Node
 	if tied {
 		logits = n.Add(engine.Logits, ir.Linear{}, n.quantize(x, embed), embed)
 	} else {
-		logits = n.linear(headLayer(), x, n.vocab, n.hidden, false)
+		logits = n.linear(n.headAt, x, n.vocab, n.hidden, false)
+	}
+	if softCap != 0 && logits != nil {
+		// The engine finds the logits by name.
+		logits.Name, logits.Origins = engine.Logits+".uncapped", []string{engine.Logits + ".uncapped"}
+		logits = n.Add(engine.Logits, ir.Activate{Function: ir.SoftCap, Cap: softCap}, logits)
 	}
 	n.outputs = []*ir.Node{logits, n.Add(engine.Best, ir.ArgMax{}, logits)}
 }

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,28 +13,36 @@ const randomPrefix = "random:"
 
 // randomConfig returns the config of a well-known shape.
 func randomConfig(name string) (config, error) {
-	shape := func(vocab, hidden, inner, layers, heads, kvHeads, positions int, theta float32, tied bool) family {
-		c := newLlama()
-		c.Vocab, c.Hidden, c.Inner, c.Layers, c.Heads, c.KVHeads = vocab, hidden, inner, layers, heads, &kvHeads
-		c.Positions, c.Theta, c.Tied, c.Epsilon = positions, &theta, tied, 1e-5
-		return c
+	type keys = map[string]any
+	shape := func(modelType string, vocab, hidden, inner, layers, heads, kvHeads, positions int, theta float32, more keys) keys {
+		all := keys{
+			"model_type": modelType, "vocab_size": vocab, "hidden_size": hidden, "intermediate_size": inner, "num_hidden_layers": layers,
+			"num_attention_heads": heads, "num_key_value_heads": kvHeads, "max_position_embeddings": positions, "rope_theta": theta, "rms_norm_eps": 1e-5,
+		}
+		maps.Copy(all, more)
+		return all
 	}
-	shapes := map[string]family{
-		"llama3-8b":    shape(128256, 4096, 14336, 32, 32, 8, 8192, 5e5, false),
-		"llama3.2-1b":  shape(128256, 2048, 8192, 16, 32, 8, 131072, 5e5, true),
-		"llama2-7b":    shape(32000, 4096, 11008, 32, 32, 32, 4096, 1e4, false),
-		"smollm2-135m": shape(49152, 576, 1536, 30, 9, 3, 8192, 1e5, true),
-		"tiny":         shape(512, 64, 160, 2, 4, 2, 4096, 1e4, true),
-		"gpt2":         newGPT2(),
+	tied := keys{"tie_word_embeddings": true}
+	shapes := map[string]keys{
+		"llama3-8b":    shape("llama", 128256, 4096, 14336, 32, 32, 8, 8192, 5e5, nil),
+		"llama3.2-1b":  shape("llama", 128256, 2048, 8192, 16, 32, 8, 131072, 5e5, tied),
+		"llama2-7b":    shape("llama", 32000, 4096, 11008, 32, 32, 32, 4096, 1e4, nil),
+		"smollm2-135m": shape("llama", 49152, 576, 1536, 30, 9, 3, 8192, 1e5, tied),
+		"tiny":         shape("llama", 512, 64, 160, 2, 4, 2, 4096, 1e4, tied),
+		"mistral-7b":   shape("mistral", 32000, 4096, 14336, 32, 32, 8, 32768, 1e4, nil),
+		"qwen2.5-0.5b": shape("qwen2", 151936, 896, 4864, 24, 14, 2, 32768, 1e6, tied),
+		"qwen3-0.6b":   shape("qwen3", 151936, 1024, 3072, 28, 16, 8, 40960, 1e6, tied),
+		"gemma3-1b":    shape("gemma3_text", 262144, 1152, 6912, 26, 4, 1, 32768, 1e6, keys{"sliding_window": 512}),
+		"phi3-mini":    shape("phi3", 32064, 3072, 8192, 32, 32, 32, 4096, 1e4, keys{"sliding_window": 2047}),
+		"gpt2":         {"model_type": "gpt2"},
 	}
-	f := shapes[strings.ToLower(name)]
-	if f == nil {
+	chosen := shapes[strings.ToLower(name)]
+	if chosen == nil {
 		return config{}, fmt.Errorf("there is no model %s%s: the shapes are %s", randomPrefix, name, strings.Join(slices.Sorted(maps.Keys(shapes)), ", "))
 	}
-	c, k := config{family: f, modelType: "llama"}, &checker{}
-	if _, ok := f.(*gpt2); ok {
-		c.modelType = "gpt2"
+	text, err := json.Marshal(chosen)
+	if err != nil {
+		return config{}, err
 	}
-	c.outline = f.outline(k)
-	return c, k.err
+	return decodeConfig(randomPrefix+name, func(into any) error { return json.Unmarshal(text, into) })
 }

@@ -61,13 +61,17 @@ func (b *batch) reset() {
 
 // add appends the next tokens of a sequence, of which the last scored need logits.
 func (b *batch) add(s *Sequence, tokens []int, scored int) {
+	var shift int32
+	if s.long {
+		shift = int32(s.engine.config.ShortLimit)
+	}
 	for i, id := range tokens {
 		if i >= len(tokens)-scored {
 			b.rows = append(b.rows, int32(len(b.ids)))
 		}
 		position := int32(len(s.tokens) + i)
 		b.ids = append(b.ids, int32(id))
-		b.positions = append(b.positions, position)
+		b.positions = append(b.positions, shift+position)
 		b.slots = append(b.slots, s.pages[position/ir.PageSize]*ir.PageSize+position%ir.PageSize)
 		b.firsts = append(b.firsts, int32(len(b.pages)))
 		b.lengths = append(b.lengths, position+1)

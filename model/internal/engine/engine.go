@@ -23,6 +23,9 @@ type Config struct {
 	Chunk, ScoredChunk int
 	// FirstPool is the size of the pool when it is first used.
 	FirstPool int
+	// ShortLimit, if not 0, is where LongRoPE changes its frequencies. A sequence that grows longer is computed again
+	// from its start, and the graph is given its positions plus ShortLimit.
+	ShortLimit int
 }
 
 // Engine shares one session among sequences, whose steps take turns. It is safe for concurrent use.
@@ -42,7 +45,10 @@ type Engine struct {
 type history struct {
 	tokens []int
 	pages  []int32
+	long   bool // whether they were computed as part of more than ShortLimit tokens
 }
+
+func (c Config) long(tokens int) bool { return c.ShortLimit > 0 && tokens > c.ShortLimit }
 
 // New returns an engine for a session whose graph has the inputs of Declare and the outputs Logits and Best.
 func New(session Session, config Config) *Engine {

@@ -38,7 +38,7 @@ func (e *Engine) Resume(limit int, prompt []int) *Sequence {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	shared := 0
-	for shared < min(len(prompt)-1, len(e.kept.tokens)) && prompt[shared] == e.kept.tokens[shared] {
+	for e.kept.long == e.config.long(len(prompt)) && shared < min(len(prompt)-1, len(e.kept.tokens)) && prompt[shared] == e.kept.tokens[shared] {
 		shared++
 	}
 	s := e.start(limit)
@@ -71,10 +71,24 @@ func (s *Sequence) Reserve(ctx context.Context, count int) error {
 	return s.engine.extend(ctx, &s.history, len(s.tokens)+count)
 }
 
+// prepare makes the sequence ready for count more tokens.
+func (s *Sequence) prepare(ctx context.Context, count int) error {
+	if err := s.Reserve(ctx, count); err != nil {
+		return err
+	}
+	long := s.engine.config.long(len(s.tokens) + count)
+	if long == s.long {
+		return nil
+	}
+	stale := s.tokens
+	s.tokens, s.long = nil, long
+	return s.feed(ctx, stale)
+}
+
 // Next appends at least one token and returns the likeliest to follow, with all the logits if they are wanted.
 // They are the caller's to change, until the next call.
 func (s *Sequence) Next(ctx context.Context, tokens []int, wantLogits bool) (best int, logits []float32, err error) {
-	if err := s.Reserve(ctx, len(tokens)); err != nil {
+	if err := s.prepare(ctx, len(tokens)); err != nil {
 		return 0, nil, err
 	}
 	for chunk := s.engine.config.Chunk; len(tokens) > chunk; tokens = tokens[chunk:] {
@@ -90,9 +104,13 @@ func (s *Sequence) Next(ctx context.Context, tokens []int, wantLogits bool) (bes
 
 // Feed appends tokens that need no logits.
 func (s *Sequence) Feed(ctx context.Context, tokens []int) error {
-	if err := s.Reserve(ctx, len(tokens)); err != nil {
+	if err := s.prepare(ctx, len(tokens)); err != nil {
 		return err
 	}
+	return s.feed(ctx, tokens)
+}
+
+func (s *Sequence) feed(ctx context.Context, tokens []int) error {
 	for chunk := range slices.Chunk(tokens, s.engine.config.Chunk) {
 		if err := s.step(ctx, chunk, 0, false); err != nil {
 			return err
@@ -115,7 +133,7 @@ func (s *Sequence) Score(ctx context.Context, tokens []int, visit func(position 
 
 // ScoreSteps is Score with one visit for all the rows of a step, and the position of the first.
 func (s *Sequence) ScoreSteps(ctx context.Context, tokens []int, visit func(position int, rows [][]float32) error) error {
-	if err := s.Reserve(ctx, len(tokens)); err != nil {
+	if err := s.prepare(ctx, len(tokens)); err != nil {
 		return err
 	}
 	for chunk := range slices.Chunk(tokens, s.engine.config.ScoredChunk) {
