@@ -1,12 +1,10 @@
 package runtime
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/vkquant/vkquant/graph"
@@ -23,7 +21,7 @@ type CompareOptions struct {
 	// Unquantized, if set, is the graph before it was quantized, with the same inputs, outputs and names of nodes.
 	// Without it there is no quantization error. Its weights are read a piece at a time.
 	Unquantized *graph.Graph
-	// Progress is told how many dispatches of a run have been checked.
+	// Progress is told how many dispatches of a run have been checked. It must not use the device.
 	Progress func(done, total int)
 }
 
@@ -40,6 +38,7 @@ func (d *Device) Compare(ctx context.Context, c *Case, opts CompareOptions) (*Co
 
 // Compare calls work, and checks each kernel of every run that work makes on this session with the context it is given.
 // Those runs give their usual results, slowly. A kernel that fails is no error: the Comparison says so.
+// Drift and quantization errors suppose that work reads no state from earlier runs.
 func (s *Session) Compare(ctx context.Context, opts CompareOptions, work func(context.Context) error) (*Comparison, error) {
 	if work == nil {
 		return nil, errors.New("there is no work to compare")
@@ -113,6 +112,11 @@ func (c *comparer) run(ctx context.Context, p *program, inputs map[string]*tenso
 		return err
 	}
 	c.ledger.start(inputs)
+	// This comes first because a stepwise run leaves right values behind, which a dispatch that starts too soon would find.
+	before, err := c.runWhole(ctx, p)
+	if err != nil {
+		return err
+	}
 	// A quantized operand is kept with what it was made from, so that an excerpt can make it again.
 	origins, done := map[string]tensor.Source{}, 0
 	watched := p.call
@@ -135,25 +139,56 @@ func (c *comparer) run(ctx context.Context, p *program, inputs map[string]*tenso
 	if c.spoilt {
 		return c.judge(ctx)
 	}
-	return c.runWhole(ctx, p)
-}
-
-// runWhole repeats a run with no stops, which is the only way to see a race between dispatches.
-func (c *comparer) runWhole(ctx context.Context, p *program) error {
-	var stepwise [][]byte
-	for _, out := range p.call.Outputs {
-		stepwise = append(stepwise, slices.Clone(out))
-	}
-	if err := p.Run(ctx, &p.call); err != nil {
+	stepwise := outputSums(p)
+	after, err := c.runWhole(ctx, p)
+	if err != nil {
 		return err
 	}
 	for i, v := range p.Plan().Outputs {
-		if !bytes.Equal(stepwise[i], p.call.Outputs[i]) {
-			c.spoilt = true
-			c.blame(v.Name, c.tally(v.Name).kernel, "it is right when dispatches run one at a time, but differs when they run together: some kernel before it has a race")
+		failure := ""
+		switch {
+		case stepwise[i] != c.ledger.values[v.Name]:
+			failure = "it changed after it was written: a transfer or a later kernel wrote outside its own result"
+		case before != nil && (before[i] != stepwise[i] || after[i] != stepwise[i]):
+			failure = "it is right when dispatches run one at a time, but differs when they run together: some kernel before it has a race"
+		default:
+			continue
 		}
+		c.spoilt = true
+		c.blame(v.Name, c.tally(v.Name).kernel, failure)
 	}
 	return nil
+}
+
+// runWhole makes the run with no stops, which is the only way to see a race between dispatches, and returns its outputSums.
+// It does nothing after a failure, or if a second run would have other results.
+func (c *comparer) runWhole(ctx context.Context, p *program) ([]uint32, error) {
+	if c.spoilt || !repeatable(p.Plan()) {
+		return nil, nil
+	}
+	err := p.Run(ctx, &p.call)
+	return outputSums(p), err
+}
+
+func outputSums(p *program) (sums []uint32) {
+	for _, out := range p.call.Outputs {
+		sums = append(sums, checksum(&tensor.Tensor{Data: out}))
+	}
+	return sums
+}
+
+// repeatable reports whether no state is written after it is read.
+func repeatable(plan *ir.Plan) bool {
+	read := map[*ir.Value]bool{}
+	for _, s := range plan.Steps {
+		if read[s.Output] {
+			return false
+		}
+		for _, v := range s.Inputs {
+			read[v] = v != s.Output
+		}
+	}
+	return true
 }
 
 func (c *comparer) step(ctx context.Context, p *program, s *ir.Step, probe ir.Probe, origins map[string]tensor.Source) error {

@@ -179,26 +179,59 @@ func TestAStrayWriteIsFound(t *testing.T) {
 	}
 }
 
-// racy is right only when it is watched.
-type racy struct{ ir.Program }
+// meddling changes a bit of the first output of some runs.
+type meddling struct {
+	ir.Program
+	when    func(watched, afterWatched bool) bool
+	watched bool
+}
 
-func (p racy) Run(ctx context.Context, call *ir.Call) error {
+func (p *meddling) Run(ctx context.Context, call *ir.Call) error {
 	err := p.Program.Run(ctx, call)
-	if call.Watch == nil {
+	if p.when(call.Watch != nil, p.watched) {
 		call.Outputs[0][0] ^= 1
 	}
+	p.watched = call.Watch != nil
 	return err
 }
 
-func TestARaceBetweenDispatchesIsFound(t *testing.T) {
-	c := network(t, "int4", 0, 3)
-	s := oracle.Must(device(t, "cpu").Load(t.Context(), c.Graph))(t)
-	run := c.runner(s)
-	oracle.Must(0, run(t.Context()))(t)
-	s.programs[0].Program = racy{s.programs[0].Program}
-	result := oracle.Must(s.Compare(t.Context(), CompareOptions{}, run))(t)
-	blames(t, result, "head")
-	oracle.Refused(t, errors.New(node(t, result, "head").Failure), "race")
+func TestAFaultOutsideAnyDispatchIsFound(t *testing.T) {
+	for name, fault := range map[string]struct {
+		when func(watched, afterWatched bool) bool
+		want string
+	}{
+		"a race that stale values hide": {func(watched, after bool) bool { return !watched && !after }, "race"},
+		"a race that is lost once":      {func(_, after bool) bool { return after }, "race"},
+		"a bad copy to the host":        {func(_, _ bool) bool { return true }, "changed after it was written"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := network(t, "int4", 0, 3)
+			s := oracle.Must(device(t, "cpu").Load(t.Context(), c.Graph))(t)
+			run := c.runner(s)
+			oracle.Must(0, run(t.Context()))(t)
+			s.programs[0].Program = &meddling{Program: s.programs[0].Program, when: fault.when}
+			result := oracle.Must(s.Compare(t.Context(), CompareOptions{}, run))(t)
+			blames(t, result, "head")
+			oracle.Refused(t, errors.New(node(t, result, "head").Failure), fault.want)
+		})
+	}
+}
+
+func TestStateThatIsReadAndThenWrittenIsNoRace(t *testing.T) {
+	var b ir.Builder
+	x := b.Add("x", ir.Input{Type: ir.Type{Format: ir.Float, Shape: ir.Fixed(1, 4)}})
+	index := func(name string) *ir.Node {
+		return b.Add(name, ir.Input{Type: ir.Type{Format: ir.Index, Shape: ir.Fixed(1)}})
+	}
+	pool, zero := b.Add("pool", ir.State{Code: tensor.F32, Cols: 4}), index("zero")
+	y := b.Add("y", ir.Attention{Heads: 1, KVHeads: 1, HeadDim: 4, Scale: 1}, x, pool, pool, zero, zero, index("one"))
+	b.Add("store", ir.Store{}, pool, x, zero)
+	result := oracle.Must(device(t, "cpu").Compare(t.Context(), &Case{Graph: seal(oracle.Must(b.Finish(y))(t)), Inputs: tensors{
+		"x": oracle.Seeded(1, 1, 1, 4), "zero": tensor.FromInt32([]int32{0}), "one": tensor.FromInt32([]int32{1}),
+	}}, CompareOptions{}))(t)
+	if blames(t, result); node(t, result, "y").Values.Zeros != 4 {
+		t.Errorf("attention over an empty pool gave %+v", node(t, result, "y").Values)
+	}
 }
 
 func TestCompareRefuses(t *testing.T) {
