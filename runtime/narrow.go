@@ -49,9 +49,23 @@ func cut(g *ir.Graph, s *ir.Step, in []tensor.Source, origins map[string]tensor.
 		if len(s.Origins) == 1 {
 			name = g.Find(s.Name).Inputs[i].Name // the node may know a pool by the Store that wrote it last
 		}
-		e.Values[name] = cmp.Or(v.Source, in[i])
+		if e.Values[name] = cmp.Or(v.Source, in[i]); v == s.Output {
+			e.Values[name] = unwritten(in[i].(*tensor.Tensor), indices(in[2]))
+		}
 	}
 	return e
+}
+
+// unwritten returns a copy of a pool with every bit of some rows wrong. Checking a Store leaves the right ones there,
+// which would hide a kernel that writes too little.
+func unwritten(pool *tensor.Tensor, rows []int32) *tensor.Tensor {
+	spoilt := &tensor.Tensor{Format: pool.Format, Shape: pool.Shape, Data: slices.Clone(pool.Data)}
+	for _, r := range rows {
+		for i, b := range poolRow(pool, r) {
+			poolRow(spoilt, r)[i] = ^b
+		}
+	}
+	return spoilt
 }
 
 // judge blames the nodes of each suspect. Of a fused one, those are the parts that also fail unfused.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -37,19 +38,50 @@ func onGPU(t *testing.T, args ...string) result {
 	return finish(t, cmd, "")
 }
 
-// wrongShader returns a folder with a copy of a shader that subtracts wherever it should add floats.
-func wrongShader(t *testing.T, name string) string {
-	const header, opFAdd, opFSub = 5, 129, 131
+// editedShader returns a folder with a copy of a shader in which each instruction is what edit makes of it.
+func editedShader(t *testing.T, name string, edit func(opcode uint32, words []uint32) []uint32) string {
+	const header = 5
 	code, err := shaders.SPIRV(name)
 	must(t, err)
 	words, dir := codec.View[uint32](code), t.TempDir()
-	for i := header; i < len(words); i += int(words[i] >> 16) {
-		if words[i]&0xFFFF == opFAdd {
-			words[i] += opFSub - opFAdd
-		}
+	edited := slices.Clone(words[:header])
+	for rest := words[header:]; len(rest) > 0; rest = rest[rest[0]>>16:] {
+		edited = append(edited, edit(rest[0]&0xFFFF, rest[:rest[0]>>16])...)
 	}
+	code, err = binary.Append(nil, binary.LittleEndian, edited)
+	must(t, err)
 	must(t, os.WriteFile(filepath.Join(dir, name+".spv"), code, 0o600))
 	return dir
+}
+
+// wrongShader subtracts wherever it should add floats.
+func wrongShader(t *testing.T, name string) string {
+	const opFAdd, opFSub = 129, 131
+	return editedShader(t, name, func(opcode uint32, words []uint32) []uint32 {
+		if opcode == opFAdd {
+			words[0] += opFSub - opFAdd
+		}
+		return words
+	})
+}
+
+func TestAStoreThatWritesNothingFailsAgainInItsCase(t *testing.T) {
+	const opStore = 62
+	saved, idle := filepath.Join(t.TempDir(), "case"), editedShader(t, "store", func(opcode uint32, words []uint32) []uint32 {
+		if opcode == opStore {
+			return nil
+		}
+		return words
+	})
+	for _, args := range [][]string{{"llama", "-n", "0", "--save-case", saved}, {saved}} {
+		r := onGPU(t, slices.Concat([]string{"compare", "--tier", "portable", "--shader-dir", idle}, args)...)
+		if r.status != exitDiffers || !strings.Contains(r.stdout, "in kernel store") {
+			t.Fatalf("%q gave %+v", args, r)
+		}
+	}
+	if r := onGPU(t, "compare", saved); r.status != 0 {
+		t.Errorf("the right shader gave %+v", r)
+	}
 }
 
 func TestComparePasses(t *testing.T) {
