@@ -213,8 +213,8 @@ func (c *comparer) step(ctx context.Context, p *program, s *ir.Step, probe ir.Pr
 	}
 	verdict := cmp.Or(damage, expected.Check(got))
 	share := expected.Share(got)
-	// What a kernel makes of a NaN or infinity from an earlier failure is not its fault.
-	if verdict != nil && c.spoilt && !allFinite(s, in) {
+	// What a kernel makes of a NaN or a vast value from an earlier failure is not its fault.
+	if verdict != nil && c.spoilt && !allTame(s, in) {
 		verdict, share = nil, 0
 	}
 	values, wanted := written(s.Op, got, in), written(s.Op, expected.Want, in)

@@ -166,6 +166,19 @@ func TestCompareIsNotBlindToTheReferencesNaN(t *testing.T) {
 	blames(t, oracle.Must(d.Compare(zeroed, c, CompareOptions{}))(t), "y")
 }
 
+// A GPU's norm overflows on such a value, where the reference's does not.
+func TestVastGarbageBlamesOnlyItsSource(t *testing.T) {
+	var b graph.Builder
+	x := b.Input("x", tensor.F32, graph.Size(1), graph.Size(8))
+	norm := b.RMSNorm("norm", b.Add("sum", x, x), b.Param("weight", oracle.Seeded(1, 1, 8)), 1e-5)
+	c := &Case{Graph: oracle.Must(b.Build(norm))(t), Inputs: tensors{"x": oracle.Seeded(2, 1, 1, 8)}}
+	ctx := plant.Change(t.Context(), "sum", func(_ *ir.Step, _ ir.Probe, result []float32) error {
+		result[3] = 1e30
+		return nil
+	})
+	blames(t, oracle.Must(device(t, "gpu").Compare(ctx, c, CompareOptions{}))(t), "sum")
+}
+
 // Every kernel is right on the inputs that it finds, so only the ledger can see this.
 func TestAStrayWriteIsFound(t *testing.T) {
 	for _, name := range []string{"cpu", "gpu"} {

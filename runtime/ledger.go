@@ -103,8 +103,11 @@ func written(op ir.Op, result *tensor.Tensor, in []tensor.Source) []float32 {
 	return values
 }
 
-// allFinite reports whether the computed values that a step reads are free of NaN and infinity.
-func allFinite(s *ir.Step, in []tensor.Source) bool {
+// tameExponent keeps a sum of squares, or a score of attention, within the range of f32.
+const tameExponent = 50
+
+// allTame reports whether the computed values that a step reads are all finite and below 2^tameExponent.
+func allTame(s *ir.Step, in []tensor.Source) bool {
 	var census measure.Census
 	tensors := make([]*tensor.Tensor, len(in))
 	for i, src := range in {
@@ -117,5 +120,6 @@ func allFinite(s *ir.Step, in []tensor.Source) bool {
 			census.Add(written(nil, tensors[i], nil))
 		}
 	}
-	return census.NaNs+census.Infs == 0
+	least, counts := census.Binades()
+	return census.NaNs+census.Infs == 0 && least+len(counts) <= tameExponent
 }
