@@ -1,11 +1,15 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/graphfile"
+	"github.com/vkquant/vkquant/internal/hostmem"
+	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -47,7 +51,56 @@ func (d *Device) loadCase(ctx context.Context, c *Case) (*Session, error) {
 	if c == nil {
 		return nil, errNoCase
 	}
+	if need, free := c.hostBytes(), float64(hostmem.Available()); free > 0 && need > free {
+		return nil, fmt.Errorf("%w: the case needs about %.1f GB, but the host has %.1f GB free", ErrOutOfMemory, need/1e9, free/1e9)
+	}
 	return d.Load(ctx, c.Graph)
+}
+
+// hostBytes estimates the memory for checking the case's values, which a small file can make vast. That is a few copies
+// of each that is live, and a few more of the one being checked, with its bounds.
+func (c *Case) hostBytes() (peak float64) {
+	g := unseal(c.Graph)
+	if g == nil {
+		return 0
+	}
+	sizes, readers := map[string]int{}, map[*ir.Node]int{}
+	for _, n := range g.Nodes {
+		for _, in := range n.Inputs {
+			readers[in]++
+		}
+		if t := c.Inputs[n.Name]; t != nil && len(t.Shape) == len(n.Type.Shape) {
+			for axis, d := range n.Type.Shape {
+				sizes[d.Symbol] = max(sizes[d.Symbol], t.Shape[axis])
+			}
+		}
+	}
+	for _, n := range g.Outputs {
+		readers[n]++
+	}
+	live, bytes := 0.0, map[*ir.Node]float64{}
+	for _, n := range g.Nodes {
+		size := 4.0
+		for _, d := range n.Type.Shape {
+			size *= float64(cmp.Or(d.Size, sizes[d.Symbol], 1))
+		}
+		switch op := n.Op.(type) {
+		case ir.Param, ir.Store:
+			size = 0
+		case ir.State:
+			size = 4 * ir.PageSize * float64(op.Cols)
+		default:
+			bytes[n] = size
+		}
+		live += size
+		peak = max(peak, 3*live+5*size)
+		for _, in := range n.Inputs {
+			if readers[in]--; readers[in] == 0 {
+				live -= bytes[in]
+			}
+		}
+	}
+	return peak
 }
 
 // runner returns a function that runs the case on its session.

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/vkquant/vkquant/graph"
+	"github.com/vkquant/vkquant/internal/hostmem"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
 	"github.com/vkquant/vkquant/internal/plant"
@@ -244,6 +245,22 @@ func TestStateThatIsReadAndThenWrittenIsNoRace(t *testing.T) {
 	}}, CompareOptions{}))(t)
 	if blames(t, result); node(t, result, "y").Values.Zeros != 4 {
 		t.Errorf("attention over an empty pool gave %+v", node(t, result, "y").Values)
+	}
+}
+
+func TestASmallCaseWithVastValuesIsRefused(t *testing.T) {
+	if hostmem.Available() == 0 {
+		t.Skip("the free memory is unknown")
+	}
+	const rows = 1 << 20
+	var b graph.Builder
+	column := tensor.FromFloat32(make([]float32, rows), rows, 1)
+	y := b.Linear("y", b.Input("x", tensor.F32, graph.Symbol("m"), graph.Size(1)), b.Param("w", column), graph.Value{})
+	c, d := &Case{Graph: oracle.Must(b.Build(y))(t), Inputs: tensors{"x": column}}, device(t, "reference")
+	for _, err := range []error{second(d.Compare(t.Context(), c, CompareOptions{})), second(d.Profile(t.Context(), c))} {
+		if oracle.Refused(t, err, "35184.4 GB"); !errors.Is(err, ErrOutOfMemory) {
+			t.Errorf("got %v", err)
+		}
 	}
 }
 

@@ -127,6 +127,9 @@ func read(f *safetensors.File) (file File, err error) {
 		return found
 	}
 	for _, r := range list.Nodes {
+		if _, seen := nodes[r.Name]; seen { // before its tensors are copied again
+			return file, fmt.Errorf("two nodes are named %q", r.Name)
+		}
 		var value *tensor.Tensor
 		if r.Value != nil {
 			value, err = readTensor(f, r.Name, *r.Value)

@@ -85,6 +85,7 @@ func TestABadFileIsRefused(t *testing.T) {
 		{`codes/keys`, `codes/keyz`, "keys"},
 		{`\"cols\":8`, `\"cols\":4`, "cannot start as"},
 		{`[\"rms\"`, `[\"cap\"`, "layer"},
+		{`{\"name\":\"mul\"`, `{\"name\":\"add\"`, `two nodes are named "add"`},
 		{`{\"nodes`, `[\"nodes`, "damaged"},
 	} {
 		oracle.Refused(t, read(strings.Replace(string(whole), c[0], c[1], 1)), path, c[2])
