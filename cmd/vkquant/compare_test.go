@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -142,6 +143,24 @@ func TestProfileWritesItsFiles(t *testing.T) {
 	if text := succeed(t, "", "profile", "op:embedding,m=4,n=9,k=8", "-d", "reference").stdout; !strings.Contains(text, "embedding") {
 		t.Errorf("got %s", text)
 	}
+}
+
+func TestAnOutputThatIsALinkStaysOne(t *testing.T) {
+	dir := t.TempDir()
+	page, link, folder := filepath.Join(dir, "page"), filepath.Join(dir, "link"), filepath.Join(dir, "folder")
+	if err := errors.Join(os.Symlink("page", link), os.Symlink(".", folder)); err != nil {
+		t.Skip(err)
+	}
+	args := []string{"compare", "op:linear,n=2,k=2", "-d", "cpu", "--html", link}
+	for range 2 { // the first time, it dangles
+		succeed(t, "", args...)
+		html, _ := os.ReadFile(page)
+		if target, _ := os.Readlink(link); target != "page" || !strings.Contains(string(html), "PASS") {
+			t.Fatalf("the link leads to %q, and the page has %d bytes", target, len(html))
+		}
+	}
+	checkFailure(t, finish(t, command(t, append(args, "--save-case", filepath.Join(folder, "page"))...), ""), "named twice")
+	checkFailure(t, finish(t, command(t, "compare", link, "--html", page), ""), "named twice")
 }
 
 func TestBenchAnOp(t *testing.T) {
