@@ -192,7 +192,7 @@ func (b *bencher) measure(ctx context.Context, op Op) (speed KernelSpeed, err er
 	var quantizing []float64
 	var last *ir.Step
 	x := k.input(rng)
-	for repeat := range 1 + cmp.Or(b.opts.Repeats, 3) {
+	for repeat := 0; repeat <= cmp.Or(b.opts.Repeats, 3); repeat++ {
 		for _, n := range b.session.inputs {
 			if k.Kind == opEmbedding {
 				x = k.input(rng) // rows that were looked up before would be in the cache

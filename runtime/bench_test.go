@@ -3,9 +3,11 @@ package runtime
 import (
 	"context"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
@@ -85,5 +87,14 @@ func TestASpotCheckSeesAWrongCorner(t *testing.T) {
 		values := oracle.Floats(result)
 		values[len(values)-1] += 0.01
 		oracle.Refused(t, check(), "from token 32")
+	}
+}
+
+func TestTheMostRepeatsRunUntilCancelled(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	_, err := device(t, "reference").Bench(ctx, []Op{{Kind: "linear", M: 1, N: 1, K: 1}}, BenchOptions{Repeats: math.MaxInt})
+	if !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v", err)
 	}
 }

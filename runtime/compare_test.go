@@ -264,6 +264,12 @@ func TestASmallCaseWithVastValuesIsRefused(t *testing.T) {
 	}
 }
 
+func TestAnUnquantizedGraphOfOtherShapesIsRefused(t *testing.T) {
+	d := device(t, "cpu")
+	lookup := func(rows int) *Case { return oracle.Must(d.OpCase(Op{Kind: "embedding", M: 9, N: rows, K: 4}))(t) }
+	oracle.Refused(t, second(d.Compare(t.Context(), lookup(99), CompareOptions{Unquantized: lookup(2).Graph})), "weight", "[2 4]", "[99 4]")
+}
+
 func TestCompareRefuses(t *testing.T) {
 	d, c := device(t, "cpu"), network(t, "int4", 0, 3)
 	s := oracle.Must(d.Load(t.Context(), c.Graph))(t)

@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"regexp"
 	"slices"
@@ -10,8 +11,13 @@ import (
 	"github.com/google/pprof/profile"
 )
 
+var errNothingToWrite = errors.New("the profile or the writer is nil")
+
 // WriteTrace writes the timeline as trace-event JSON, which Perfetto and chrome://tracing open.
 func (p *Profile) WriteTrace(w io.Writer) error {
+	if p == nil || w == nil {
+		return errNothingToWrite
+	}
 	type args = map[string]any
 	type event struct {
 		Name     string   `json:"name"`
@@ -43,6 +49,9 @@ func (p *Profile) WriteTrace(w io.Writer) error {
 
 // WritePprof writes a profile for go tool pprof. A stack is a phase, a layer such as layers.3, a node and its kernel.
 func (p *Profile) WritePprof(w io.Writer) error {
+	if p == nil || w == nil {
+		return errNothingToWrite
+	}
 	out := &profile.Profile{
 		SampleType: []*profile.ValueType{
 			{Type: "calls", Unit: "count"}, {Type: "bytes", Unit: "bytes"}, {Type: "flops", Unit: "count"}, {Type: "time", Unit: "nanoseconds"},

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"io"
 	"math"
 	"slices"
 	"testing"
@@ -128,4 +129,11 @@ func TestTraceAndPprofHoldEveryStep(t *testing.T) {
 
 	idle := []Phase{{Name: "idle", Run: func(context.Context) error { return nil }}}
 	oracle.Refused(t, second(s.Profile(t.Context(), idle)), `"idle"`)
+}
+
+func TestANilProfileOrWriterIsAnError(t *testing.T) {
+	for p, w := range map[*Profile]io.Writer{nil: io.Discard, {}: nil} {
+		oracle.Refused(t, p.WriteTrace(w), "nil")
+		oracle.Refused(t, p.WritePprof(w), "nil")
+	}
 }

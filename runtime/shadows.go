@@ -27,10 +27,17 @@ func (s *Session) newShadows(against string, unquantized *ir.Graph, held map[str
 	if against != "reference" && against != "cpu" {
 		return nil, fmt.Errorf("a comparison is against reference or cpu, not %q", against)
 	}
+	ours := map[string]*ir.Node{}
+	for _, n := range s.graph.Nodes {
+		ours[n.Name] = n
+	}
 	for i := 0; unquantized != nil && i < len(unquantized.Nodes); i++ {
 		n := unquantized.Nodes[i]
+		if twin := ours[n.Name]; twin != nil && !slices.Equal(twin.Type.Shape, n.Type.Shape) {
+			return nil, fmt.Errorf("%s is %v in the unquantized graph, and %v in the other", n.Name, n.Type, twin.Type)
+		}
 		_, input := n.Op.(ir.Input)
-		if input && !slices.ContainsFunc(s.inputs, func(ours *ir.Node) bool { return ours.Name == n.Name && ours.Type.Equal(n.Type) }) {
+		if input && !slices.ContainsFunc(s.inputs, func(in *ir.Node) bool { return in.Name == n.Name && in.Type.Equal(n.Type) }) {
 			return nil, fmt.Errorf("the unquantized graph takes %s (%v), and the other has no such input", n.Name, n.Type)
 		}
 	}
