@@ -192,3 +192,9 @@ func TestDiagnosticsFailInOneLine(t *testing.T) {
 		t.Run(name, func(t *testing.T) { checkFailure(t, finish(t, command(t, c.args...), ""), c.want...) })
 	}
 }
+
+func TestANameCannotDriveTheTerminal(t *testing.T) {
+	if got := printable("é\x1b[2J\u202e\u2028\n"); got != "é\ufffd[2J\ufffd\ufffd\ufffd" {
+		t.Errorf("got %q", got)
+	}
+}
