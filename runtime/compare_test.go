@@ -16,6 +16,7 @@ import (
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
 	"github.com/vkquant/vkquant/internal/plant"
+	"github.com/vkquant/vkquant/internal/testenv"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -268,6 +269,14 @@ func TestAnUnquantizedGraphOfOtherShapesIsRefused(t *testing.T) {
 	d := device(t, "cpu")
 	lookup := func(rows int) *Case { return oracle.Must(d.OpCase(Op{Kind: "embedding", M: 9, N: rows, K: 4}))(t) }
 	oracle.Refused(t, second(d.Compare(t.Context(), lookup(99), CompareOptions{Unquantized: lookup(2).Graph})), "weight", "[2 4]", "[99 4]")
+}
+
+func TestACaseOfEveryOpPassesAgainstTheCPU(t *testing.T) {
+	c := oracle.Must(ReadCase(testenv.Data(t, "cases/v1.safetensors")))(t)
+	result := oracle.Must(device(t, "cpu").Compare(t.Context(), c, CompareOptions{Against: "cpu"}))(t)
+	if blames(t, result); *node(t, result, "linear").DriftSQNR < 120 {
+		t.Errorf("got %+v", node(t, result, "linear"))
+	}
 }
 
 func TestCompareRefuses(t *testing.T) {

@@ -24,10 +24,15 @@ func (e Excerpt) Graph() (*ir.Graph, map[string]*tensor.Tensor, error) {
 	copies, inputs := map[*ir.Node]*ir.Node{}, map[string]*tensor.Tensor{}
 	var last *ir.Node
 	for _, n := range e.Nodes {
+		// A quantized operand from outside becomes a constant, whose fixed shape a residual must share.
+		fixed := slices.ContainsFunc(n.Inputs, func(from *ir.Node) bool {
+			_, quantized := from.Op.(ir.Quantize)
+			return quantized && !slices.Contains(e.Nodes, from)
+		})
 		var in []*ir.Node
 		for _, from := range n.Inputs {
 			if _, done := copies[from]; !done {
-				copies[from] = b.Add(from.Name, e.leaf(from, inputs))
+				copies[from] = b.Add(from.Name, e.leaf(from, fixed, inputs))
 			}
 			in = append(in, copies[from])
 		}
@@ -39,7 +44,7 @@ func (e Excerpt) Graph() (*ir.Graph, map[string]*tensor.Tensor, error) {
 }
 
 // leaf returns the op that stands for a node outside the excerpt, and notes its value if that is an input.
-func (e Excerpt) leaf(n *ir.Node, inputs map[string]*tensor.Tensor) ir.Op {
+func (e Excerpt) leaf(n *ir.Node, fixed bool, inputs map[string]*tensor.Tensor) ir.Op {
 	value := e.Values[n.Name]
 	format, shape := value.Describe()
 	switch n.Op.(type) {
@@ -50,7 +55,7 @@ func (e Excerpt) leaf(n *ir.Node, inputs map[string]*tensor.Tensor) ir.Op {
 	}
 	t := ir.Type{Format: format, Shape: ir.Fixed(shape...)}
 	for axis, d := range n.Type.Shape {
-		if d.Symbol != "" {
+		if d.Symbol != "" && !fixed {
 			t.Shape[axis] = d
 		}
 	}
