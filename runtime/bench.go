@@ -38,10 +38,10 @@ type Benchmark struct {
 
 // KernelSpeed is the median call of one kernel.
 type KernelSpeed struct {
-	// Op is what ran, with its scheme resolved. Asked is the shape that was asked for, if that was scaled down.
+	// Op is what ran, with its scheme resolved. ScaledFrom is the shape that was asked for, if that was scaled down.
 	Op
-	Asked  *Op    `json:"scaled_from"`
-	Kernel string `json:"kernel"`
+	ScaledFrom *Op    `json:"scaled_from"`
+	Kernel     string `json:"kernel"`
 	Work
 	// QuantizeSeconds is the kernel before it that quantizes the input, if there is one.
 	QuantizeSeconds float64 `json:"quantize_seconds"`
@@ -105,7 +105,7 @@ func (d *Device) Bench(ctx context.Context, ops []Op, opts BenchOptions) (*Bench
 		}
 		speed, err := b.measure(ctx, op)
 		if err != nil {
-			return nil, fmt.Errorf("%v: %w", op, err)
+			return nil, fmt.Errorf("%s: %w", op.text(), err)
 		}
 		result.OK, result.Kernels = result.OK && speed.Failure == "", append(result.Kernels, speed)
 	}
@@ -172,7 +172,7 @@ func (b *bencher) measure(ctx context.Context, op Op) (speed KernelSpeed, err er
 	}
 	speed.Op, speed.WeightBytes = k.Op, k.weightBytes
 	if k.M != op.M || k.N != op.N {
-		speed.Asked = &Op{op.Kind, op.M, op.N, op.K, k.Scheme}
+		speed.ScaledFrom = &Op{op.Kind, op.M, op.N, op.K, k.Scheme}
 	}
 	op.M, op.N = k.M, k.N
 	if err := b.load(ctx, k); err != nil {

@@ -16,10 +16,10 @@ import (
 
 func TestParseOp(t *testing.T) {
 	for text, want := range map[string]Op{
-		"op:linear":                       {Kind: "linear", M: 1, N: 4096, K: 4096},
-		" OP:MatMul, K = 010, m=8, n=3, ": {Kind: "matmul", M: 8, N: 3, K: 10},
+		"op:linear":                     {Kind: "linear", M: 1, N: 4096, K: 4096},
+		"OP:MatMul, K = 010, m=8, n=3,": {Kind: "matmul", M: 8, N: 3, K: 10},
 	} {
-		if got := oracle.Must(ParseOp(text))(t); got != want {
+		if got := oracle.Must(ParseOp(" " + text + " "))(t); got != want {
 			t.Errorf("%q is %v", text, got)
 		}
 	}
@@ -41,7 +41,7 @@ func TestOpsCompareAndBench(t *testing.T) {
 		b := oracle.Must(d.Bench(t.Context(), ops, BenchOptions{Repeats: 1}))(t)
 		for i, k := range b.Kernels {
 			flops := map[bool]int{true: 2 * k.M * k.N * k.K}[k.Kind != "embedding"]
-			if !b.OK || k.Asked != nil || k.M != ops[i].M || k.Flops != int64(flops) || k.Bytes <= 0 || k.Seconds <= 0 || k.CeilingShare == nil {
+			if !b.OK || k.ScaledFrom != nil || k.M != ops[i].M || k.Flops != int64(flops) || k.Bytes <= 0 || k.Seconds <= 0 || k.CeilingShare == nil {
 				t.Errorf("%s gave %+v", name, k)
 			}
 			result := oracle.Must(d.Compare(t.Context(), oracle.Must(d.OpCase(ops[i]))(t), CompareOptions{}))(t)

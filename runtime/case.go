@@ -19,6 +19,8 @@ type Case struct {
 	Inputs map[string]*tensor.Tensor
 	// Unquantized is the default for [CompareOptions]. It may be nil, and is not saved.
 	Unquantized *graph.Graph
+	// Scheme is the resolved scheme of an [Op]. It is not saved.
+	Scheme string
 	// Note says where the case came from.
 	Note string
 }

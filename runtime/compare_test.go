@@ -92,11 +92,11 @@ func TestTheThreeErrorsAreThoseOfWholeRuns(t *testing.T) {
 				result := oracle.Must(d.Compare(t.Context(), c, CompareOptions{Against: against, Progress: func(done, total int) { steps = done * 100 / total }}))(t)
 				blames(t, result)
 				got, counted := node(t, result, "head"), int64(0)
-				for _, count := range got.Values.Counts {
+				for _, count := range got.Histogram.Counts {
 					counted += count
 				}
 				if math.Abs(*got.DriftSQNR-decibels(ours, same)) > 1e-6 || math.Abs(*got.QuantizationSQNR-decibels(same, exact)) > 1e-6 ||
-					*got.OwnSQNR < 120 || got.BitExact || counted+got.Values.Zeros != int64(len(ours)) {
+					*got.OwnSQNR < 120 || got.BitExact || counted+got.Histogram.Zeros != int64(len(ours)) {
 					t.Errorf("the head has own %v, drift %v and quantization %v dB over %d values; want a drift of %v and a quantization of %v",
 						*got.OwnSQNR, *got.DriftSQNR, *got.QuantizationSQNR, counted, decibels(ours, same), decibels(same, exact))
 				}
@@ -244,8 +244,8 @@ func TestStateThatIsReadAndThenWrittenIsNoRace(t *testing.T) {
 	result := oracle.Must(device(t, "cpu").Compare(t.Context(), &Case{Graph: seal(oracle.Must(b.Finish(y))(t)), Inputs: tensors{
 		"x": oracle.Seeded(1, 1, 1, 4), "zero": tensor.FromInt32([]int32{0}), "one": tensor.FromInt32([]int32{1}),
 	}}, CompareOptions{}))(t)
-	if blames(t, result); node(t, result, "y").Values.Zeros != 4 {
-		t.Errorf("attention over an empty pool gave %+v", node(t, result, "y").Values)
+	if blames(t, result); node(t, result, "y").Histogram.Zeros != 4 {
+		t.Errorf("attention over an empty pool gave %+v", node(t, result, "y").Histogram)
 	}
 }
 

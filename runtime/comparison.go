@@ -57,15 +57,15 @@ type NodeComparison struct {
 	// NaNs and Infs count those among the device's values.
 	NaNs int64 `json:"nan_count"`
 	Infs int64 `json:"inf_count"`
-	// Values counts the device's finite values by size.
-	Values Histogram `json:"histogram"`
+	// Histogram counts the device's finite values by size.
+	Histogram Histogram `json:"histogram"`
 }
 
-// Histogram counts values by their power of two: Counts[i] have a magnitude from 2^(Least+i) up to twice that.
+// Histogram counts values by their power of two: Counts[i] have a magnitude from 2^(LeastExponent+i) up to twice that.
 type Histogram struct {
-	Zeros  int64   `json:"zeros"`
-	Least  int     `json:"least_exponent"`
-	Counts []int64 `json:"counts"`
+	Zeros         int64   `json:"zeros"`
+	LeastExponent int     `json:"least_exponent"`
+	Counts        []int64 `json:"counts"`
 }
 
 // tally gathers a node's figures over the runs.
@@ -105,6 +105,6 @@ func (t *tally) report(n *ir.Node) NodeComparison {
 		MaxAbsError: t.own.Greatest(), MaxULPError: t.own.GreatestULP(),
 		DriftMaxAbsError: t.drift.Greatest(), QuantizationMaxAbsError: t.quantization.Greatest(),
 		BoundShare: t.share, BitExact: !t.inexact, NaNs: t.values.NaNs, Infs: t.values.Infs,
-		Values: Histogram{Zeros: t.values.Zeros, Least: least, Counts: counts},
+		Histogram: Histogram{Zeros: t.values.Zeros, LeastExponent: least, Counts: counts},
 	}
 }

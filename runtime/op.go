@@ -53,7 +53,7 @@ func ParseOp(text string) (Op, error) {
 	return op, op.check()
 }
 
-func (op Op) String() string { return fmt.Sprintf("op:%s,m=%d,n=%d,k=%d", op.Kind, op.M, op.N, op.K) }
+func (op Op) text() string { return fmt.Sprintf("op:%s,m=%d,n=%d,k=%d", op.Kind, op.M, op.N, op.K) }
 
 func (op Op) check() error {
 	const most = 1 << 24
@@ -61,7 +61,7 @@ func (op Op) check() error {
 		return fmt.Errorf("there is no op %q: use op:linear, op:matmul or op:embedding", op.Kind)
 	}
 	if min(op.M, op.N, op.K) < 1 || max(op.M, op.N, op.K) > most {
-		return fmt.Errorf("%v: m, n and k must each be from 1 to %d", op, most)
+		return fmt.Errorf("%v: m, n and k must each be from 1 to %d", op.text(), most)
 	}
 	return nil
 }
@@ -84,6 +84,9 @@ func newKernel(op Op, device Info) (*kernel, error) {
 	scheme, err := quant.ParseScheme(op.Scheme)
 	if err != nil {
 		return nil, err
+	}
+	if text := scheme.String(); strings.Contains(text, "embed=") || strings.Contains(text, "kv=") {
+		return nil, fmt.Errorf("%s has only the one matrix, so %s must not have embed= or kv=", op.text(), op.Scheme)
 	}
 	k := &kernel{Op: op, stored: random.NewNormal().Source(1, op.N, op.K)}
 	stored, _ := k.stored.Describe()
@@ -125,7 +128,7 @@ func (k *kernel) valueBytes() int64 {
 func (k *kernel) fits(device Info, host int64) error {
 	for name, free := range map[string]int64{device.ID: device.Memory, "the host": host} {
 		if need := k.weightBytes + 8*k.valueBytes(); free > 0 && need > free {
-			return fmt.Errorf("%w: %v needs about %.1f GB, but %s has %.1f GB free", ErrOutOfMemory, k.Op, float64(need)/1e9, name, float64(free)/1e9)
+			return fmt.Errorf("%w: %v needs about %.1f GB, but %s has %.1f GB free", ErrOutOfMemory, k.text(), float64(need)/1e9, name, float64(free)/1e9)
 		}
 	}
 	return nil
@@ -159,7 +162,7 @@ func (k *kernel) input(rng *rand.Rand) *tensor.Tensor {
 	return tensor.FromFloat32(x, k.M, k.K)
 }
 
-// OpCase returns an op as a case, with act=auto resolved for the device. Its Note gives the resolved scheme.
+// OpCase returns an op as a case, with act=auto resolved for the device.
 func (d *Device) OpCase(op Op) (*Case, error) {
 	info := d.Info()
 	k, err := newKernel(op, info)
@@ -176,7 +179,7 @@ func (d *Device) OpCase(op Op) (*Case, error) {
 	}
 	unquantized, err := plain.Finish(k.add(&plain, "", plain.Add("weight", ir.Param{Source: k.stored}), false))
 	return &Case{
-		Graph: seal(g), Unquantized: seal(unquantized), Note: fmt.Sprintf("%v as %s", k.Op, k.Scheme),
+		Graph: seal(g), Unquantized: seal(unquantized), Scheme: k.Scheme, Note: k.text() + " as " + k.Scheme,
 		Inputs: map[string]*tensor.Tensor{"x": k.input(rand.New(rand.NewPCG(2, 0)))},
 	}, err
 }

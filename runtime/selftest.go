@@ -39,6 +39,9 @@ type SelfTestFailure struct {
 // Wrong results, shaders that do not compile, a lost GPU and validation messages are failures in the report.
 // An error means that the device did not open, or that ctx ended. Progress, if not nil, is called after each case.
 func SelfTest(ctx context.Context, opts Options, progress func(done, total int)) (*SelfTestReport, error) {
+	if ctx == nil {
+		return nil, errNilContext
+	}
 	if err := opts.check(); err != nil {
 		return nil, err
 	}

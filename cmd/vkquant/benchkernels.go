@@ -78,10 +78,10 @@ func benchmarkTables(b *runtime.Benchmark) [][]table.Row {
 		}
 		result, scaled := "right", ""
 		if k.Failure != "" {
-			result, notes = "WRONG", append(notes, table.Row{fmt.Sprintf("%v in %s: %s", k.Op, k.Kernel, k.Failure)})
+			result, notes = "WRONG", append(notes, table.Row{fmt.Sprintf("%s at M=%d, N=%d, K=%d in %s: %s", k.Kind, k.M, k.N, k.K, k.Kernel, k.Failure)})
 		}
-		if k.Asked != nil {
-			scaled = fmt.Sprintf("scaled down from M=%d, N=%d", k.Asked.M, k.Asked.N)
+		if k.ScaledFrom != nil {
+			scaled = fmt.Sprintf("scaled down from M=%d, N=%d", k.ScaledFrom.M, k.ScaledFrom.N)
 		}
 		rows = append(rows, slices.Concat(table.Row{k.M, k.N, k.K, k.Kernel, duration(k.Seconds)}, rateCells(k.Work), table.Row{result, scaled}))
 		if i+1 == len(b.Kernels) || b.Kernels[i+1].Kind != k.Kind || b.Kernels[i+1].Scheme != k.Scheme {

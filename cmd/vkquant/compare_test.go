@@ -185,6 +185,8 @@ func TestDiagnosticsFailInOneLine(t *testing.T) {
 		"over the input":      {[]string{"compare", "llama", "-i", out, "--html", out}, []string{"named twice"}},
 		"one file twice":      {[]string{"profile", "llama", "--trace", out, "--pprof", out}, []string{"named twice"}},
 		"nothing to profile":  {[]string{"profile", "llama", "-p", "0", "-n", "0"}, []string{"-p 0 -n 0"}},
+		"a method for an op":  {[]string{"bench", "op:linear", "--method", "minmax"}, []string{"--method"}},
+		"a table for an op":   {[]string{"bench", "op:linear", "-q", "int4,embed=int8"}, []string{"embed="}},
 		"unknown op":          {[]string{"profile", "op:conv"}, []string{`"conv"`, "op:linear"}},
 		"a vast op":           {[]string{"bench", "op:linear,n=9999999,k=9999999"}, []string{"needs about", "free"}},
 		"misspelt scheme":     {[]string{"bench-kernels", "-q", "in4"}, []string{"in4"}},

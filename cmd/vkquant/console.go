@@ -47,7 +47,7 @@ func (c *console) say(message string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.clearBar()
-	fmt.Fprintln(c.stderr, strings.NewReplacer("\r", "", "\n", "; ").Replace(strings.TrimSpace(message)))
+	fmt.Fprintln(c.stderr, printable(strings.NewReplacer("\r", "", "\n", "; ").Replace(strings.TrimSpace(message))))
 }
 
 func (c *console) clearBar() {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"strings"
 
@@ -24,6 +25,9 @@ func isCase(name string) bool {
 }
 
 func (a *app) parseOp(name string) (runtime.Op, error) {
+	if a.Method != "" || a.Skip != nil {
+		return runtime.Op{}, fmt.Errorf("%s is one kernel on random data: leave out --method and --skip", name)
+	}
 	op, err := runtime.ParseOp(name)
 	op.Scheme = a.scheme()
 	return op, err
@@ -50,10 +54,10 @@ func (a *app) withCase(name string, of *subject, use func(*runtime.Device, *runt
 		if c, err = d.OpCase(op); err != nil {
 			return err
 		}
-		_, of.Scheme, _ = strings.Cut(c.Note, " as ")
+		of.Scheme = c.Scheme
 	}
 	if c.Note != "" {
-		a.say("case: " + printable(c.Note))
+		a.say("case: " + c.Note)
 	}
 	return use(d, c)
 }

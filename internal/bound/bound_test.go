@@ -99,3 +99,39 @@ func TestAddAndMulMayFlushSubnormalsAndNothingElse(t *testing.T) {
 		oracle.Refused(t, Check(op, ir.Staging{}, in, got), "element 2 is")
 	}
 }
+
+func TestANormThatDropsItsLastSquareFails(t *testing.T) {
+	const n = 8192
+	op, x, weight := ir.RMSNorm{}, oracle.Seeded(1, 1, 12, n), oracle.Seeded(2, 1, n)
+	got := oracle.Must(reference.Eval(op, []*tensor.Tensor{x, weight}))(t)
+	for r := range 12 {
+		var squares float64
+		for _, v := range floats(x)[r*n:][:n-1] {
+			squares += float64(v * v)
+		}
+		for c := range n {
+			floats(got)[r*n+c] = floats(x)[r*n+c] * floats(weight)[c] / float32(math.Sqrt(squares/n))
+		}
+	}
+	oracle.Refused(t, Check(op, ir.Staging{}, []*tensor.Tensor{x, weight}, got), "element")
+}
+
+func TestAttentionRoundedToF16Fails(t *testing.T) {
+	op, zero := ir.Attention{Heads: 8, KVHeads: 1, HeadDim: 128, Scale: 0.088}, tensor.FromInt32([]int32{0})
+	pool := oracle.Seeded(4, 2, ir.PageSize, 128)
+	in := []*tensor.Tensor{oracle.Seeded(1, 2, 1, 8*128), pool, pool, zero, zero, tensor.FromInt32([]int32{16})}
+	got := oracle.Must(reference.Eval(op, in))(t)
+	for i, v := range floats(got) {
+		floats(got)[i] = tensor.F16.Round(v)
+	}
+	oracle.Refused(t, Check(op, ir.Staging{}, in, got), "element")
+}
+
+func TestACopyMayFlushOnlySubnormals(t *testing.T) {
+	for value, right := range map[float32]bool{0x1p-127: true, 0x1p-126: false} {
+		in := []*tensor.Tensor{tensor.FromFloat32([]float32{value}, 1, 1), tensor.FromInt32([]int32{0})}
+		if err := Check(ir.Gather{}, ir.Staging{}, in, tensor.FromFloat32([]float32{0}, 1, 1)); (err == nil) != right {
+			t.Errorf("flushing %v gave %v", value, err)
+		}
+	}
+}

@@ -44,8 +44,11 @@ func Expect(ctx context.Context, op ir.Op, staging ir.Staging, sources []tensor.
 	if e.Want, err = reference.Stream(ctx, op, sources); err != nil {
 		return nil, err
 	}
-	e.Limit, err = tolerance(op, in)
-	return e, err
+	if attention, ok := op.(ir.Attention); ok {
+		return e, e.boundAttention(attention, in)
+	}
+	e.Limit = tolerance(op, in)
+	return e, nil
 }
 
 // Check is Expect and then Expected.Check.
@@ -81,6 +84,11 @@ func (e *Expected) Check(got *tensor.Tensor) error {
 	wantPlanes, err := planes(e.Want)
 	if err != nil {
 		return err
+	}
+	for i, want := range wantPlanes[0] {
+		if gotPlanes[0][i] == 0 && want != 0 && abs(want) < leastNormal {
+			gotPlanes[0][i] = want // a GPU may flush it, even in a copy
+		}
 	}
 	for i, name := range []string{"element", "scale", "zero point"} {
 		if err := Compare(gotPlanes[i], wantPlanes[i], e.Limit); err != nil {

@@ -2,9 +2,7 @@ package bound
 
 import (
 	"math"
-	"slices"
 
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/tensor"
@@ -19,23 +17,21 @@ const (
 	flushed = 0x1p-110
 )
 
-// tolerance returns the greatest error allowed in each element of a result other than a Linear's,
+// tolerance returns the greatest error allowed in each element of a result other than a Linear's or an Attention's,
 // or nil if its bits are promised.
-func tolerance(op ir.Op, in []*tensor.Tensor) (func(i int) float64, error) {
+func tolerance(op ir.Op, in []*tensor.Tensor) func(i int) float64 {
 	switch op := op.(type) {
 	case ir.RMSNorm:
-		return norm(in, op.Epsilon), nil
+		return norm(in, op.Epsilon)
 	case ir.LayerNorm:
-		return norm(in, op.Epsilon), nil
+		return norm(in, op.Epsilon)
 	case ir.RoPE:
 		x, head := floats(in[0]), width(in[1])
 		peak := largest(floats(in[1]))
 		return func(i int) float64 {
 			pair := i - i%head + (i+head/2)%head
 			return 4*unit*peak*(abs(x[i])+abs(x[pair])) + flushed
-		}, nil
-	case ir.Attention:
-		return attention(op, in)
+		}
 	case ir.Activate:
 		// Each function is x, or its cap, times a factor of at most 1 that comes from one exponential.
 		return func(i int) float64 {
@@ -44,9 +40,9 @@ func tolerance(op ir.Op, in []*tensor.Tensor) (func(i int) float64, error) {
 				limit *= abs(floats(in[1])[i])
 			}
 			return limit + flushed
-		}, nil
+		}
 	case ir.Add:
-		return func(int) float64 { return 3 * leastNormal }, nil
+		return func(int) float64 { return 3 * leastNormal }
 	case ir.Mul:
 		return func(i int) float64 {
 			a, b := abs(floats(in[0])[i]), abs(floats(in[1])[i])
@@ -54,15 +50,16 @@ func tolerance(op ir.Op, in []*tensor.Tensor) (func(i int) float64, error) {
 				return a*b*(1+unit) + leastNormal
 			}
 			return leastNormal
-		}, nil
+		}
 	}
-	return nil, nil
+	return nil
 }
 
 // norm allows the row's sums their worst rounding, carried through to the result.
 func norm(in []*tensor.Tensor, epsilon float32) func(i int) float64 {
 	x, weight, n := floats(in[0]), floats(in[1]), width(in[0])
-	centred := len(in) == 3
+	// Kernels share a row among at least 128 threads, and then add up at most 256 parts. The square root halves an error.
+	centred, chain := len(in) == 3, float64(min(n, n/128+257))
 	limits := make([]float64, len(x))
 	for at := 0; at < len(x); at += n {
 		var mean, spread, squares float64
@@ -75,68 +72,15 @@ func norm(in []*tensor.Tensor, epsilon float32) func(i int) float64 {
 			squares += (float64(v) - mean) * (float64(v) - mean) / float64(n)
 		}
 		for c := range n {
-			size := (abs(x[at+c]) + spread) * abs(weight[c]) / math.Sqrt(squares+float64(epsilon))
+			gain := abs(weight[c]) / math.Sqrt(squares+float64(epsilon))
+			size := ((chain/2+16)*(abs(x[at+c])+spread) + chain*spread) * gain
 			if centred {
-				size += abs(floats(in[2])[c])
+				size += 4 * abs(floats(in[2])[c])
 			}
-			limits[at+c] = float64(n+16)*unit*size + flushed
+			limits[at+c] = unit*size + flushed
 		}
 	}
 	return func(i int) float64 { return limits[i] }
-}
-
-// attention turns the error of a score into the relative error of its weight, which applies to each value's magnitude.
-func attention(op ir.Attention, in []*tensor.Tensor) (func(i int) float64, error) {
-	keys, err := in[1].Float32()
-	if err != nil {
-		return nil, err
-	}
-	values, err := in[2].Float32()
-	if err != nil {
-		return nil, err
-	}
-	for i, v := range values {
-		values[i] = float32(abs(v))
-	}
-	sizes, err := reference.Eval(op, slices.Replace(slices.Clone(in), 2, 3, tensor.FromFloat32(values, in[2].Shape...)))
-	if err != nil {
-		return nil, err
-	}
-	// Rows that no token sees may hold anything, so they must not widen the bound.
-	cols := width(in[1])
-	key, value := make([]float64, cols), 0.0
-	for _, slot := range VisibleRows(op, in) {
-		for c := range key {
-			key[c] = max(key[c], largest(keys[slot*cols+c:][:1]))
-		}
-		value = max(value, largest(values[slot*cols:][:cols]))
-	}
-	var shares []float64
-	for head := range slices.Chunk(floats(in[0]), op.HeadDim) {
-		var score float64
-		for i, q := range head {
-			score += abs(q*op.Scale) * key[len(shares)%op.Heads/(op.Heads/op.KVHeads)*op.HeadDim+i]
-		}
-		terms := float64(ints(in[5])[len(shares)/op.Heads])
-		shares = append(shares, (2*float64(op.HeadDim+8)*score+2*terms+64)*unit)
-	}
-	return func(i int) float64 { return shares[i/op.HeadDim]*float64(floats(sizes)[i]) + flushed*(1+value) }, nil
-}
-
-// VisibleRows returns the rows of an Attention's pools that some token sees, in order.
-func VisibleRows(op ir.Attention, in []*tensor.Tensor) (rows []int) {
-	seen, pages, firsts := make([]bool, in[1].Shape[0]), ints(in[3]), ints(in[4])
-	for t, length := range ints(in[5]) {
-		for p := int(length) - 1; p >= 0 && (op.Window == 0 || p >= int(length)-op.Window); p-- {
-			seen[int(pages[int(firsts[t])+p/ir.PageSize])*ir.PageSize+p%ir.PageSize] = true
-		}
-	}
-	for row, visible := range seen {
-		if visible {
-			rows = append(rows, row)
-		}
-	}
-	return rows
 }
 
 // largest returns the greatest finite magnitude.

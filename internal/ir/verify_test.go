@@ -24,7 +24,9 @@ func (b *net) param(name string, shape ...int) *Node {
 	return b.Add(name, Param{oracle.Seeded(1, 1, shape...)})
 }
 
-func (b *net) pool(name string, cols int) *Node { return b.Add(name, State{Code: tensor.F16, Cols: cols}) }
+func (b *net) pool(name string, cols int) *Node {
+	return b.Add(name, State{Code: tensor.F16, Cols: cols})
+}
 
 func (b *net) attend(op Attention, q, keys, values *Node) *Node {
 	return b.Add("y", op, q, keys, values, b.ids("pages", "p"), b.ids("firsts", "m"), b.ids("lengths", "m"))

@@ -28,7 +28,7 @@ func comparison(name string) *runtime.Comparison {
 		Nodes: []runtime.NodeComparison{
 			{
 				Name: name + "up", Op: name + "Linear", Kernel: name + "gemm", OK: true, OwnSQNR: new(300.0), DriftSQNR: new(91.5),
-				Values: runtime.Histogram{Zeros: 1, Least: -3, Counts: []int64{4, 0, 9}},
+				Histogram: runtime.Histogram{Zeros: 1, LeastExponent: -3, Counts: []int64{4, 0, 9}},
 			},
 			{
 				Name: name + "down", Kernel: name + "matvec", Kernels: []string{name + "matvec"}, Fused: []string{name + "down", name},
