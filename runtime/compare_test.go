@@ -12,9 +12,11 @@ import (
 	"testing"
 
 	"github.com/vkquant/vkquant/graph"
+	"github.com/vkquant/vkquant/internal/hostmem"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
 	"github.com/vkquant/vkquant/internal/plant"
+	"github.com/vkquant/vkquant/internal/testenv"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -90,11 +92,11 @@ func TestTheThreeErrorsAreThoseOfWholeRuns(t *testing.T) {
 				result := oracle.Must(d.Compare(t.Context(), c, CompareOptions{Against: against, Progress: func(done, total int) { steps = done * 100 / total }}))(t)
 				blames(t, result)
 				got, counted := node(t, result, "head"), int64(0)
-				for _, count := range got.Values.Counts {
+				for _, count := range got.Histogram.Counts {
 					counted += count
 				}
 				if math.Abs(*got.DriftSQNR-decibels(ours, same)) > 1e-6 || math.Abs(*got.QuantizationSQNR-decibels(same, exact)) > 1e-6 ||
-					*got.OwnSQNR < 120 || got.BitExact || counted+got.Values.Zeros != int64(len(ours)) {
+					*got.OwnSQNR < 120 || got.BitExact || counted+got.Histogram.Zeros != int64(len(ours)) {
 					t.Errorf("the head has own %v, drift %v and quantization %v dB over %d values; want a drift of %v and a quantization of %v",
 						*got.OwnSQNR, *got.DriftSQNR, *got.QuantizationSQNR, counted, decibels(ours, same), decibels(same, exact))
 				}
@@ -166,6 +168,19 @@ func TestCompareIsNotBlindToTheReferencesNaN(t *testing.T) {
 	blames(t, oracle.Must(d.Compare(zeroed, c, CompareOptions{}))(t), "y")
 }
 
+// A GPU's norm overflows on such a value, where the reference's does not.
+func TestVastGarbageBlamesOnlyItsSource(t *testing.T) {
+	var b graph.Builder
+	x := b.Input("x", tensor.F32, graph.Size(1), graph.Size(8))
+	norm := b.RMSNorm("norm", b.Add("sum", x, x), b.Param("weight", oracle.Seeded(1, 1, 8)), 1e-5)
+	c := &Case{Graph: oracle.Must(b.Build(norm))(t), Inputs: tensors{"x": oracle.Seeded(2, 1, 1, 8)}}
+	ctx := plant.Change(t.Context(), "sum", func(_ *ir.Step, _ ir.Probe, result []float32) error {
+		result[3] = 1e30
+		return nil
+	})
+	blames(t, oracle.Must(device(t, "gpu").Compare(ctx, c, CompareOptions{}))(t), "sum")
+}
+
 // Every kernel is right on the inputs that it finds, so only the ledger can see this.
 func TestAStrayWriteIsFound(t *testing.T) {
 	for _, name := range []string{"cpu", "gpu"} {
@@ -179,26 +194,89 @@ func TestAStrayWriteIsFound(t *testing.T) {
 	}
 }
 
-// racy is right only when it is watched.
-type racy struct{ ir.Program }
+// meddling changes a bit of the first output of some runs.
+type meddling struct {
+	ir.Program
+	when    func(watched, afterWatched bool) bool
+	watched bool
+}
 
-func (p racy) Run(ctx context.Context, call *ir.Call) error {
+func (p *meddling) Run(ctx context.Context, call *ir.Call) error {
 	err := p.Program.Run(ctx, call)
-	if call.Watch == nil {
+	if p.when(call.Watch != nil, p.watched) {
 		call.Outputs[0][0] ^= 1
 	}
+	p.watched = call.Watch != nil
 	return err
 }
 
-func TestARaceBetweenDispatchesIsFound(t *testing.T) {
-	c := network(t, "int4", 0, 3)
-	s := oracle.Must(device(t, "cpu").Load(t.Context(), c.Graph))(t)
-	run := c.runner(s)
-	oracle.Must(0, run(t.Context()))(t)
-	s.programs[0].Program = racy{s.programs[0].Program}
-	result := oracle.Must(s.Compare(t.Context(), CompareOptions{}, run))(t)
-	blames(t, result, "head")
-	oracle.Refused(t, errors.New(node(t, result, "head").Failure), "race")
+func TestAFaultOutsideAnyDispatchIsFound(t *testing.T) {
+	for name, fault := range map[string]struct {
+		when func(watched, afterWatched bool) bool
+		want string
+	}{
+		"a race that stale values hide": {func(watched, after bool) bool { return !watched && !after }, "race"},
+		"a race that is lost once":      {func(_, after bool) bool { return after }, "race"},
+		"a bad copy to the host":        {func(_, _ bool) bool { return true }, "changed after it was written"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := network(t, "int4", 0, 3)
+			s := oracle.Must(device(t, "cpu").Load(t.Context(), c.Graph))(t)
+			run := c.runner(s)
+			oracle.Must(0, run(t.Context()))(t)
+			s.programs[0].Program = &meddling{Program: s.programs[0].Program, when: fault.when}
+			result := oracle.Must(s.Compare(t.Context(), CompareOptions{}, run))(t)
+			blames(t, result, "head")
+			oracle.Refused(t, errors.New(node(t, result, "head").Failure), fault.want)
+		})
+	}
+}
+
+func TestStateThatIsReadAndThenWrittenIsNoRace(t *testing.T) {
+	var b ir.Builder
+	x := b.Add("x", ir.Input{Type: ir.Type{Format: ir.Float, Shape: ir.Fixed(1, 4)}})
+	index := func(name string) *ir.Node {
+		return b.Add(name, ir.Input{Type: ir.Type{Format: ir.Index, Shape: ir.Fixed(1)}})
+	}
+	pool, zero := b.Add("pool", ir.State{Code: tensor.F32, Cols: 4}), index("zero")
+	y := b.Add("y", ir.Attention{Heads: 1, KVHeads: 1, HeadDim: 4, Scale: 1}, x, pool, pool, zero, zero, index("one"))
+	b.Add("store", ir.Store{}, pool, x, zero)
+	result := oracle.Must(device(t, "cpu").Compare(t.Context(), &Case{Graph: seal(oracle.Must(b.Finish(y))(t)), Inputs: tensors{
+		"x": oracle.Seeded(1, 1, 1, 4), "zero": tensor.FromInt32([]int32{0}), "one": tensor.FromInt32([]int32{1}),
+	}}, CompareOptions{}))(t)
+	if blames(t, result); node(t, result, "y").Histogram.Zeros != 4 {
+		t.Errorf("attention over an empty pool gave %+v", node(t, result, "y").Histogram)
+	}
+}
+
+func TestASmallCaseWithVastValuesIsRefused(t *testing.T) {
+	if hostmem.Available() == 0 {
+		t.Skip("the free memory is unknown")
+	}
+	const rows = 1 << 20
+	var b graph.Builder
+	column := tensor.FromFloat32(make([]float32, rows), rows, 1)
+	y := b.Linear("y", b.Input("x", tensor.F32, graph.Symbol("m"), graph.Size(1)), b.Param("w", column), graph.Value{})
+	c, d := &Case{Graph: oracle.Must(b.Build(y))(t), Inputs: tensors{"x": column}}, device(t, "reference")
+	for _, err := range []error{second(d.Compare(t.Context(), c, CompareOptions{})), second(d.Profile(t.Context(), c))} {
+		if oracle.Refused(t, err, "35184.4 GB"); !errors.Is(err, ErrOutOfMemory) {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestAnUnquantizedGraphOfOtherShapesIsRefused(t *testing.T) {
+	d := device(t, "cpu")
+	lookup := func(rows int) *Case { return oracle.Must(d.OpCase(Op{Kind: "embedding", M: 9, N: rows, K: 4}))(t) }
+	oracle.Refused(t, second(d.Compare(t.Context(), lookup(99), CompareOptions{Unquantized: lookup(2).Graph})), "weight", "[2 4]", "[99 4]")
+}
+
+func TestACaseOfEveryOpPassesAgainstTheCPU(t *testing.T) {
+	c := oracle.Must(ReadCase(testenv.Data(t, "cases/v1.safetensors")))(t)
+	result := oracle.Must(device(t, "cpu").Compare(t.Context(), c, CompareOptions{Against: "cpu"}))(t)
+	if blames(t, result); *node(t, result, "linear").DriftSQNR < 120 {
+		t.Errorf("got %+v", node(t, result, "linear"))
+	}
 }
 
 func TestCompareRefuses(t *testing.T) {

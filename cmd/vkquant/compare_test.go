@@ -1,7 +1,9 @@
 package main
 
 import (
+	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -37,19 +39,50 @@ func onGPU(t *testing.T, args ...string) result {
 	return finish(t, cmd, "")
 }
 
-// wrongShader returns a folder with a copy of a shader that subtracts wherever it should add floats.
-func wrongShader(t *testing.T, name string) string {
-	const header, opFAdd, opFSub = 5, 129, 131
+// editedShader returns a folder with a copy of a shader in which each instruction is what edit makes of it.
+func editedShader(t *testing.T, name string, edit func(opcode uint32, words []uint32) []uint32) string {
+	const header = 5
 	code, err := shaders.SPIRV(name)
 	must(t, err)
 	words, dir := codec.View[uint32](code), t.TempDir()
-	for i := header; i < len(words); i += int(words[i] >> 16) {
-		if words[i]&0xFFFF == opFAdd {
-			words[i] += opFSub - opFAdd
-		}
+	edited := slices.Clone(words[:header])
+	for rest := words[header:]; len(rest) > 0; rest = rest[rest[0]>>16:] {
+		edited = append(edited, edit(rest[0]&0xFFFF, rest[:rest[0]>>16])...)
 	}
+	code, err = binary.Append(nil, binary.LittleEndian, edited)
+	must(t, err)
 	must(t, os.WriteFile(filepath.Join(dir, name+".spv"), code, 0o600))
 	return dir
+}
+
+// wrongShader subtracts wherever it should add floats.
+func wrongShader(t *testing.T, name string) string {
+	const opFAdd, opFSub = 129, 131
+	return editedShader(t, name, func(opcode uint32, words []uint32) []uint32 {
+		if opcode == opFAdd {
+			words[0] += opFSub - opFAdd
+		}
+		return words
+	})
+}
+
+func TestAStoreThatWritesNothingFailsAgainInItsCase(t *testing.T) {
+	const opStore = 62
+	saved, idle := filepath.Join(t.TempDir(), "case"), editedShader(t, "store", func(opcode uint32, words []uint32) []uint32 {
+		if opcode == opStore {
+			return nil
+		}
+		return words
+	})
+	for _, args := range [][]string{{"llama", "-n", "0", "--save-case", saved}, {saved}} {
+		r := onGPU(t, slices.Concat([]string{"compare", "--tier", "portable", "--shader-dir", idle}, args)...)
+		if r.status != exitDiffers || !strings.Contains(r.stdout, "in kernel store") {
+			t.Fatalf("%q gave %+v", args, r)
+		}
+	}
+	if r := onGPU(t, "compare", saved); r.status != 0 {
+		t.Errorf("the right shader gave %+v", r)
+	}
 }
 
 func TestComparePasses(t *testing.T) {
@@ -112,6 +145,24 @@ func TestProfileWritesItsFiles(t *testing.T) {
 	}
 }
 
+func TestAnOutputThatIsALinkStaysOne(t *testing.T) {
+	dir := t.TempDir()
+	page, link, folder := filepath.Join(dir, "page"), filepath.Join(dir, "link"), filepath.Join(dir, "folder")
+	if err := errors.Join(os.Symlink("page", link), os.Symlink(".", folder)); err != nil {
+		t.Skip(err)
+	}
+	args := []string{"compare", "op:linear,n=2,k=2", "-d", "cpu", "--html", link}
+	for range 2 { // the first time, it dangles
+		succeed(t, "", args...)
+		html, _ := os.ReadFile(page)
+		if target, _ := os.Readlink(link); target != "page" || !strings.Contains(string(html), "PASS") {
+			t.Fatalf("the link leads to %q, and the page has %d bytes", target, len(html))
+		}
+	}
+	checkFailure(t, finish(t, command(t, append(args, "--save-case", filepath.Join(folder, "page"))...), ""), "named twice")
+	checkFailure(t, finish(t, command(t, "compare", link, "--html", page), ""), "named twice")
+}
+
 func TestBenchAnOp(t *testing.T) {
 	got := decode[object](t, "", "bench", "op:linear,m=2,n=64,k=128", "-q", "int8", "-r", "1")
 	hasFields(t, got, "prefill_tokens_per_s", "decode_tokens_per_s", "ceiling_share", "seconds")
@@ -134,10 +185,18 @@ func TestDiagnosticsFailInOneLine(t *testing.T) {
 		"over the input":      {[]string{"compare", "llama", "-i", out, "--html", out}, []string{"named twice"}},
 		"one file twice":      {[]string{"profile", "llama", "--trace", out, "--pprof", out}, []string{"named twice"}},
 		"nothing to profile":  {[]string{"profile", "llama", "-p", "0", "-n", "0"}, []string{"-p 0 -n 0"}},
+		"a method for an op":  {[]string{"bench", "op:linear", "--method", "minmax"}, []string{"--method"}},
+		"a table for an op":   {[]string{"bench", "op:linear", "-q", "int4,embed=int8"}, []string{"embed="}},
 		"unknown op":          {[]string{"profile", "op:conv"}, []string{`"conv"`, "op:linear"}},
 		"a vast op":           {[]string{"bench", "op:linear,n=9999999,k=9999999"}, []string{"needs about", "free"}},
 		"misspelt scheme":     {[]string{"bench-kernels", "-q", "in4"}, []string{"in4"}},
 	} {
 		t.Run(name, func(t *testing.T) { checkFailure(t, finish(t, command(t, c.args...), ""), c.want...) })
+	}
+}
+
+func TestANameCannotDriveTheTerminal(t *testing.T) {
+	if got := printable("é\x1b[2J\u202e\u2028\n"); got != "é\ufffd[2J\ufffd\ufffd\ufffd" {
+		t.Errorf("got %q", got)
 	}
 }
