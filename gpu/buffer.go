@@ -8,8 +8,8 @@ import (
 
 	"github.com/vkquant/vkquant/float8"
 	"github.com/vkquant/vkquant/gpu/internal/driver"
+	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
-	"github.com/vkquant/vkquant/internal/minmax"
 	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
@@ -77,31 +77,58 @@ func (d *device) fill(ctx context.Context, s *shard, src tensor.Source) error {
 	})
 }
 
-// notePeak covers bf16 weights and grouped ones. The others' codes fit f16 as they are.
+// notePeak covers bf16 weights, grouped ones and those with offsets. The others' codes fit f16 as they are.
 func (s *shard) notePeak(part *tensor.Tensor) error {
-	factors, greatestCode := part, 1.0
-	switch code := s.format.Code; {
-	case s.group() > 0:
-		count := len(part.Scales) * 8 / s.format.Scale.Bits()
-		factors = &tensor.Tensor{Shape: []int{count}, Format: tensor.Format{Code: s.format.Scale}, Data: part.Scales}
-		switch code {
-		case tensor.E4M3:
-			greatestCode = float64(float8.E4M3.Max())
-		case tensor.E5M2:
-			greatestCode = float64(float8.E5M2.Max())
-		default:
-			greatestCode = math.Ldexp(1, code.Bits())
+	if s.format.Code == tensor.BF16 {
+		values, err := part.Float32()
+		for _, v := range values {
+			s.raisePeak(float64(v))
 		}
-	case code != tensor.BF16:
+		return err
+	}
+	if s.group() == 0 && s.format.Shift != tensor.Offset {
 		return nil
 	}
-	values, err := factors.Float32()
-	for _, v := range values {
-		if size := math.Abs(float64(v)) * greatestCode; size > s.peak && minmax.Finite(v) {
-			s.peak = size
+	scales, offsets, err := factorsOf(part)
+	greatest := greatestCode(s.format.Code)
+	for i, scale := range scales {
+		if s.format.Shift == tensor.Offset {
+			s.raisePeak(float64(offsets[i]))
+			s.raisePeak(float64(offsets[i]) + float64(scale)*greatest)
+		} else {
+			s.raisePeak(float64(scale) * greatest)
 		}
 	}
 	return err
+}
+
+func (s *shard) raisePeak(v float64) {
+	if size := math.Abs(v); size > s.peak && size <= math.MaxFloat64 {
+		s.peak = size
+	}
+}
+
+// factorsOf decodes a tensor's scales and offsets without its codes, by giving each block a single one.
+func factorsOf(t *tensor.Tensor) (scales, offsets []float32, err error) {
+	l, _ := t.Layout()
+	blocks := *t
+	blocks.Format.Code, blocks.Format.Block = tensor.Int8, tensor.Block{Rows: 1, Cols: 1}
+	blocks.Shape, blocks.Data = []int{l.Grid.Rows, l.Grid.Cols}, make([]byte, l.Grid.Rows*l.Grid.Cols)
+	_, scales, offsets, err = blocks.Unpack()
+	return scales, offsets, err
+}
+
+// greatestCode bounds what a scale multiplies.
+func greatestCode(code tensor.DType) float64 {
+	switch code {
+	case tensor.E4M3:
+		return float64(float8.E4M3.Max())
+	case tensor.E5M2:
+		return float64(float8.E5M2.Max())
+	case tensor.NL4:
+		return -float64(codec.NL4()[0])
+	}
+	return math.Ldexp(1, code.Bits())
 }
 
 // shrink returns the power of two that brings the peak just under 2¹⁵.

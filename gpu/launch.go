@@ -17,7 +17,7 @@ type launch struct {
 	threads, subgroup int
 	// reduces says that the shader includes reduce.glsl.
 	reduces bool
-	// x and w set the constants of shaders/planes.glsl, and constants those from 11 on.
+	// x and w set the constants of shaders/planes.glsl, and constants those from 12 on.
 	x, w      planes
 	constants []uint32
 	push      []uint32 // what follows the Rows struct
@@ -199,6 +199,6 @@ func (c *compiler) pipeline(l launch) (*driver.Pipeline, error) {
 	ragged := max(l.x.host.Cols, l.w.host.Cols)%chunk != 0
 	return c.Pipeline(driver.PipelineSpec{
 		Name: l.shader, SPIRV: code, Bindings: 1 + len(l.views), SubgroupSize: l.subgroup,
-		Constants: slices.Concat(words(l.threads, c.parts(l), flag(ragged)), l.w.constants(), l.x.constants(), l.constants),
+		Constants: slices.Concat(words(l.threads, c.parts(l), flag(ragged)), l.w.constants(), l.x.constants(), words(l.w.format.Super), l.constants),
 	})
 }

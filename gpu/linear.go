@@ -22,14 +22,16 @@ type product struct {
 	m, n, k int
 }
 
-// integer reports whether the sums can be integers: both sides have integer codes, and one scale a chunk.
+// integer reports whether the sums can be integers: both sides have integer codes, x has one scale a chunk,
+// and w one or two.
 func (p product) integer() bool {
-	return p.x.format.Code.IsInt() && p.w.format.Code.IsInt() && !p.x.fine() && !p.w.fine()
+	w := p.w.format.Code
+	return p.x.format.Code.IsInt() && (w.IsInt() || w == tensor.NL4) && p.x.group()%chunk == 0 && !p.w.fine()
 }
 
 // whole reports whether an integer sum can run the length of a row.
 func (p product) whole() bool {
-	return p.integer() && p.x.group() == 0 && p.w.group() == 0 && p.k <= longestIntegerRow
+	return p.integer() && p.x.group() == 0 && p.w.group() == 0 && p.w.format.Shift != tensor.Offset && p.k <= longestIntegerRow
 }
 
 // class names the arithmetic, for people who read a profile.
@@ -48,7 +50,7 @@ type tiling struct {
 	threads, subgroup int
 	reduces           bool
 	tokens, rows      int      // of one workgroup
-	constants         []uint32 // from 14 on
+	constants         []uint32 // from 15 on
 }
 
 // productKernel is a row of the table below.

@@ -8,7 +8,7 @@ import (
 
 const (
 	word = 4
-	// chunk is the run of codes that rows are padded to, and that kernels expect to have one scale.
+	// chunk is the run of codes that rows are padded to, and that kernels expect to have one scale, or one for each half.
 	chunk = 32
 )
 
@@ -32,14 +32,26 @@ func (h *hardware) planesOf(format tensor.Format, host tensor.Layout, use ir.Use
 	if !format.Quantized() {
 		return p
 	}
-	p.zerosAt = codec.RoundUp(p.scaleRowBytes(), word)
-	p.blockStride = p.zerosAt + codec.RoundUp(p.zeroRowBytes(), word)
+	scaleBytes, zeroBytes := p.scaleRowBytes(), p.zeroRowBytes()
+	if p.group() == chunk/2 && format.Super == 0 {
+		scaleBytes = codec.RoundUp(host.Grid.Cols, 2) * format.Scale.Bits() / 8
+	}
+	if format.Shift == tensor.Offset {
+		scaleBytes, zeroBytes = 2*scaleBytes, 0
+	}
+	p.zerosAt = codec.RoundUp(scaleBytes, word)
+	p.blockStride = p.zerosAt + codec.RoundUp(zeroBytes, word)
 	p.blocksAt = codec.RoundUp(p.bytes, h.Limits.OffsetAlignment)
 	p.bytes = p.blocksAt + host.Grid.Rows*p.blockStride
 	return p
 }
 
-func (p planes) scaleRowBytes() int { return p.host.Grid.Cols * p.format.Scale.Bits() / 8 }
+func (p planes) scaleRowBytes() int {
+	if groups := p.format.Super; groups > 0 {
+		return codec.CeilDiv(p.host.Grid.Cols, groups) * (2 + groups)
+	}
+	return p.host.Grid.Cols * p.format.Scale.Bits() / 8
+}
 
 func (p planes) zeroRowBytes() int { return p.host.ZeroBytes / max(p.host.Grid.Rows, 1) }
 
@@ -51,8 +63,8 @@ func (p planes) group() int {
 	return 0
 }
 
-// fine reports whether a block can end within a chunk.
-func (p planes) fine() bool { return p.group()%chunk != 0 }
+// fine reports whether a block can end within a chunk, other than at the middle of every one.
+func (p planes) fine() bool { return p.group()%chunk != 0 && p.group() != chunk/2 }
 
 // push returns the shaders' Planes struct.
 func (p planes) push() []uint32 {
@@ -61,7 +73,7 @@ func (p planes) push() []uint32 {
 
 // constants returns an operand's specialization constants.
 func (p planes) constants() []uint32 {
-	return words(int(p.format.Code), int(p.format.Scale), flag(p.format.Shift == tensor.ZeroPoint), p.group())
+	return words(int(p.format.Code), int(p.format.Scale), int(p.format.Shift), p.group())
 }
 
 // pack returns some rows of the matrix as the device holds them.
@@ -77,12 +89,40 @@ func (p planes) pack(rows *tensor.Tensor) (codes, blocks []byte) {
 		}
 	}
 	blocks = make([]byte, l.Grid.Rows*p.blockStride)
+	if p.format.Shift == tensor.Offset || p.format.Super > 0 {
+		for r, size := 0, p.scaleRowBytes(); r < l.Grid.Rows; r++ {
+			p.interleave(blocks[r*p.blockStride:], rows.Scales[r*size:], 0)
+			if p.format.Shift == tensor.Offset {
+				p.interleave(blocks[r*p.blockStride:], rows.Zeros[r*size:], 1)
+			}
+		}
+		return codes, blocks
+	}
 	copyRows(blocks, p.blockStride, rows.Scales, p.scaleRowBytes(), l.Grid.Rows)
 	copyRows(blocks[p.zerosAt:], p.blockStride, rows.Zeros, p.zeroRowBytes(), l.Grid.Rows)
 	return codes, blocks
 }
 
-// unpack returns the leading part of the matrix whose device memory is data.
+// interleave writes a row of scales (plane 0) or offsets (1) into a row of blocks. It leaves out a last record's
+// padding, which may hold anything, and which kernels count on being zero.
+func (p planes) interleave(dst, src []byte, plane int) {
+	each, size, groups := 1+flag(p.format.Shift == tensor.Offset), p.format.Scale.Bits()/8, p.format.Super
+	if groups == 0 {
+		for g := range p.host.Grid.Cols {
+			copy(dst[(g*each+plane)*size:], src[g*size:][:size])
+		}
+		return
+	}
+	for left := p.host.Grid.Cols; left > 0; left -= groups {
+		dst[2*plane], dst[2*plane+1] = src[0], src[1]
+		for g, minor := range src[2:][:min(left, groups)] {
+			dst[each*(2+g)+plane] = minor
+		}
+		dst, src = dst[each*(2+groups):], src[2+groups:]
+	}
+}
+
+// unpack returns the leading part of a step's result, whose device memory is data.
 func (p planes) unpack(data []byte, shape []int) (*tensor.Tensor, error) {
 	t, err := tensor.New(p.format, shape...)
 	if err != nil {

@@ -53,6 +53,6 @@ func tileMatrix(h *hardware, p product) tiling {
 
 // matrixSharedBytes bounds the shared memory of both variants of matrix.comp.
 func matrixSharedBytes(f driver.MatrixShape, side int) int {
-	const rowBytes = 2*chunk + 16
-	return 2*side*(f.M+f.N)*rowBytes + matrixSubgroups*f.M*f.N*word
+	const rowBytes, tableBytes = 2*chunk + 16, 16 * word
+	return 2*side*(f.M+f.N)*rowBytes + matrixSubgroups*f.M*f.N*word + tableBytes
 }

@@ -20,10 +20,10 @@ layout(push_constant) uniform Push {
     float scale;
 } p;
 
-layout(constant_id = 11) const uint CODE = F16;
-layout(constant_id = 12) const uint DIM = 64;
-layout(constant_id = 13) const uint HEADS = 1;
-layout(constant_id = 14) const uint PAGE = 16;
+layout(constant_id = 12) const uint CODE = F16;
+layout(constant_id = 13) const uint DIM = 64;
+layout(constant_id = 14) const uint HEADS = 1;
+layout(constant_id = 15) const uint PAGE = 16;
 
 // TILE is also the size of the workgroup, by which older MoltenVK cannot size an array.
 const uint TILE = 64, QUADS = DIM / 4, LANES = TILE / QUADS;

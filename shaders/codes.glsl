@@ -1,8 +1,8 @@
 // Decoding of every element type. A kernel passes a specialization constant as the code, so one branch survives.
 
 // The values of tensor.DType. Int1 to Int8 are 1 to 8.
-const uint INT8 = 8, E4M3 = 9, E5M2 = 10, F16 = 11, BF16 = 12, F32 = 13;
-#define BITS_OF(code) ((code) <= INT8 ? (code) : (code) <= E5M2 ? 8u : (code) <= BF16 ? 16u : 32u)
+const uint INT8 = 8, E4M3 = 9, E5M2 = 10, F16 = 11, BF16 = 12, F32 = 13, NL4 = 15;
+#define BITS_OF(code) ((code) <= INT8 ? (code) : (code) <= E5M2 ? 8u : (code) <= BF16 ? 16u : (code) == NL4 ? 4u : 32u)
 
 const uint SIGN = 0x80000000u, INFINITY = 0x7F800000u, NAN = 0x7FC00000u;
 
@@ -18,6 +18,15 @@ vec2 halves(uint bits) {
     return vec2(exactHalf(bits), exactHalf(bits >> 16));
 #else
     return unpackHalf2x16(bits);
+#endif
+}
+
+// A driver may drop the sign of a zero product, so where bits are promised the sign is set by hand.
+float times(float a, float b) {
+#ifdef EXACT
+    return uintBitsToFloat(floatBitsToUint(a * b) & ~SIGN | (floatBitsToUint(a) ^ floatBitsToUint(b)) & SIGN);
+#else
+    return a * b;
 #endif
 }
 
@@ -44,6 +53,18 @@ vec4 decodeQuad(uint code, uvec4 raw, vec4 zero) {
     if (code == F16) return vec4(halves(raw.x), halves(raw.y));
     if (code == BF16) return uintBitsToFloat(uvec4(raw.x << 16, raw.x & 0xFFFF0000u, raw.y << 16, raw.y & 0xFFFF0000u));
     return uintBitsToFloat(raw);
+}
+
+uvec4 fieldsOf(uint quad, uint width) {
+    int bits = int(width);
+    return uvec4(bitfieldExtract(quad, 0, bits), bitfieldExtract(quad, bits, bits),
+                 bitfieldExtract(quad, 2 * bits, bits), bitfieldExtract(quad, 3 * bits, bits));
+}
+
+// A quad of integer codes, counted up from the least: flipping a sign bit adds 2ᵇ⁻¹.
+vec4 countQuad(uint code, uint quad) {
+    uint bits = min(code, INT8), signs = (1u | 1u << bits | 1u << 2 * bits | 1u << 3 * bits) << bits - 1;
+    return vec4(fieldsOf(quad ^ signs, bits));
 }
 
 // A run is up to 256 bits of consecutive codes, held in registers after one or two wide loads.

@@ -10,8 +10,8 @@ layout(push_constant) uniform Push {
 // The values of ir.Function, where 0 is the identity.
 const uint SILU = 1, GELU = 2, SOFT_CAP = 3, EXACT_GELU = 4, TIMES = 5;
 const uint ADD = 1, MULTIPLY = 2;
-layout(constant_id = 11) const uint FUNCTION = 0;
-layout(constant_id = 12) const uint COMBINE = 0;
+layout(constant_id = 12) const uint FUNCTION = 0;
+layout(constant_id = 13) const uint COMBINE = 0;
 
 layout(binding = 1) readonly buffer A { float a[]; };
 layout(binding = 2) readonly buffer B { float b[]; };

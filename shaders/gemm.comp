@@ -11,7 +11,7 @@
 #include "common.glsl"
 #include "product.glsl"
 
-layout(constant_id = 14) const uint TOKENS = 4;
+layout(constant_id = 15) const uint TOKENS = 4;
 
 const uint DOWN = 8, ACROSS = 16, ROWS = 4;
 const uint TILE_M = DOWN * TOKENS, TILE_N = ACROSS * ROWS;
@@ -28,21 +28,34 @@ uint rowAt(uint j) { return min(origin.y + j, p.n - 1); }
 #include "integer.glsl"
 
 const uint SLICE = 32;
-shared Chunk xTile[TILE_M], wTile[TILE_N];
+// The tile holds w's rows, then x's. Second terms lie apart, so that a row stays 48 bytes, which staggers the banks.
+struct Stored { uvec4 low, high; Terms first; };
+shared Stored tile[TILE_N + TILE_M];
+shared Terms seconds[wHALVES ? TILE_N + TILE_M : 1];
+
+void put(Chunk c) {
+    tile[THREAD] = Stored(c.low, c.high, c.first);
+    if (wHALVES) seconds[THREAD] = c.second;
+}
+
+Chunk get(uint row) {
+    Stored s = tile[row];
+    return Chunk(s.low, s.high, s.first, wHALVES ? seconds[row] : NO_TERMS);
+}
 
 void load(uint k) {
     if (THREAD < TILE_N) {
-        wTile[THREAD] = wChunk(rowAt(THREAD), k);
+        put(wChunk(rowAt(THREAD), k));
     } else if (THREAD - TILE_N < TILE_M) {
-        xTile[THREAD - TILE_N] = xChunk(tokenAt(THREAD - TILE_N), k);
+        put(xChunk(tokenAt(THREAD - TILE_N), k));
     }
 }
 
 void multiply(uint i, uint j) {
     Chunk w[ROWS];
-    [[unroll]] for (uint r = 0; r < ROWS; r++) w[r] = wTile[j + r * ACROSS];
+    [[unroll]] for (uint r = 0; r < ROWS; r++) w[r] = get(j + r * ACROSS);
     [[unroll]] for (uint t = 0; t < TOKENS; t++) {
-        Chunk x = xTile[i + t * DOWN];
+        Chunk x = get(TILE_N + i + t * DOWN);
         [[unroll]] for (uint r = 0; r < ROWS; r++) sums[t * ROWS + r] = accumulate(sums[t * ROWS + r], x, w[r]);
     }
 }
@@ -77,6 +90,7 @@ void main() {
     origin = tileOrigin(TILE_M, TILE_N);
     live = liveRows(p.rows);
     if (origin.x >= live || origin.y >= p.n) return;
+    fillTable();
 
     uint i = THREAD / ACROSS, j = THREAD % ACROSS;
     [[unroll]] for (uint s = 0; s < TOKENS * ROWS; s++) sums[s] = 0;

@@ -1,59 +1,110 @@
 // Integer sums for int8 × int1..8, a chunk of 32 columns at a time. Zero points come out of the inner loop:
 //
 //   Σ (x − zx)(w − zw)  =  Σ x·w  −  zw Σ x  −  zx Σ (w − zw)
+//
+// and so does an offset, which multiplies the sum of x's values. Groups of 16 keep a chunk's halves apart.
 
 // With one scale a row on both sides and a sum that fits, the whole row stays an integer and is rounded once.
-layout(constant_id = 13) const bool WHOLE = false;
+layout(constant_id = 14) const bool WHOLE = false;
 
-// A chunk's codes, one a byte, with its scale, its zero point and its own sum in the formula above.
-struct Chunk { uvec4 low, high; float scale; int zero, sum; };
+// A block's scale, its zero point and its own sum in the formula above. x's offset is what w's multiplies.
+struct Terms { float scale, offset; int zero, sum; };
+
+// A chunk's codes, one a byte, and the terms of all of them, or of each half.
+struct Chunk { uvec4 low, high; Terms first, second; };
 
 #include "dot.glsl"
 
 int dot16(uvec4 a, uvec4 b) { return dot4(a.x, b.x) + dot4(a.y, b.y) + dot4(a.z, b.z) + dot4(a.w, b.w); }
 
-int sum32(Chunk c) { return dot16(c.low, uvec4(0x01010101)) + dot16(c.high, uvec4(0x01010101)); }
+// The columns that one Terms covers.
+const int PIECE = wHALVES ? 16 : 32;
+
+int dotPiece(Chunk c, uvec4 low, uvec4 high, uint piece) {
+    if (wHALVES) return piece == 0 ? dot16(c.low, low) : dot16(c.high, high);
+    return dot16(c.low, low) + dot16(c.high, high);
+}
+
+int sumPiece(Chunk c, uint piece) { return dotPiece(c, uvec4(0x01010101), uvec4(0x01010101), piece); }
+
+// How many of a piece's columns are within the row.
+int validIn(uint k, uint piece) { return RAGGED ? clamp(int(min(p.k - k, 32)) - 16 * int(piece), 0, PIECE) : PIECE; }
+
+// Narrow codes become unsigned, which needs no sign extension, and their zero point moves with them.
+const int W_LIFT = wBITS < 8 && !wTABLE ? 1 << (wBITS - 1) % 8 : 0;
+// The byte that stands for zero, before any zero point is added. With offsets that is the least code's.
+const int W_CENTRE = !wOFFSETS ? W_LIFT : wBITS == 8 ? -128 : 0;
+const bool W_CENTRED = wZEROS || W_CENTRE != 0;
+// The byte that w's padding widens to.
+const int W_PADDING = wTABLE ? -127 : W_LIFT;
 
 // The padding of x is zero codes, so it adds nothing to the first two sums.
+Terms xTerms(Chunk c, uint row, uint k, uint piece) {
+    Terms t = Terms(xScale(row, k), 0.0, xZero(row, k), 0);
+    if (W_CENTRED || wOFFSETS) t.sum = sumPiece(c, piece);
+    if (wOFFSETS) t.offset = float(t.sum - validIn(k, piece) * t.zero) * t.scale;
+    return t;
+}
+
+const Terms NO_TERMS = Terms(0.0, 0.0, 0, 0);
+
 Chunk xChunk(uint row, uint k) {
     Run run = xRun(row, k, 32);
-    Chunk c = Chunk(run.low, run.high, xScale(row, k), xZero(row, k), 0);
-    if (wZEROS || wBITS < 8) c.sum = sum32(c);
+    Chunk c = Chunk(run.low, run.high, NO_TERMS, NO_TERMS);
+    c.first = xTerms(c, row, k, 0);
+    if (wHALVES) c.second = xTerms(c, row, k, 1);
     return c;
 }
 
-// Narrow codes become unsigned, which needs no sign extension, and their zero point moves with them.
-const int W_OFFSET = wBITS < 8 ? 1 << (wBITS - 1) % 8 : 0;
-
 uint widen(uint quad) {
+    if (wTABLE) {
+        uvec4 bytes = lookUp(quad);
+        return bytes.x | bytes.y << 8 | bytes.z << 16 | bytes.w << 24;
+    }
     if (wBITS >= 8) return quad;
     uint bits = wBITS % 8, two = (1u << 2 * bits) - 1, one = ((1u << bits) - 1) * 0x00010001u;
     uint pairs = quad & two | (quad >> 2 * bits & two) << 16;
-    return (pairs & one | (pairs >> bits & one) << 8) ^ uint(W_OFFSET) * 0x01010101u;
+    return (pairs & one | (pairs >> bits & one) << 8) ^ uint(W_LIFT) * 0x01010101u;
+}
+
+Terms wTerms(Chunk c, uint row, uint k, uint piece) {
+    vec2 factors = wFactors(row, k, piece);
+    Terms t = Terms(factors.x, factors.y, wZero(row, k + 16 * piece) + W_CENTRE, 0);
+    int valid = validIn(k, piece);
+    if (xZEROS) t.sum = sumPiece(c, piece) - (PIECE - valid) * W_PADDING - valid * t.zero;
+    return t;
 }
 
 Chunk wChunk(uint row, uint k) {
     Run run = wRun(row, k, 32);
-    Chunk c = Chunk(uvec4(0), uvec4(0), wScale(row, k), wZero(row, k) + W_OFFSET, 0);
+    Chunk c = Chunk(uvec4(0), uvec4(0), NO_TERMS, NO_TERMS);
     [[unroll]] for (uint i = 0; i < 4; i++) {
         c.low[i] = widen(quadOf(wCODE, run, i).x);
         c.high[i] = widen(quadOf(wCODE, run, i + 4).x);
     }
-    int valid = RAGGED ? int(min(p.k - k, 32)) : 32;
-    if (xZEROS) c.sum = sum32(c) - (32 - valid) * W_OFFSET - valid * c.zero;
+    c.first = wTerms(c, row, k, 0);
+    if (wHALVES) c.second = wTerms(c, row, k, 1);
     return c;
 }
 
 int centredSum(int products, int xSum, int xZero_, int wSum, int wZero_) {
-    if (wZEROS || wBITS < 8) products -= wZero_ * xSum;
+    if (W_CENTRED) products -= wZero_ * xSum;
     if (xZEROS) products -= xZero_ * wSum;
     return products;
 }
 
+uint addPiece(uint total, int products, Terms x, Terms w) {
+    int sum = centredSum(products, x.sum, x.zero, w.sum, w.zero);
+    if (WHOLE) return total + uint(sum);
+    float term = float(sum) * (x.scale * w.scale);
+    if (wOFFSETS) term += x.offset * w.offset;
+    return floatBitsToUint(uintBitsToFloat(total) + term);
+}
+
 // An accumulator holds the bits of an int if WHOLE, and of a float otherwise. It starts as 0 either way.
 uint accumulate(uint total, Chunk x, Chunk w) {
-    int sum = centredSum(dot16(x.low, w.low) + dot16(x.high, w.high), x.sum, x.zero, w.sum, w.zero);
-    return WHOLE ? total + uint(sum) : floatBitsToUint(uintBitsToFloat(total) + float(sum) * (x.scale * w.scale));
+    total = addPiece(total, dotPiece(x, w.low, w.high, 0), x.first, w.first);
+    return wHALVES ? addPiece(total, dotPiece(x, w.low, w.high, 1), x.second, w.second) : total;
 }
 
 float accumulated(uint total, uint m, uint n) {

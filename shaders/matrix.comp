@@ -12,11 +12,11 @@
 #include "product.glsl"
 
 // The device's fragment is FM × FK by FK × FN.
-layout(constant_id = 14) const uint FM = 16;
-layout(constant_id = 15) const uint FN = 16;
-layout(constant_id = 16) const uint FK = 16;
-layout(constant_id = 17) const uint DOWN = 2;
-layout(constant_id = 18) const uint ACROSS = 2;
+layout(constant_id = 15) const uint FM = 16;
+layout(constant_id = 16) const uint FN = 16;
+layout(constant_id = 17) const uint FK = 16;
+layout(constant_id = 18) const uint DOWN = 2;
+layout(constant_id = 19) const uint ACROSS = 2;
 
 const uint TILE_M = 2 * DOWN * FM, TILE_N = 2 * ACROSS * FN, SLICE = 32;
 
@@ -48,7 +48,7 @@ shared int rowSums[TILE_M + TILE_N];
 void putChunk(uint row, uint k, Chunk c) {
     put(row, 0, c.low);
     put(row, 4, c.high);
-    rowSums[row] = k == 0 ? c.sum : rowSums[row] + c.sum;
+    rowSums[row] = k == 0 ? c.first.sum : rowSums[row] + c.first.sum;
 }
 
 void loadX(uint i, uint m, uint k) { putChunk(i, k, xChunk(m, k)); }
@@ -56,34 +56,42 @@ void loadX(uint i, uint m, uint k) { putChunk(i, k, xChunk(m, k)); }
 void loadW(uint j, uint n, uint k) { putChunk(TILE_M + j, k, wChunk(n, k)); }
 
 float result(int sum, uint i, uint j, uint m, uint n) {
-    return accumulated(uint(centredSum(sum, rowSums[i], xZero(m, 0), rowSums[TILE_M + j], wZero(n, 0) + W_OFFSET)), m, n);
+    return accumulated(uint(centredSum(sum, rowSums[i], xZero(m, 0), rowSums[TILE_M + j], wZero(n, 0) + W_CENTRE)), m, n);
 }
 #else
 #include "staging.glsl"
 
 // Such codes fit f16 exactly, and their scale waits for the end.
-const bool EXACT_CODES = wGROUP == 0 && wCODE != BF16;
+const bool EXACT_CODES = wGROUP == 0 && wCODE != BF16 && !wOFFSETS;
 const uint RUN = wBITS == 16 ? 16 : 32;
 
 void loadX(uint i, uint m, uint k) {
     [[unroll]] for (uint v = 0; v < 4; v++) put(i, 4 * v, xvectors[(m * p.x.codeStride + k / 2) / 4 + v]);
 }
 
+// The factors are already shrunk, which is exact. The product is rounded before the offset is added, on any driver.
+uvec2 stageQuad(uvec4 raw, float zero, vec2 factors) {
+    vec4 v = wDecode(raw, vec4(zero));
+    if (EXACT_CODES) return packQuad(v);
+    if (wCODE == BF16) return packQuad(v * factors.x);
+    if (!wOFFSETS) return packQuad(toElevenBits(v * factors.x));
+    precise vec4 value = v * factors.x + factors.y;
+    return packQuad(toElevenBits(value));
+}
+
 void loadW(uint j, uint n, uint k) {
-    float scale = wScale(n, k) * p.wShrink;
-    vec4 zero = vec4(wZero(n, k));
+    vec2 factors[2];
+    float zeros[2];
+    [[unroll]] for (uint i = 0; i < 2; i++) {
+        factors[i] = i == 0 || wHALVES ? wFactors(n, k, i) * p.wShrink : factors[0];
+        zeros[i] = i == 0 || wHALVES ? float(wZero(n, k + 16 * i)) : zeros[0];
+    }
     [[unroll]] for (uint start = 0; start < SLICE; start += RUN) {
         Run run = wRun(n, k + start, RUN);
         [[unroll]] for (uint q = 0; q < RUN / 4; q += 2) {
-            vec4 a = decodeQuad(wCODE, quadOf(wCODE, run, q), zero), b = decodeQuad(wCODE, quadOf(wCODE, run, q + 1), zero);
-            if (wCODE == BF16) {
-                a *= scale;
-                b *= scale;
-            } else if (!EXACT_CODES) {
-                a = toElevenBits(a * scale);
-                b = toElevenBits(b * scale);
-            }
-            put(TILE_M + j, start / 2 + 2 * q, uvec4(packQuad(a), packQuad(b)));
+            uint i = q / 4;
+            uvec2 a = stageQuad(quadOf(wCODE, run, q), zeros[i], factors[i]), b = stageQuad(quadOf(wCODE, run, q + 1), zeros[i], factors[i]);
+            put(TILE_M + j, start / 2 + 2 * q, uvec4(a, b));
         }
     }
 }
@@ -98,6 +106,7 @@ void main() {
     uvec2 origin = tileOrigin(TILE_M, TILE_N);
     uint live = liveRows(p.rows);
     if (origin.x >= live || origin.y >= p.n) return;
+    fillTable();
 
     uint top = gl_SubgroupID / 2 * DOWN * FM, left = gl_SubgroupID % 2 * ACROSS * FN;
     coopmat<SUM, gl_ScopeSubgroup, FM, FN, gl_MatrixUseAccumulator> sums[DOWN * ACROSS];

@@ -14,10 +14,10 @@
 #include "common.glsl"
 #include "product.glsl"
 
-layout(constant_id = 14) const uint ROWS = 1;
-layout(constant_id = 15) const uint TOKENS = 1;
+layout(constant_id = 15) const uint ROWS = 1;
+layout(constant_id = 16) const uint TOKENS = 1;
 // The columns that a thread takes at a time.
-layout(constant_id = 16) const uint RUN = 32;
+layout(constant_id = 17) const uint RUN = 32;
 
 #define REDUCED (ROWS * TOKENS)
 #include "reduce.glsl"
@@ -46,26 +46,38 @@ void addRun(uint k) {
 
 float accumulated(uint bits, uint m, uint n) { return uintBitsToFloat(bits); }
 
-// A run has one scale, which multiplies its sum.
+// A run is one piece, or two of 16 columns. A piece has one scale, which multiplies its sum, and one offset,
+// which multiplies the sum of x.
+const uint PIECES = wHALVES && RUN == 32 ? 2 : 1, QUADS = RUN / PIECES / 4;
+
 void addRun(uint k) {
     Run runs[ROWS];
-    float zeros[ROWS], partial[REDUCED];
-    [[unroll]] for (uint r = 0; r < ROWS && !wFINE; r++) {
-        runs[r] = wRun(rowAt(r), k, RUN);
-        zeros[r] = float(wZero(rowAt(r), k));
-    }
-    [[unroll]] for (uint i = 0; i < REDUCED; i++) partial[i] = 0.0;
-    [[unroll]] for (uint q = 0; q < RUN / 4; q++) {
-        vec4 x[TOKENS];
-        [[unroll]] for (uint t = 0; t < TOKENS; t++) x[t] = xValues(tokenAt(t), k + 4 * q);
-        [[unroll]] for (uint r = 0; r < ROWS; r++) {
-            vec4 w = wFINE ? wValues(rowAt(r), k + 4 * q) : decodeQuad(wCODE, quadOf(wCODE, runs[r], q), vec4(zeros[r]));
-            [[unroll]] for (uint t = 0; t < TOKENS; t++) partial[t * ROWS + r] = addDot(partial[t * ROWS + r], x[t], w);
+    [[unroll]] for (uint r = 0; r < ROWS && !wFINE; r++) runs[r] = wRun(rowAt(r), k, RUN);
+    [[unroll]] for (uint piece = 0; piece < PIECES; piece++) {
+        float zeros[ROWS], partial[REDUCED], xSums[TOKENS];
+        [[unroll]] for (uint r = 0; r < ROWS && !wFINE; r++) zeros[r] = float(wZero(rowAt(r), k + 16 * piece));
+        [[unroll]] for (uint i = 0; i < REDUCED; i++) partial[i] = 0.0;
+        [[unroll]] for (uint t = 0; t < TOKENS; t++) xSums[t] = 0.0;
+        [[unroll]] for (uint quad = 0; quad < QUADS; quad++) {
+            uint q = piece * QUADS + quad;
+            vec4 x[TOKENS];
+            [[unroll]] for (uint t = 0; t < TOKENS; t++) {
+                x[t] = xValues(tokenAt(t), k + 4 * q);
+                if (wOFFSETS) xSums[t] += (x[t].x + x[t].y) + (x[t].z + x[t].w);
+            }
+            [[unroll]] for (uint r = 0; r < ROWS; r++) {
+                vec4 w = wFINE ? wValues(rowAt(r), k + 4 * q) : wDecode(quadOf(wCODE, runs[r], q), vec4(zeros[r]));
+                [[unroll]] for (uint t = 0; t < TOKENS; t++) partial[t * ROWS + r] = addDot(partial[t * ROWS + r], x[t], w);
+            }
         }
-    }
-    [[unroll]] for (uint i = 0; i < REDUCED; i++) {
-        float scale = wFINE ? 1.0 : wScale(rowAt(i % ROWS), k);
-        sums[i] = floatBitsToUint(uintBitsToFloat(sums[i]) + partial[i] * scale);
+        [[unroll]] for (uint r = 0; r < ROWS; r++) {
+            vec2 factors = wFINE ? vec2(1, 0) : wFactors(rowAt(r), k, piece);
+            [[unroll]] for (uint t = 0; t < TOKENS; t++) {
+                float term = partial[t * ROWS + r] * factors.x;
+                if (wOFFSETS && !wFINE) term += xSums[t] * factors.y;
+                sums[t * ROWS + r] = floatBitsToUint(uintBitsToFloat(sums[t * ROWS + r]) + term);
+            }
+        }
     }
 }
 #endif
@@ -75,6 +87,7 @@ void main() {
     firstRow = groupIndex() * ROWS;
     if (live == 0 || firstRow >= p.n) return;
     lastToken = live - 1;
+    fillTable();
 
     [[unroll]] for (uint i = 0; i < REDUCED; i++) sums[i] = 0;
     for (uint k = THREAD * RUN; k < p.k; k += LOCAL * RUN) addRun(k);

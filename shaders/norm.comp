@@ -11,7 +11,7 @@ layout(push_constant) uniform Push {
     float epsilon;
 } p;
 
-layout(constant_id = 11) const bool CENTRED = false;
+layout(constant_id = 12) const bool CENTRED = false;
 
 layout(binding = 1) readonly buffer X { float x[]; };
 layout(binding = 2) readonly buffer Weight { float weight[]; };

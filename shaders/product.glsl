@@ -12,8 +12,8 @@ layout(push_constant) uniform Push {
     float wShrink, wRestore;
 } p;
 
-layout(constant_id = 11) const bool BIAS = false;
-layout(constant_id = 12) const bool RESIDUAL = false;
+layout(constant_id = 12) const bool BIAS = false;
+layout(constant_id = 13) const bool RESIDUAL = false;
 
 #define OP(name) x##name
 #define BINDING 1

@@ -17,8 +17,8 @@ layout(push_constant) uniform Push {
 } p;
 
 // The target's format is in the constants of w.
-layout(constant_id = 11) const uint TEAM = 8;
-layout(constant_id = 12) const bool STATIC = false;
+layout(constant_id = 12) const uint TEAM = 8;
+layout(constant_id = 13) const bool STATIC = false;
 
 #define OP(name) x##name
 #define BINDING 1

@@ -9,7 +9,7 @@ layout(push_constant) uniform Push {
     uint quads;
 } p;
 
-layout(constant_id = 11) const uint CODE = F16;
+layout(constant_id = 12) const uint CODE = F16;
 
 layout(binding = 1) readonly buffer X { vec4 x[]; };
 layout(binding = 2) readonly buffer Slots { uint slots[]; };
