@@ -1,7 +1,6 @@
 package model
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/vkquant/vkquant/internal/codec"
@@ -53,6 +52,12 @@ func (n *net) inputOf(spec weights.Spec) weights.Input {
 	return in
 }
 
+// Input is that of the whole matrix, since its bands share their columns.
+func (b banded) Input(spec weights.Spec) (weights.Input, error) {
+	spec.Shape = []weights.Axis{b.whole, spec.Shape[1]}
+	return weights.InputOf(b.Set, spec)
+}
+
 // resolve settles the scheme by the first layer, or by the first quantized one if the checkpoint starts with floats.
 func (n *net) resolve(stored tensor.Format) {
 	r := n.scheme.Resolve(stored, n.integerGroup)
@@ -60,16 +65,6 @@ func (n *net) resolve(stored tensor.Format) {
 		stored.Quantized() && !n.resolved.WeightFormat(stored).Quantized() && r.CacheType() == n.resolved.CacheType() {
 		n.resolved = r
 	}
-}
-
-// keeps reports whether quantized weights already are all that the scheme says of weights. Its defaults are for
-// floats: quantizing codes again in other groups would only add error.
-func (n *net) keeps(stored tensor.Format) bool {
-	has := strings.Split(stored.String(), ",")
-	return stored.Quantized() && !slices.ContainsFunc(strings.Split(n.scheme.String(), ","), func(word string) bool {
-		key, _, _ := strings.Cut(word, "=")
-		return !slices.Contains(has, word) && !slices.Contains([]string{"", "act", "act-group", "embed", "kv"}, key)
-	})
 }
 
 // permute puts the columns of x in the order of a layer's weights.
@@ -86,8 +81,7 @@ func (n *net) permute(l layer, x *ir.Node, order []int32) *ir.Node {
 
 // quantize returns x in the form in which it meets a tied head.
 func (n *net) quantize(x, table *ir.Node) *ir.Node {
-	head := headLayer()
-	return n.meet(head, x, table, n.inputOf(weights.Spec{Name: head.stored + ".weight", Shape: []weights.Axis{n.vocab, n.hidden}}))
+	return n.meet(n.headAt, x, table, n.inputOf(weights.Spec{Name: n.headAt.stored + ".weight", Shape: []weights.Axis{n.vocab, n.hidden}}))
 }
 
 // meet returns x in the form in which it meets w: as the scheme's act= says, or else as the checkpoint does for the
