@@ -35,7 +35,11 @@ func Timing(allocsPerRun func(int, func()) float64, plan **ir.Plan) Case {
 			}
 		}
 
-		allocations := allocsPerRun(3, func() { must(0, b.program.Run(t.ctx, plain))(t) })
+		allocations := allocsPerRun(3, func() {
+			if err := b.program.Run(t.ctx, plain); err != nil { // must may allocate
+				t.failf("%w", err)
+			}
+		})
 		if allocations != 0 && t.device.Info().Kind != "reference" {
 			t.failf("after a timed run, a plain one allocates %v times", allocations)
 		}
