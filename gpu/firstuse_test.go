@@ -80,7 +80,10 @@ func TestTheCatalogHasEveryShader(t *testing.T) {
 	check(t, err)
 	var names []string
 	for _, path := range paths {
-		names = append(names, strings.TrimSuffix(filepath.Base(path), ".spv"))
+		// The loops that measure ceilings are no step's kernel.
+		if name := strings.TrimSuffix(filepath.Base(path), ".spv"); !strings.HasPrefix(name, "peak") {
+			names = append(names, name)
+		}
 	}
 	if slices.Sort(names); !slices.Equal(names, slices.Sorted(maps.Keys(shaderTiers()))) {
 		t.Errorf("the shaders are %v, and shaderTiers has %v", names, shaderTiers())
