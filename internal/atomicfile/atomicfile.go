@@ -12,14 +12,14 @@ import (
 	"path/filepath"
 )
 
-// Write replaces path with what write gives. The error names the file.
+// Write replaces path with what write gives. A symbolic link stays a link. The error names the file.
 func Write(path string, write func(*bufio.Writer) error) error {
 	f, err := create(path)
 	if err == nil {
 		defer os.Remove(f.Name())
 		w := bufio.NewWriter(f)
 		if err = cmp.Or(write(w), w.Flush(), f.Sync(), f.Close()); err == nil {
-			err = os.Rename(f.Name(), path)
+			err = os.Rename(f.Name(), Target(path))
 		}
 	}
 	return explain(path, err)
@@ -40,11 +40,14 @@ func create(path string) (*os.File, error) {
 	}
 	old, err := os.Stat(path)
 	exists := err == nil
+	if !exists && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
 	if exists && !old.Mode().IsRegular() {
 		return nil, errors.New("it exists and is not a regular file")
 	}
 	// os.CreateTemp would give mode 0600 whatever the umask.
-	f, err := os.OpenFile(filepath.Join(filepath.Dir(path), "."+rand.Text()+".tmp"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	f, err := os.OpenFile(filepath.Join(filepath.Dir(Target(path)), "."+rand.Text()+".tmp"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err == nil && exists {
 		_ = f.Chmod(old.Mode().Perm()) // some file systems have no modes
 	}
