@@ -46,7 +46,7 @@ type Weight struct {
 func (n *net) info(c checkpoint) Info {
 	info := Info{
 		Name: c.name, Family: c.modelType, Layers: n.layers.Size, Width: n.hidden.Size, Heads: n.heads.Size, KVHeads: n.kvHeads.Size,
-		Vocabulary: n.vocab.Size, Context: n.context, MaxContext: n.positions.Size, Scheme: n.resolved.String(),
+		Vocabulary: n.vocab.Size, Context: n.context, MaxContext: n.positions.Size, Scheme: n.schemeText(),
 		WeightBytes: n.weightBytes(), CacheBytes: n.cacheBytes(n.context), MemoryBytes: n.memoryBytes(n.context, runtime.Info{}),
 		Weights: n.weights,
 	}

@@ -18,8 +18,9 @@ const (
 )
 
 // ParseScheme parses WEIGHTS[,OPTION…] in any letter case. The empty string keeps weights as stored.
+// A note in parentheses after WEIGHTS is passed over.
 //
-//	WEIGHTS                            f32, f16, bf16, e4m3 (or fp8), e5m2, int1 … int8
+//	WEIGHTS                            f32, f16, bf16, e4m3 (or fp8), e5m2, int1 … int8, or stored
 //	tensor, row, group=N, block=N      what shares a scale
 //	sym, asym, offset                  whether integer codes have nothing, a zero point or a float offset
 //	scale=f32|f16|bf16                 the type of the scales
@@ -31,7 +32,13 @@ func ParseScheme(text string) (Scheme, error) {
 	if strings.TrimSpace(text) == "" {
 		return Scheme{}, nil
 	}
-	s, err := parse(strings.Split(strings.ToLower(text), ","))
+	words := strings.ToLower(text)
+	if before, rest, opened := strings.Cut(words, "("); opened && !strings.Contains(before, ",") {
+		if _, after, closed := strings.Cut(rest, ")"); closed {
+			words = before + after
+		}
+	}
+	s, err := parse(strings.Split(words, ","))
 	if err != nil {
 		return Scheme{}, fmt.Errorf("scheme %q: %w", text, err)
 	}
@@ -41,8 +48,8 @@ func ParseScheme(text string) (Scheme, error) {
 func parse(words []string) (Scheme, error) {
 	var s Scheme
 	first := strings.TrimSpace(words[0])
-	if s.weights = dtype(first); s.weights == 0 {
-		return s, fmt.Errorf("unknown weight type %q: start with %s", first, weightNames)
+	if s.weights = dtype(first); s.weights == 0 && first != "stored" {
+		return s, fmt.Errorf("unknown weight type %q: start with stored, %s", first, weightNames)
 	}
 	seen := map[string]string{}
 	for _, word := range words[1:] {
@@ -108,6 +115,8 @@ func (s *Scheme) set(word string) (subject string, err error) {
 func (s *Scheme) check() error {
 	quantizesInputs := s.act != 0 && s.act != tensor.F32
 	switch {
+	case s.weights == 0 && (s.hasBlock || s.hasShift || s.scale != 0):
+		return errors.New("stored weights keep their own granularity, symmetry and scale type")
 	case s.weights.IsFloat() && (s.hasBlock || s.hasShift || s.scale != 0):
 		return fmt.Errorf("%v weights have no scales, so they take no granularity, symmetry or scale type", s.weights)
 	case s.weights.IsFloat() && quantizesInputs:

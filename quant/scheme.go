@@ -121,10 +121,13 @@ func (s Scheme) Resolve(stored tensor.Format, integerGroup int) Scheme {
 
 // String returns text that parses to the same scheme.
 func (s Scheme) String() string {
-	if s.weights == 0 {
+	if s == (Scheme{}) {
 		return ""
 	}
-	parts := []string{s.weights.String()}
+	parts := []string{"stored"}
+	if s.weights != 0 {
+		parts[0] = s.weights.String()
+	}
 	add := func(set bool, format string, value any) {
 		if set {
 			parts = append(parts, fmt.Sprintf(format, value))

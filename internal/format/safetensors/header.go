@@ -14,6 +14,7 @@ import (
 const (
 	lengthBytes    = 8
 	maxHeaderBytes = 100_000_000 // the format's own limit
+	maxAxes        = 64          // as in NumPy
 	metadataKey    = "__metadata__"
 	remedy         = "download or write it again"
 )
@@ -21,9 +22,19 @@ const (
 // entry is a tensor as the header describes it. Offsets count from the end of the header.
 type entry struct {
 	name    string
-	DType   string `json:"dtype"`
-	Shape   []int  `json:"shape"`
-	Offsets []int  `json:"data_offsets"`
+	DType   string  `json:"dtype"`
+	Shape   numbers `json:"shape"`
+	Offsets numbers `json:"data_offsets"`
+}
+
+// numbers is a list that is counted before it is decoded.
+type numbers []int
+
+func (n *numbers) UnmarshalJSON(data []byte) error {
+	if bytes.Count(data, []byte(",")) >= maxAxes {
+		return errors.ErrUnsupported
+	}
+	return json.Unmarshal(data, (*[]int)(n))
 }
 
 // elementBits returns 0 for a dtype that the format does not define.
@@ -163,7 +174,7 @@ func parseHeader(header []byte) (entries []entry, metadata map[string]string, er
 		}
 		e := entry{name: name}
 		if dec.Decode(&e) != nil || e.Shape == nil || len(e.Offsets) != 2 {
-			return nil, nil, fmt.Errorf("tensor %q needs a dtype, a shape of whole numbers and two data_offsets", name)
+			return nil, nil, fmt.Errorf("tensor %q needs a dtype, a shape of whole numbers and two data_offsets, with at most %d axes", name, maxAxes)
 		}
 		entries = append(entries, e)
 	}

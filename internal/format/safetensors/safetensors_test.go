@@ -123,6 +123,7 @@ func damagedFiles() map[string]string {
 	files["impossible shape [2"] = one(`"dtype":"F32","shape":[2,4611686018427387905],"data_offsets":[0,8]`)
 	files["impossible data_offsets"] = one(`"dtype":"F32","shape":[2],"data_offsets":[-8,0]`)
 	files["two data_offsets"] = one(`"dtype":"F32","shape":[2]`)
+	files["at most 64 axes"] = one(`"dtype":"F32","shape":[` + strings.Repeat("1,", 64) + `2],"data_offsets":[0,8]`)
 	return files
 }
 
