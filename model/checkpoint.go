@@ -9,12 +9,13 @@ import (
 )
 
 // checkpoint is a model's files. Opening one fetches only its config, so that a model that cannot run
-// is refused before its weights are downloaded.
+// is refused before its weights are downloaded. A GGUF file is fetched whole, once its header has passed.
 type checkpoint struct {
 	config
 	settings weights.Settings
 	name     string
 	repo     *hub.Repo // nil for a random model
+	gguf     *ggufFile // nil for any other kind
 }
 
 func openRepo(ctx context.Context, name string, opts Options) (*hub.Repo, error) {
@@ -34,6 +35,12 @@ func openCheckpoint(ctx context.Context, name string, opts Options) (c checkpoin
 	if c.repo, err = openRepo(ctx, name, opts); err != nil {
 		return c, err
 	}
+	if file, err := c.repo.GGUF(ctx); err != nil {
+		return c, err
+	} else if file != "" {
+		c.gguf, c.config, err = openGGUF(ctx, c.repo, file)
+		return c, err
+	}
 	path, err := c.repo.File(ctx, "config.json")
 	if err != nil {
 		return c, err
@@ -48,6 +55,9 @@ func openCheckpoint(ctx context.Context, name string, opts Options) (c checkpoin
 func (c checkpoint) openWeights(ctx context.Context) (weights.Set, error) {
 	if c.repo == nil {
 		return weights.Random(), nil
+	}
+	if c.gguf != nil {
+		return c.gguf.openWeights()
 	}
 	dir, err := c.repo.Weights(ctx)
 	if err != nil {

@@ -28,6 +28,11 @@ func LoadTokenizer(ctx context.Context, name string, opts Options) (*Tokenizer, 
 	if err != nil {
 		return nil, err
 	}
+	if file, err := repo.GGUF(ctx); err != nil {
+		return nil, err
+	} else if file != "" {
+		return ggufTokenizer(ctx, repo, file)
+	}
 	path, err := repo.File(ctx, "tokenizer.json")
 	if err != nil {
 		return nil, err
@@ -77,6 +82,9 @@ func noTokenizer(name string) error {
 func fetchText(ctx context.Context, c checkpoint, log *slog.Logger) (*text, error) {
 	if c.repo == nil {
 		return &text{err: noTokenizer(c.name)}, nil
+	}
+	if c.gguf != nil {
+		return c.gguf.text(), nil
 	}
 	path, err := c.repo.File(ctx, "tokenizer.json")
 	if errors.Is(err, fs.ErrNotExist) {

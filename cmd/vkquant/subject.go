@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/vkquant/vkquant/internal/format/gguf"
 	"github.com/vkquant/vkquant/runtime"
 )
 
@@ -18,10 +19,10 @@ func isOp(name string) bool {
 	return strings.HasPrefix(strings.ToLower(strings.TrimSpace(name)), "op:")
 }
 
-// isCase reports whether name is an op or a file. A model is a folder or an id.
+// isCase reports whether name is an op or a saved case. A model is a folder, an id or a GGUF file.
 func isCase(name string) bool {
 	info, err := os.Stat(name)
-	return isOp(name) || err == nil && !info.IsDir()
+	return isOp(name) || err == nil && !info.IsDir() && !gguf.Is(name)
 }
 
 func (a *app) parseOp(name string) (runtime.Op, error) {

@@ -57,6 +57,15 @@ func Load(configPath, jinjaPath string) (*Template, error) {
 	return t, nil
 }
 
+// Parse is Load for a template that origin holds as text. tokens has bos_token and its like.
+func Parse(origin, source string, tokens map[string]string) (*Template, error) {
+	t := &Template{origin: origin, tokens: tokens, now: time.Now}
+	if err := t.compile(source); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
 func (t *Template) compile(source string) (err error) {
 	defer t.explain(&err, "cannot be parsed")
 	if source, err = rewrite(source); err == nil {

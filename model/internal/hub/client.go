@@ -116,7 +116,7 @@ type listing struct {
 	} `json:"siblings"`
 }
 
-// list serves only to explain what is missing, since not every mirror has this call.
+// list serves only to find GGUF files and to explain what is missing, since not every mirror has this call.
 func (c *client) list(ctx context.Context, revision string) (list listing, err error) {
 	ctx, cancel := context.WithTimeout(ctx, min(c.headTimeout, defaultTimeout))
 	defer cancel()

@@ -1,5 +1,5 @@
-// Package hub turns a model's name into local files. The name is a folder, or a Hugging Face id whose files are
-// downloaded into the cache that Python's huggingface_hub also reads and writes.
+// Package hub turns a model's name into local files. The name is a folder, a GGUF file, or a Hugging Face id whose
+// files are downloaded into the cache that Python's huggingface_hub also reads and writes.
 package hub
 
 import (
@@ -11,7 +11,10 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
+
+	"github.com/vkquant/vkquant/internal/format/gguf"
 )
 
 // Progress describes one file's download. Total is -1 if the server does not say.
@@ -33,27 +36,41 @@ type Options struct {
 type Repo struct {
 	name   string
 	dir    string
+	choice string  // the GGUF file that the name picks, or a word of its name, if any
 	remote *remote // nil for a folder
 }
 
 var idPattern = regexp.MustCompile(`^(\w[\w.-]*/)?\w[\w.-]*$`)
 
-// Open resolves a folder, or else an id such as org/repo or org/repo@revision. It makes at most one request if the
-// model is cached, and uses the cache as it is if that request fails.
+// Open resolves a folder or a GGUF file, or else an id such as org/repo, org/repo@revision or org/repo:file.
+// It makes at most one request if the model is cached, and uses the cache as it is if that request fails.
 func Open(ctx context.Context, name string, opts Options) (*Repo, error) {
 	if name == "" {
-		return nil, errors.New("the model's name is empty; give a folder or a Hugging Face id such as org/repo")
+		return nil, errors.New("the model's name is empty; give a folder, a GGUF file or a Hugging Face id such as org/repo")
 	}
 	dir := expandHome(name)
 	switch info, err := os.Stat(dir); {
 	case err == nil && info.IsDir():
 		return &Repo{name: name, dir: dir}, nil
+	case err == nil && gguf.Is(dir):
+		return &Repo{name: name, dir: filepath.Dir(dir), choice: filepath.Base(dir)}, nil
 	case err == nil:
-		return nil, fmt.Errorf("%s is a file; give the folder that holds the model's config.json", name)
+		return nil, fmt.Errorf("%s is a file, and not a GGUF one; give the folder that holds the model's config.json", name)
 	case errors.Is(err, fs.ErrPermission) && !idPattern.MatchString(name):
 		return nil, err
 	}
-	id, revision, pinned := strings.Cut(name, "@")
+	repo, choice, chosen := strings.Cut(name, ":")
+	id, revision, pinned := strings.Cut(repo, "@")
+	if chosen = chosen && strings.Contains(id, "/") && idPattern.MatchString(id); !chosen && gguf.HasExtension(name) {
+		return nil, fmt.Errorf("there is no file %q; one on Hugging Face is named as org/repo:file.gguf", name)
+	}
+	if !chosen {
+		id, revision, pinned = strings.Cut(name, "@")
+	} else if !isLocal(choice) {
+		return nil, fmt.Errorf("%s: %q is not a file inside the model", name, choice)
+	} else if ext := strings.ToLower(filepath.Ext(choice)); slices.Contains([]string{".safetensors", ".json", ".bin", ".onnx"}, ext) {
+		return nil, fmt.Errorf("%s: only a GGUF file can be named after the colon; for safetensors, give %s alone", name, repo)
+	}
 	if !idPattern.MatchString(id) || strings.Contains(id, "--") || strings.Contains(id, "..") {
 		return nil, fmt.Errorf("there is no folder %q, and it is not a Hugging Face id such as org/repo", name)
 	}
@@ -63,11 +80,11 @@ func Open(ctx context.Context, name string, opts Options) (*Repo, error) {
 	if !isLocal(revision) {
 		return nil, fmt.Errorf("%s: %q is not a branch, tag or commit", name, revision)
 	}
-	r, err := openRemote(ctx, id, revision, opts)
+	r, err := openRemote(ctx, id, revision, choice, opts)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return &Repo{name: name, dir: r.cache.snapshot(r.commit, ""), remote: r}, nil
+	return &Repo{name: name, dir: r.cache.snapshot(r.commit, ""), choice: choice, remote: r}, nil
 }
 
 // File returns the local path of a slash-separated name, downloading it if need be. The error matches

@@ -135,7 +135,7 @@ func TestRefusals(t *testing.T) {
 func TestNames(t *testing.T) {
 	h := newHub(t)
 	dir := t.TempDir()
-	file := filepath.Join(dir, "model.gguf")
+	file := filepath.Join(dir, "model.bin")
 	must(t, os.WriteFile(file, []byte("x"), 0o600))
 	for name, want := range map[string]string{
 		"": "empty", file: "is a file", dir + "x": "no folder", "./models/x": "no folder", "a/b/c": "no folder",
@@ -145,14 +145,14 @@ func TestNames(t *testing.T) {
 		wantLine(t, err, want)
 	}
 	repo := open(t, dir)
-	wantFile(t, repo, "model.gguf", "x")
+	wantFile(t, repo, "model.bin", "x")
 	if _, err := repo.File(t.Context(), "config.json"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("absent file: %v", err)
 	}
 	_, err := repo.File(t.Context(), "../x")
 	wantLine(t, err, "not a file inside")
 	_, err = repo.Weights(t.Context())
-	wantLine(t, err, dir, "model.gguf", "GGUF")
+	wantLine(t, err, dir, "model.bin", "pickles")
 	if got := h.take(); got != "" {
 		t.Errorf("paths cost %q", got)
 	}
@@ -166,7 +166,6 @@ func TestWeights(t *testing.T) {
 		"has no 2":                 {index: `{"weight_map":{"a":"1","b":"2"}}`, "1": "one"},
 		"not a file inside":        {index: `{"weight_map":{"a":"../../1"}}`},
 		`only "pytorch_model.bin"`: {"config.json": "{}", "pytorch_model.bin": "x"},
-		`only "q4.gguf"`:           {"q4.gguf": "x"},
 	} {
 		t.Setenv("HF_HUB_CACHE", t.TempDir())
 		h.commits[commitA] = files

@@ -9,10 +9,9 @@ import (
 	"net/http"
 	"os"
 	"sync"
-)
 
-// probeName is the file whose HEAD request turns a revision into a commit.
-const probeName = "config.json"
+	"github.com/vkquant/vkquant/internal/format/gguf"
+)
 
 // remote is one commit of a repository, with the cache that holds its files.
 type remote struct {
@@ -20,12 +19,13 @@ type remote struct {
 	cache    cache
 	revision string
 	commit   string
+	probe    string // the file whose HEAD request turns a revision into a commit
 	cutOff   string // why the server is not being asked, if it is not
 	progress func(Progress)
 	refOnce  sync.Once
 }
 
-func openRemote(ctx context.Context, id, revision string, opts Options) (*remote, error) {
+func openRemote(ctx context.Context, id, revision, choice string, opts Options) (*remote, error) {
 	s, err := readSettings()
 	if err != nil {
 		return nil, err
@@ -34,7 +34,11 @@ func openRemote(ctx context.Context, id, revision string, opts Options) (*remote
 		client:   newClient(s, id, cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))),
 		cache:    newCache(s.cacheDir, id),
 		revision: revision,
+		probe:    "config.json",
 		progress: opts.Progress,
+	}
+	if gguf.HasExtension(choice) {
+		r.probe = choice
 	}
 	if r.progress == nil {
 		r.progress = func(Progress) {}
@@ -74,7 +78,7 @@ func (r *remote) refresh(ctx context.Context) error {
 }
 
 func (r *remote) resolve(ctx context.Context) (string, error) {
-	info, err := r.head(ctx, r.revision, probeName)
+	info, err := r.head(ctx, r.revision, r.probe)
 	if isAbsent(err) {
 		if info.commit == "" {
 			// A mirror's bare 404 may mean no such model, or only no such file.

@@ -60,28 +60,32 @@ func (r *Repo) noWeights(ctx context.Context) error {
 	names := r.names(ctx)
 	for _, kind := range []struct{ ext, advice string }{
 		{".safetensors", "the weights must have one of those names, and shards need their index"},
-		{".gguf", "GGUF cannot be read, so use the model that it was made from"},
 		{".bin", "PyTorch pickles cannot be read, so save the model again with transformers' save_pretrained"},
 	} {
 		if i := slices.IndexFunc(names, func(name string) bool { return filepath.Ext(name) == kind.ext }); i >= 0 {
 			return absentError(fmt.Sprintf("%s, only %q; %s", text, names[i], kind.advice))
 		}
 	}
-	return absentError(text + "; only safetensors weights can be read")
+	return absentError(text + "; only safetensors and GGUF weights can be read")
 }
 
-// names lists the model's files, or nothing if they cannot be listed.
+// names lists the model's files: those in the cache, if the Hub does not say.
 func (r *Repo) names(ctx context.Context) (names []string) {
-	if r.remote == nil {
-		entries, _ := os.ReadDir(r.dir)
-		for _, entry := range entries {
-			names = append(names, entry.Name())
+	if r.remote != nil && r.remote.cutOff == "" {
+		if list, err := r.remote.list(ctx, r.remote.commit); err == nil {
+			for _, file := range list.Files {
+				names = append(names, file.Name)
+			}
+			return names
 		}
-		return names
 	}
-	list, _ := r.remote.list(ctx, r.remote.commit)
-	for _, file := range list.Files {
-		names = append(names, file.Name)
-	}
+	_ = fs.WalkDir(os.DirFS(r.dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			names = append(names, name)
+		} else if r.remote == nil && name != "." {
+			return fs.SkipDir // a user's folder may be anything, their home too
+		}
+		return nil
+	})
 	return names
 }
