@@ -74,6 +74,10 @@ func (m *Model) randomTokens(count int) []int {
 }
 
 func (m *Model) prefill(ctx context.Context, ids []int) error {
+	if m.IsEncoder() {
+		_, err := m.engine.Encode(ctx, ids, nil)
+		return err
+	}
 	s := m.engine.Start(len(ids))
 	defer s.Close()
 	_, _, err := s.Next(ctx, ids, true)
@@ -82,6 +86,9 @@ func (m *Model) prefill(ctx context.Context, ids []int) error {
 
 // decode takes the pages for room tokens at the start, so that every step runs the program that the first compiled.
 func (m *Model) decode(ctx context.Context, ids []int, room int) error {
+	if m.IsEncoder() {
+		return errNoDecodeSteps
+	}
 	s := m.engine.Start(room)
 	defer s.Close()
 	err := s.Reserve(ctx, room)

@@ -33,6 +33,9 @@ func (m *Model) Compare(ctx context.Context, opts CompareOptions) (*runtime.Comp
 	if opts.Decode < 0 {
 		return nil, fmt.Errorf("the count of decode steps must not be %d", opts.Decode)
 	}
+	if opts.Decode > 0 && m.IsEncoder() {
+		return nil, errNoDecodeSteps
+	}
 	tokens := opts.Tokens
 	if tokens == nil {
 		if tokens = m.randomTokens(sampleTokens); m.text.err == nil {
@@ -55,17 +58,26 @@ func (m *Model) Compare(ctx context.Context, opts CompareOptions) (*runtime.Comp
 		Progress: m.comparing(codec.CeilDiv(len(tokens), m.engine.Chunk()) + opts.Decode),
 	}
 	return m.session.Compare(ctx, settings, func(ctx context.Context) error {
-		s := m.engine.Start(len(tokens) + opts.Decode)
-		defer s.Close()
-		best, _, err := s.Next(ctx, tokens, true)
-		for i := 0; i < opts.Decode && err == nil; i++ {
-			best, _, err = s.Next(ctx, []int{best}, true)
-		}
+		err := m.greedySteps(ctx, tokens, opts.Decode)
 		if errors.Is(err, engine.ErrNaN) {
 			return nil // the comparison shows where it arose
 		}
 		return err
 	})
+}
+
+// greedySteps runs a prompt, and then that many of the likeliest tokens.
+func (m *Model) greedySteps(ctx context.Context, tokens []int, steps int) error {
+	if m.IsEncoder() {
+		return m.prefill(ctx, tokens)
+	}
+	s := m.engine.Start(len(tokens) + steps)
+	defer s.Close()
+	best, _, err := s.Next(ctx, tokens, true)
+	for i := 0; i < steps && err == nil; i++ {
+		best, _, err = s.Next(ctx, []int{best}, true)
+	}
+	return err
 }
 
 // unquantized returns the graph with its weights as stored, and everything else in f32.

@@ -39,15 +39,20 @@ func newFamily(modelType string) family {
 		return newPhi3()
 	case "gpt2":
 		return newGPT2()
+	case "bert":
+		return newBERT()
 	}
 	return nil
 }
 
-const familyNames = "llama, mistral, ministral, qwen2, qwen3, gemma3, gemma3_text, phi3 and gpt2"
+const familyNames = "llama, mistral, ministral, qwen2, qwen3, gemma3, gemma3_text, phi3, gpt2 and bert"
 
 // outline is what all families have in common.
 type outline struct {
 	vocab, hidden, inner, layers, heads, kvHeads, headDim, positions weights.Axis
+	// An encoder gives a vector for each token, and no logits. Its tokens also have types.
+	encoder    bool
+	tokenTypes weights.Axis
 
 	activation ir.Activate
 	// rope is nil where positions are learnt. localRope, if set, replaces it in layers that have a sliding window.
@@ -120,7 +125,7 @@ func (k *checker) supported(keys map[string]any) {
 				k.failf("%s is %v (model_type %v), and mixtures of experts are not supported", key, count, keys["model_type"])
 			}
 		case "is_causal":
-			if value == false {
+			if value == false && keys["model_type"] != "bert" {
 				k.failf("is_causal is false, and only causal attention is supported")
 			}
 		}

@@ -3,8 +3,6 @@ package model
 import (
 	"cmp"
 	"math"
-
-	"github.com/vkquant/vkquant/model/internal/weights"
 )
 
 // gemma3 is the config of Gemma 3's text model. Most layers have a sliding window, and a RoPE table of their own.
@@ -89,7 +87,7 @@ func (c *gemma3Multimodal) outline(k *checker) outline {
 func (c *gemma3Multimodal) build(n *net) {
 	// Some versions of transformers save the names that the model has in memory, and not the published ones.
 	const inMemory = "model.language_model."
-	if _, err := n.set.Open(weights.Spec{Name: inMemory + "norm.weight", Shape: []weights.Axis{n.hidden}}); err == nil {
+	if n.has(inMemory+"norm.weight", n.hidden) {
 		c.Text.buildUnder(n, inMemory)
 		return
 	}

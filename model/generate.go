@@ -82,7 +82,7 @@ func (m *Model) Generate(ctx context.Context, req Request) (Reply, error) {
 // newGenerator checks a request, gives it the model's defaults and encodes its prompt.
 func (m *Model) newGenerator(req Request) (g *generator, err error) {
 	t := m.text
-	if err := cmp.Or(t.err, req.Validate()); err != nil {
+	if err := cmp.Or(m.needDecoder(), t.err, req.Validate()); err != nil {
 		return nil, err
 	}
 	req.MaxTokens = cmp.Or(req.MaxTokens, t.generation.MaxTokens, m.info.Context)

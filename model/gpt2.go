@@ -62,7 +62,7 @@ func (c *gpt2) build(n *net) {
 	}
 	embed := n.embedding(layer{"embed", "transformer.wte"}, c.Tied)
 	tokens := n.Add("embed", ir.Embedding{}, embed, n.IDs)
-	positions := n.Add("position", ir.Embedding{}, n.positionTable(layer{"position", "transformer.wpe"}), n.Positions)
+	positions := n.Add("position", ir.Embedding{}, n.smallTable(layer{"position", "transformer.wpe"}, n.positions), n.Positions)
 	x := n.Add("input", ir.Add{}, tokens, positions)
 
 	for i := 0; i < n.layers.Size && x != nil; i++ {

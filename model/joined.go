@@ -40,11 +40,19 @@ type banded struct {
 }
 
 func (b banded) Open(spec weights.Spec) (tensor.Source, error) {
-	rows := spec.Shape[0].Size
-	spec.Shape = []weights.Axis{b.whole, spec.Shape[1]}
-	src, err := b.Set.Open(spec)
+	src, err := b.Set.Open(b.widen(spec))
 	if err != nil {
 		return nil, err
 	}
-	return slab.Band(src, b.first, rows)
+	return slab.Band(src, b.first, spec.Shape[0].Size)
+}
+
+// Input serves weights.InputOf: every band has the whole's order of columns and its activation scale.
+func (b banded) Input(spec weights.Spec) (weights.Input, error) {
+	return weights.InputOf(b.Set, b.widen(spec))
+}
+
+func (b banded) widen(spec weights.Spec) weights.Spec {
+	spec.Shape = []weights.Axis{b.whole, spec.Shape[1]}
+	return spec
 }

@@ -24,6 +24,9 @@ const (
 
 // engineConfig sizes chunks to keep scratch small. A real GPU gets more, since small products leave it idle.
 func (n *net) engineConfig(device runtime.Info) engine.Config {
+	if n.encoder { // each token sees those after it, so a text is one step
+		return engine.Config{Chunk: n.context, FirstPool: n.context, Encoder: true}
+	}
 	scratch := hostScratch
 	if device.Kind == "discrete" || device.Kind == "integrated" || device.Kind == "virtual" {
 		scratch = gpuScratch

@@ -1,10 +1,11 @@
 // Package model loads a language model, quantizes it onto a GPU or the CPU, and generates text with it.
-// It also compares, profiles and evaluates it.
+// It also compares, profiles and evaluates it, and runs sentence encoders.
 //
-// [Load] takes a Hugging Face id or a folder of safetensors files, of the Llama or GPT-2 family.
+// [Load] takes a Hugging Face id or a local checkpoint, of the Llama, Mistral, Qwen, Gemma 3, Phi-3, GPT-2 or BERT family.
 package model
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,7 +30,7 @@ var (
 	ErrClosed = runtime.ErrClosed
 )
 
-// Model is a language model on a device. It is safe for concurrent use: calls take turns, step by step.
+// Model is a language model or an encoder on a device. It is safe for concurrent use: calls take turns, step by step.
 type Model struct {
 	info   Info
 	log    *slog.Logger
@@ -59,7 +60,7 @@ func (m *Model) Info() Info {
 // Logits runs one forward pass over tokens, and visits in order the logits that follow each position.
 // The slice is valid only during the visit. An error from visit ends the call and is returned.
 func (m *Model) Logits(ctx context.Context, tokens []int, visit func(position int, logits []float32) error) error {
-	if err := m.checkTokens(tokens, 0); err != nil {
+	if err := cmp.Or(m.needDecoder(), m.checkTokens(tokens, 0)); err != nil {
 		return err
 	}
 	if visit == nil {

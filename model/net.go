@@ -70,6 +70,12 @@ func (o outline) ignores(name string) bool {
 		slices.ContainsFunc(o.unread, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
+// has reports whether the checkpoint holds a vector of that name, for a family whose names vary.
+func (n *net) has(name string, length weights.Axis) bool {
+	_, err := n.set.Open(weights.Spec{Name: name, Shape: []weights.Axis{length}})
+	return err == nil
+}
+
 func (n *net) sealed() *graph.Graph { return (*graph.Graph)(ir.Seal(n.graph)) }
 
 // vector adds a norm's weights or a bias, which are always f32.
@@ -94,10 +100,10 @@ func (n *net) embedding(l layer, tied bool) *ir.Node {
 	return n.param(l.name+".weight", weights.Spec{Name: l.stored + ".weight", Shape: []weights.Axis{n.vocab, n.hidden}}, choose)
 }
 
-// positionTable adds learnt positions. They stay as stored, being few and part of every token.
-func (n *net) positionTable(l layer) *ir.Node {
+// smallTable adds learnt positions or types. They stay as stored, being few and part of every token.
+func (n *net) smallTable(l layer, rows weights.Axis) *ir.Node {
 	n.skips.match(l, ".weight")
-	return n.param(l.name+".weight", weights.Spec{Name: l.stored + ".weight", Shape: []weights.Axis{n.positions, n.hidden}}, asStored)
+	return n.param(l.name+".weight", weights.Spec{Name: l.stored + ".weight", Shape: []weights.Axis{rows, n.hidden}}, asStored)
 }
 
 func (n *net) layerNorm(l layer, x *ir.Node, epsilon float32) *ir.Node {

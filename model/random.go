@@ -34,6 +34,7 @@ func randomConfig(name string) (config, error) {
 		"qwen3-0.6b":   shape("qwen3", 151936, 1024, 3072, 28, 16, 8, 40960, 1e6, tied),
 		"gemma3-1b":    shape("gemma3_text", 262144, 1152, 6912, 26, 4, 1, 32768, 1e6, keys{"sliding_window": 512}),
 		"phi3-mini":    shape("phi3", 32064, 3072, 8192, 32, 32, 32, 4096, 1e4, keys{"sliding_window": 2047}),
+		"minilm-l6":    {"model_type": "bert", "hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6},
 		"gpt2":         {"model_type": "gpt2"},
 	}
 	chosen := shapes[strings.ToLower(name)]

@@ -45,6 +45,10 @@ func (s skips) check(weights []Weight) error {
 		return nil
 	}
 	example := weights[slices.IndexFunc(weights, func(w Weight) bool { return w.Name == "layers.0.mlp.down.weight" })]
-	return fmt.Errorf("the skip pattern %q matches no layer: names look like head, lm_head, %s and %s, and * stands for any text",
-		s.patterns[i], strings.TrimSuffix(example.Name, ".weight"), strings.TrimSuffix(example.Stored, ".weight"))
+	head := "head, lm_head, "
+	if slices.ContainsFunc(weights, func(w Weight) bool { return w.Name == "type.weight" }) {
+		head = "" // an encoder has none
+	}
+	return fmt.Errorf("the skip pattern %q matches no layer: names look like %s%s and %s, and * stands for any text",
+		s.patterns[i], head, strings.TrimSuffix(example.Name, ".weight"), strings.TrimSuffix(example.Stored, ".weight"))
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/vkquant/vkquant/internal/textfile"
 	"github.com/vkquant/vkquant/model/internal/chat"
+	"github.com/vkquant/vkquant/model/internal/sentence"
 	"github.com/vkquant/vkquant/model/internal/tokenizer"
 )
 
@@ -33,7 +34,7 @@ func LoadTokenizer(ctx context.Context, name string, opts Options) (*Tokenizer, 
 	} else if file != "" {
 		return ggufTokenizer(ctx, repo, file)
 	}
-	path, err := repo.File(ctx, "tokenizer.json")
+	path, err := fetchVocabulary(ctx, repo)
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +42,11 @@ func LoadTokenizer(ctx context.Context, name string, opts Options) (*Tokenizer, 
 	if err != nil {
 		return nil, err
 	}
-	inner, err := tokenizer.Load(path, config)
+	modelType, err := fetchModelType(ctx, repo)
+	if err != nil {
+		return nil, err
+	}
+	inner, err := tokenizer.LoadFor(modelType, path, config)
 	if err != nil {
 		return nil, err
 	}
@@ -72,6 +77,9 @@ type text struct {
 	template    *chat.Template
 	templateErr error
 	noTemplate  sync.Once
+
+	sentence    *sentence.Pipeline // of an encoder
+	sentenceErr error
 }
 
 func noTokenizer(name string) error {
@@ -86,7 +94,7 @@ func fetchText(ctx context.Context, c checkpoint, log *slog.Logger) (*text, erro
 	if c.gguf != nil {
 		return c.gguf.text(), nil
 	}
-	path, err := c.repo.File(ctx, "tokenizer.json")
+	path, err := fetchVocabulary(ctx, c.repo)
 	if errors.Is(err, fs.ErrNotExist) {
 		return &text{err: err}, nil
 	}
@@ -104,13 +112,16 @@ func fetchText(ctx context.Context, c checkpoint, log *slog.Logger) (*text, erro
 	if t.template, t.templateErr = chat.Load(config, jinja); t.template != nil {
 		t.templateErr = t.template.Check()
 	}
-	if t.tokenizer, t.err = tokenizer.Load(path, config); t.err == nil {
+	if t.tokenizer, t.err = tokenizer.LoadFor(c.modelType, path, config); t.err == nil {
 		t.generation, t.err = readGeneration(generation, log)
 	}
 	if t.err == nil {
 		t.ends = slices.Concat(c.ends, t.generation.Ends, t.namedEnd(config))
 	}
-	return t, nil
+	if c.encoder {
+		err = t.fetchSentence(ctx, c, log)
+	}
+	return t, err
 }
 
 // namedEnd returns the id of tokenizer_config.json's eos_token, which for some chat models is the only record of it.

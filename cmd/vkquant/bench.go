@@ -31,6 +31,9 @@ func (c *benchCommand) Run(a *app) error {
 	}
 	defer m.Close()
 
+	if c.Prefill > 0 {
+		c.Decode = a.decodeSteps(m, c.Decode)
+	}
 	info := m.Info()
 	result := map[string]any{"model": info.Name, "device": info.Device, "scheme": info.Scheme, "weight_bytes": info.WeightBytes, "repeats": c.Repeats}
 	rows := []table.Row{{"test", "tokens", "tokens/s"}}

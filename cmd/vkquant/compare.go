@@ -100,6 +100,7 @@ func (c *compareCommand) compare(ctx context.Context, a *app, of *subject) (resu
 		}
 		opts.Tokens = append([]int{}, tokenizer.Encode(*c.Prompt)...)
 	}
+	opts.Decode = a.decodeSteps(m, opts.Decode)
 	return m.Compare(ctx, opts)
 }
 

@@ -65,6 +65,9 @@ func (c *profileCommand) profile(ctx context.Context, a *app, of *subject) (p *r
 	}
 	defer m.Close()
 	of.Scheme = m.Info().Scheme
+	if c.Prefill > 0 {
+		c.Decode = a.decodeSteps(m, c.Decode)
+	}
 	return m.Profile(ctx, c.Prefill, c.Decode)
 }
 

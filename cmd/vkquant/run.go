@@ -56,6 +56,9 @@ func (c *runCommand) Run(a *app) error {
 		return err
 	}
 	defer m.Close()
+	if m.IsEncoder() { // which a chat would learn only after its first turn
+		return fmt.Errorf("%s is an encoder, which turns a text into a vector and predicts no tokens: use embed", c.Model)
+	}
 	if _, err := m.Tokenizer(); err != nil {
 		return err
 	}

@@ -10,7 +10,12 @@ import (
 )
 
 type tokenizeCommand struct {
-	Model  string  `arg:"" help:"A Hugging Face id or a folder."`
+	Model string `arg:"" help:"A Hugging Face id or a folder."`
+	textFlags
+}
+
+// textFlags gives a command one text.
+type textFlags struct {
 	Prompt *string `short:"p" placeholder:"TEXT" xor:"text" help:"The text. Default: standard input."`
 	File   *string `placeholder:"F" xor:"text" help:"A file that holds the text."`
 }
@@ -38,7 +43,7 @@ func (c *tokenizeCommand) Run(a *app) error {
 	return err
 }
 
-func (c *tokenizeCommand) read(a *app) (string, error) {
+func (c *textFlags) read(a *app) (string, error) {
 	switch {
 	case c.Prompt != nil:
 		return *c.Prompt, nil

@@ -1,4 +1,4 @@
-"""Write testdata/tokenizer: two small trained vocabularies, and what tokenizers and transformers make of them.
+"""Write testdata/tokenizer: three small vocabularies, and what tokenizers and transformers make of them.
 
 A case is a real repository, or a trained vocabulary with some keys replaced. A case with a tokenizer_config.json goes
 through transformers' AutoTokenizer, and any other through the tokenizers library.
@@ -7,6 +7,7 @@ through transformers' AutoTokenizer, and any other through the tokenizers librar
 import json
 import random
 import tempfile
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -91,6 +92,24 @@ def train(pre_tokenizer: Any, alphabet: list[str]) -> Json:
     return trained
 
 
+def word_pieces() -> Json:
+    """Has most characters of the texts, in every form that a normalizer gives them, and a few longer pieces."""
+    text = "".join(TEXTS)
+    forms = text + text.lower() + unicodedata.normalize("NFD", text + text.lower())
+    letters = sorted({c for c in forms if not c.isspace()} - set("🦊qk"))
+    specials = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    vocab = [*specials, *letters, *["##" + c for c in letters], "the", "th", "sky", "blue", "##blue", "##re", "12", "небо"]
+    tokenizer = Tokenizer(models.WordPiece({piece: i for i, piece in enumerate(vocab)}, unk_token="[UNK]"))
+    tokenizer.add_special_tokens(specials)
+    file: Json = json.loads(tokenizer.to_str())
+    return file | {
+        "normalizer": part("BertNormalizer", clean_text=True, handle_chinese_chars=True, strip_accents=None, lowercase=True),
+        "pre_tokenizer": part("BertPreTokenizer"),
+        "post_processor": part("BertProcessing", cls=["[CLS]", 2], sep=["[SEP]", 3]),
+        "decoder": part("WordPiece", prefix="##", cleanup=True),
+    }
+
+
 def train_bases() -> dict[str, Json]:
     raw = train(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False), pre_tokenizers.ByteLevel.alphabet())
     raw |= {"pre_tokenizer": byte_level(), "decoder": byte_level(), "post_processor": byte_level()}
@@ -111,7 +130,7 @@ def train_bases() -> dict[str, Json]:
         "post_processor": template("<s>", "A"),
         "decoder": part("Sequence", decoders=[to_space, part("ByteFallback"), part("Fuse"), strip]),
     }
-    return {"bytes": raw, "pieces": pieces}
+    return {"bytes": raw, "pieces": pieces, "words": word_pieces()}
 
 
 def case(name: str, base: str, model: Json | None = None, config: Json | None = None, **patch: Any) -> Json:
@@ -152,6 +171,38 @@ def family_cases(bases: dict[str, Json]) -> Iterator[Json]:
     for name, extra in {"new": {}, "legacy": {"legacy": True}, "no-prefix": {"add_prefix_space": False}}.items():
         yield case(f"llama2-{name}", "pieces", config={"tokenizer_class": "LlamaTokenizer", **named, **extra})
     yield case("llama-class-on-bytes", "bytes", config={"tokenizer_class": "LlamaTokenizerFast", **named})
+
+
+def more_family_cases() -> Iterator[Json]:
+    named = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+    llama = {"tokenizer_class": "LlamaTokenizer", "legacy": False, **named}
+    yield case("phi3", "pieces", config=llama) | {"modelType": "phi3"}
+    yield case("mistral", "pieces", config=llama, normalizer=None, pre_tokenizer=metaspace("first", False)) | {
+        "modelType": "mistral"
+    }
+    yield case("mistral-legacy", "pieces", config=llama | {"legacy": True}) | {"modelType": "mistral"}
+    yield case(
+        "gemma3",
+        "pieces",
+        config={"tokenizer_class": "GemmaTokenizer", "pad_token": "<unk>", "mask_token": "<unk>", **named},
+        normalizer=part("Replace", pattern={"String": " "}, content="▁"),
+        pre_tokenizer=part("Split", pattern={"String": " "}, behavior="MergedWithPrevious", invert=False),
+        decoder=part(
+            "Sequence", decoders=[part("Replace", pattern={"String": "▁"}, content=" "), part("ByteFallback"), part("Fuse")]
+        ),
+    ) | {"modelType": "gemma3_text"}
+
+    yield {"name": "minilm", "repo": "sentence-transformers/all-MiniLM-L6-v2"}
+    yield case("wordpiece", "words")
+    raw = part("BertNormalizer", clean_text=False, handle_chinese_chars=False, strip_accents=True, lowercase=False)
+    short = {"max_input_chars_per_word": 4}
+    yield case("wordpiece-raw", "words", short, normalizer=raw, decoder=part("WordPiece", prefix="##", cleanup=False))
+    for name, config in {
+        "bert": {"model_max_length": 512},
+        "bert-cased": {"tokenizer_class": "BertTokenizerFast", "do_lower_case": False},
+        "bert-accents": {"strip_accents": False, "tokenize_chinese_chars": False, "cls_token": "[MASK]"},
+    }.items():
+        yield case(name, "words", config=config) | {"modelType": "bert"}
 
 
 def added_token_cases(bases: dict[str, Json]) -> Iterator[Json]:
@@ -206,7 +257,10 @@ def component_cases() -> Iterator[Json]:
 def load(c: Json, bases: dict[str, Json]) -> Any:
     if "repo" in c:
         # Not AutoTokenizer, which drops SmolLM2's split at digits.
-        return Tokenizer.from_file(hf_hub_download(c["repo"], "tokenizer.json"))
+        tokenizer = Tokenizer.from_file(hf_hub_download(c["repo"], "tokenizer.json"))
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        return tokenizer
     base = bases[c["base"]]
     text = json.dumps({**base, **c.get("patch", {}), "model": {**base["model"], **c.get("model", {})}})
     if "config" not in c:
@@ -214,6 +268,8 @@ def load(c: Json, bases: dict[str, Json]) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "tokenizer.json").write_text(text, encoding="utf-8")
         Path(folder, "tokenizer_config.json").write_text(json.dumps(c["config"]), encoding="utf-8")
+        if "modelType" in c:
+            Path(folder, "config.json").write_text(json.dumps({"model_type": c["modelType"]}), encoding="utf-8")
         return AutoTokenizer.from_pretrained(folder).backend_tokenizer
 
 
@@ -245,7 +301,7 @@ def main() -> None:
     bases = train_bases()
     for name, base in bases.items():
         (OUT / f"{name}.json").write_text(compact(base) + "\n", encoding="utf-8")
-    cases = [*family_cases(bases), *added_token_cases(bases), *component_cases()]
+    cases = [*family_cases(bases), *more_family_cases(), *added_token_cases(bases), *component_cases()]
     write_lines("texts.json", TEXTS)
     write_lines("cases.json", [c | expected(c, load(c, bases)) for c in cases])
 

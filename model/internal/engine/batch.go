@@ -19,7 +19,7 @@ const (
 // minTable is the shortest page table that a step is given, so that short sequences share one program.
 const minTable = 16
 
-// ErrNaN means that a row of logits held a NaN.
+// ErrNaN means that a row of results held a NaN.
 var ErrNaN = errors.New("the model gave NaN logits: a value overflowed in this scheme, or a weight is damaged (a quantizing scheme would name it)")
 
 // Inputs are what a step takes: a flat batch of tokens, from any sequences.
@@ -80,8 +80,7 @@ func (b *batch) add(s *Sequence, tokens []int, scored int) {
 	b.pages = append(b.pages, s.pages...)
 }
 
-// run computes the batch. The logits leave the device only if they are wanted.
-func (b *batch) run(ctx context.Context, session Session, wantLogits bool) error {
+func (b *batch) bindInputs() {
 	if b.inputs == nil {
 		b.inputs, b.outputs = map[string]*tensor.Tensor{}, map[string]*tensor.Tensor{}
 	}
@@ -95,7 +94,11 @@ func (b *batch) run(ctx context.Context, session Session, wantLogits bool) error
 	b.bind("lengths", b.lengths)
 	b.bind("pages", b.pages)
 	b.bind("rows", b.rows)
+}
 
+// run computes the batch. The logits leave the device only if they are wanted.
+func (b *batch) run(ctx context.Context, session Session, wantLogits bool) error {
+	b.bindInputs()
 	clear(b.outputs)
 	b.logits.Data, b.best.Data = b.logits.Data[:0], b.best.Data[:0]
 	if len(b.rows) > 0 {

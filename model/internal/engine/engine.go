@@ -26,6 +26,8 @@ type Config struct {
 	// ShortLimit, if not 0, is where LongRoPE changes its frequencies. A sequence that grows longer is computed again
 	// from its start, and the graph is given its positions plus ShortLimit.
 	ShortLimit int
+	// Encoder says that the graph serves Encode alone.
+	Encoder bool
 }
 
 // Engine shares one session among sequences, whose steps take turns. It is safe for concurrent use.

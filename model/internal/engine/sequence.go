@@ -73,6 +73,9 @@ func (s *Sequence) Reserve(ctx context.Context, count int) error {
 
 // prepare makes the sequence ready for count more tokens.
 func (s *Sequence) prepare(ctx context.Context, count int) error {
+	if s.engine.config.Encoder {
+		return ErrEncoder
+	}
 	if err := s.Reserve(ctx, count); err != nil {
 		return err
 	}

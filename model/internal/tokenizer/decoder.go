@@ -52,6 +52,8 @@ func (d *decoderChain) add(c *component) error {
 		d.onTokens(byteFallbackDecoder)
 	case "BPEDecoder":
 		d.onTokens(suffixDecoder(c.Suffix))
+	case "WordPiece":
+		d.onTokens(wordPieceDecoder(c))
 	case "Strip":
 		if utf8.RuneCountInString(c.Content) != 1 {
 			return errors.New("a Strip decoder's content should be one character")

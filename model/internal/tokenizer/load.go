@@ -1,8 +1,10 @@
 package tokenizer
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 
 	"github.com/vkquant/vkquant/internal/textfile"
 )
@@ -32,6 +34,7 @@ type modelSpec struct {
 	Suffix       string          `json:"end_of_word_suffix"`
 	ByteFallback bool            `json:"byte_fallback"`
 	IgnoreMerges bool            `json:"ignore_merges"`
+	LongestWord  int             `json:"max_input_chars_per_word"`
 }
 
 // component holds the settings of any normalizer, pre-tokenizer, post-processor or decoder. Nil means true for a *bool.
@@ -60,6 +63,12 @@ type component struct {
 	Start            int         `json:"start"`
 	Stop             int         `json:"stop"`
 	Suffix           string      `json:"suffix"`
+	Prefix           string      `json:"prefix"`
+	Cleanup          *bool       `json:"cleanup"`
+	CleanText        *bool       `json:"clean_text"`
+	SplitChinese     *bool       `json:"handle_chinese_chars"`
+	Lowercase        *bool       `json:"lowercase"`
+	StripAccents     *bool       `json:"strip_accents"` // nil means Lowercase
 
 	Single        []struct{ SpecialToken, Sequence *struct{ ID string } } `json:"single"`
 	SpecialTokens map[string]struct{ IDs []int }                          `json:"special_tokens"`
@@ -74,23 +83,34 @@ func unsupported(key, kind string) error {
 }
 
 // Load reads a tokenizer.json and, unless configPath is "", the tokenizer_config.json beside it.
-func Load(path, configPath string) (*Tokenizer, error) {
+func Load(path, configPath string) (*Tokenizer, error) { return LoadFor("", path, configPath) }
+
+// LoadFor is Load for a model whose config.json has that model_type. The path may also be that of a BERT's vocab.txt.
+func LoadFor(modelType, path, configPath string) (t *Tokenizer, err error) {
 	var s spec
-	if err := textfile.ReadJSON(path, &s); err != nil {
-		return nil, err
-	}
-	var named []addedToken
+	c := &config{}
 	if configPath != "" {
-		c, err := readConfig(configPath)
-		if err != nil {
+		if c, err = readConfig(configPath); err != nil {
 			return nil, err
 		}
-		c.apply(&s)
-		named = c.named
 	}
-	t, err := build(&s, named)
+	c.settleClass(modelType)
+	if filepath.Base(path) != "vocab.txt" {
+		err = textfile.ReadJSON(path, &s)
+	} else if c.Class = cmp.Or(c.Class, bertClass); c.Class == bertClass {
+		s, err = readVocabulary(path)
+	} else {
+		err = fmt.Errorf("%s: tokenizer_class is %s, which needs a tokenizer.json: only %s's vocab.txt can be read", configPath, c.Class, bertClass)
+	}
 	if err != nil {
+		return nil, err
+	}
+	c.apply(&s)
+	if t, err = build(&s, c.named); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if c.Class == bertClass && s.Model.kind() == "WordPiece" {
+		t.frame = c.bertFrame(t)
 	}
 	return t, nil
 }
@@ -119,17 +139,31 @@ func build(s *spec, named []addedToken) (t *Tokenizer, err error) {
 	return t, nil
 }
 
+// kind is the model's type, which early files, GPT-2's and BERT's among them, leave out.
+func (s *modelSpec) kind() string {
+	switch {
+	case s.Type == "" && s.Merges != nil:
+		return "BPE"
+	case s.Type == "" && s.LongestWord != 0:
+		return "WordPiece"
+	}
+	return s.Type
+}
+
 func newModel(s *modelSpec) (model, map[string]int, error) {
-	// Early files, GPT-2's among them, name no type.
-	if s.Type != "BPE" && (s.Type != "" || s.Merges == nil) {
-		if s.Type == "" {
-			return nil, nil, fmt.Errorf("key %q is missing, or is not a BPE model", "model")
-		}
-		return nil, nil, unsupported("model", s.Type)
+	kind := s.kind()
+	if kind == "" {
+		return nil, nil, fmt.Errorf("key %q is missing, or is not a BPE or WordPiece model", "model")
+	} else if kind != "BPE" && kind != "WordPiece" {
+		return nil, nil, unsupported("model", kind)
 	}
 	var vocab map[string]int
 	if json.Unmarshal(s.Vocab, &vocab) != nil || len(vocab) == 0 {
 		return nil, nil, fmt.Errorf("key %q should map tokens to ids", "model.vocab")
+	}
+	if kind == "WordPiece" {
+		m, err := newWordPiece(s, vocab)
+		return m, vocab, err
 	}
 	m, err := newBPE(s, vocab)
 	return m, vocab, err

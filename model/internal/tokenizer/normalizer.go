@@ -27,8 +27,9 @@ func newNormalizer(c *component) (normalizer, error) {
 	case "NFKD":
 		return unicodeForm(norm.NFKD, norm.NFKD), nil
 	case "Lowercase":
-		// İ is the one letter whose lower case is two characters.
-		return func(s string) string { return strings.ToLower(strings.ReplaceAll(s, "İ", "i\u0307")) }, nil
+		return lowercase, nil
+	case "BertNormalizer":
+		return newBertNormalizer(c), nil
 	case "StripAccents":
 		return func(s string) string { return string(slices.DeleteFunc([]rune(s), unicode.IsMark)) }, nil
 	case "Strip":
@@ -55,6 +56,9 @@ func newNormalizer(c *component) (normalizer, error) {
 	}
 	return nil, unsupported("normalizer", c.Type)
 }
+
+// lowercase knows that İ is the one letter whose lower case is two characters.
+func lowercase(s string) string { return strings.ToLower(strings.ReplaceAll(s, "İ", "i\u0307")) }
 
 func newNormalizerSequence(parts []*component) (normalizer, error) {
 	steps := make([]normalizer, len(parts))

@@ -9,6 +9,7 @@
 package tokenizer
 
 import (
+	"slices"
 	"strings"
 )
 
@@ -50,6 +51,19 @@ func (t *Tokenizer) Encode(text string, addSpecial bool) []int {
 		ids = append(ids, t.frame.after...)
 	}
 	return ids
+}
+
+// EncodeAtMost is Encode with the special tokens, which stay when the text is cut to fit the limit.
+// The text loses its end, or with keepEnd its start.
+func (t *Tokenizer) EncodeAtMost(text string, limit int, keepEnd bool) (ids []int, dropped int) {
+	ids = t.Encode(text, false)
+	dropped = min(max(len(t.frame.before)+len(ids)+len(t.frame.after)-limit, 0), len(ids))
+	if keepEnd {
+		ids = ids[dropped:]
+	} else {
+		ids = ids[:len(ids)-dropped]
+	}
+	return slices.Concat(t.frame.before, ids, t.frame.after), dropped
 }
 
 // Decode returns the text of ids, as a Stream would give it.

@@ -23,6 +23,7 @@ type oracle struct {
 	Repo, Base   string
 	Patch, Model map[string]any
 	Config       json.RawMessage
+	ModelType    string
 
 	Size          int
 	Before, After []int
@@ -80,7 +81,7 @@ func (o oracle) load(t *testing.T) (*Tokenizer, error) {
 	if o.Config != nil {
 		config = save(t, "tokenizer_config.json", o.Config)
 	}
-	return Load(save(t, "tokenizer.json", content), config)
+	return LoadFor(o.ModelType, save(t, "tokenizer.json", content), config)
 }
 
 func loadNamed(t *testing.T, name string) *Tokenizer {
@@ -117,6 +118,23 @@ func TestAgainstOracles(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestVocabTxtAlone(t *testing.T) {
+	texts, _ := readOracles(t)
+	want := loadNamed(t, "bert")
+	path := save(t, "vocab.txt", []byte(strings.Join(want.tokens, "\n")+"\n"))
+	got, err := Load(path, "")
+	must(t, err)
+	for _, text := range append(texts, "the [MASK] sky") {
+		if a, b := got.Encode(text, true), want.Encode(text, true); !slices.Equal(a, b) {
+			t.Errorf("%q\n got %v\nwant %v", text, a, b)
+		}
+	}
+	_, err = Load(path, save(t, "tokenizer_config.json", []byte(`{"tokenizer_class": "BertJapaneseTokenizer"}`)))
+	if err == nil || !strings.Contains(err.Error(), "BertJapaneseTokenizer, which needs a tokenizer.json") {
+		t.Errorf("another class gave %v", err)
 	}
 }
 
