@@ -47,6 +47,7 @@ func headLayer() layer { return layer{engine.Logits, "lm_head"} }
 
 // newNet builds the graph, which reads no weights yet, and checks the checkpoint against it.
 func newNet(c config, set weights.Set, r recipe) (*net, error) {
+	r = r.orSaved(set)
 	n := &net{outline: c.outline, recipe: r, set: set, skips: newSkips(r.skip), quantized: map[quantizedInput]*ir.Node{}, progress: &meter{}}
 	n.angles, n.bands, n.headAt = map[*rotary]*ir.Node{}, map[string]band{}, headLayer()
 	n.Inputs = engine.Declare(&n.Builder)

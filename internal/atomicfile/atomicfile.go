@@ -1,4 +1,4 @@
-// Package atomicfile writes a file beside its target and then renames it, so that a failure loses nothing.
+// Package atomicfile writes a file or folder beside its target and then renames it, so that a failure loses nothing.
 package atomicfile
 
 import (
@@ -57,6 +57,8 @@ func create(path string) (*os.File, error) {
 func explain(path string, err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err // the temporary name would only confuse
+	} else if linkErr, ok := errors.AsType[*os.LinkError](err); ok {
+		err = linkErr.Err
 	}
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, err)

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"unicode/utf8"
 
@@ -24,11 +25,7 @@ func Write(path string, tensors []Tensor, metadata map[string]string) error {
 // Stream is Write for tensors too large to hold: produce writes each one's bytes in turn, in an order of Stream's choosing.
 // An error of produce's own is returned as it is.
 func Stream(path string, tensors []Tensor, metadata map[string]string, produce func(t Tensor, w io.Writer) error) error {
-	// Widest elements first, after a header padded to 8 bytes, leaves every tensor aligned.
-	tensors = slices.Clone(tensors)
-	slices.SortFunc(tensors, func(a, b Tensor) int {
-		return cmp.Or(cmp.Compare(elementBits(b.DType), elementBits(a.DType)), cmp.Compare(a.Name, b.Name))
-	})
+	tensors = fileOrder(tensors)
 	header, err := encodeHeader(tensors, metadata)
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, err)
@@ -51,6 +48,77 @@ func Stream(path string, tensors []Tensor, metadata map[string]string, produce f
 		return nil
 	})
 	return cmp.Or(produced, err)
+}
+
+// fileOrder puts the widest elements first. After a header padded to 8 bytes, that leaves every tensor aligned.
+func fileOrder(tensors []Tensor) []Tensor {
+	return slices.SortedFunc(slices.Values(tensors), func(a, b Tensor) int {
+		return cmp.Or(cmp.Compare(elementBits(b.DType), elementBits(a.DType)), cmp.Compare(a.Name, b.Name))
+	})
+}
+
+// Size returns the bytes that a tensor of t's type and shape takes, or 0 if there can be none.
+func (t Tensor) Size() int {
+	size, _ := byteSize(t.Name, t.DType, t.Shape)
+	return size
+}
+
+// Writer fills the tensors of a new file side by side, so that codes and their scales take one pass.
+// It keeps its first error for Close.
+type Writer struct {
+	file  *os.File
+	spans map[string]*span
+	err   error
+}
+
+// span is the part of the file that a tensor has yet to fill.
+type span struct{ next, end int64 }
+
+// Create starts a file that must not exist, for tensors whose Data is ignored. The caller must Close it.
+func Create(path string, tensors []Tensor, metadata map[string]string) (*Writer, error) {
+	tensors = fileOrder(tensors)
+	header, err := encodeHeader(tensors, metadata)
+	if err != nil {
+		return nil, err
+	}
+	w, at := &Writer{spans: map[string]*span{}}, int64(len(header))
+	for _, t := range tensors {
+		w.spans[t.Name] = &span{at, at + int64(t.Size())}
+		at += int64(t.Size())
+	}
+	if w.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666); err != nil {
+		return nil, err
+	}
+	_, w.err = w.file.Write(header)
+	return w, nil
+}
+
+// Append adds to the bytes of a tensor.
+func (w *Writer) Append(name string, data []byte) {
+	switch s := w.spans[name]; {
+	case w.err != nil:
+	case s == nil || int64(len(data)) > s.end-s.next:
+		w.err = fmt.Errorf("tensor %q has no room for %d more bytes", name, len(data))
+	default:
+		_, w.err = w.file.WriteAt(data, s.next)
+		s.next += int64(len(data))
+	}
+}
+
+// Err returns the first error so far.
+func (w *Writer) Err() error { return w.err }
+
+// Close puts the file on the disk, and fails unless every tensor is whole.
+func (w *Writer) Close() error {
+	for name, s := range w.spans {
+		if w.err == nil && s.next < s.end {
+			w.err = fmt.Errorf("tensor %q lacks its last %d bytes", name, s.end-s.next)
+		}
+	}
+	if w.err == nil {
+		w.err = w.file.Sync()
+	}
+	return cmp.Or(w.err, w.file.Close())
 }
 
 type counter struct {

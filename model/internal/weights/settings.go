@@ -32,6 +32,7 @@ func methods() map[string]func(*object) importer {
 		"fp8":                readFP8,
 		"gptq":               readGPTQ,
 		"torchao":            readTorchao,
+		"vkquant":            readOwn,
 	}
 }
 
