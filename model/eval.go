@@ -20,6 +20,10 @@ type EvalOptions struct {
 	Options
 	// Schemes lists the schemes to measure. If it is empty, Options.Scheme is the only one.
 	Schemes []string
+	// Budgets and Methods do the same for Options.Bits and Options.Method. Each combination is measured, with schemes
+	// changing slowest and methods fastest.
+	Budgets []float64
+	Methods []string
 	// Base names the model to compare with, which must have the same tokens. The default is the model itself.
 	Base string
 	// Chunks is how many chunks to score, from the start of the text. The default is all.
@@ -31,6 +35,8 @@ type EvalOptions struct {
 type Evaluation struct {
 	// Model is what was measured, and Base what it was compared with. Their Context is the length of a chunk.
 	Model, Base Info
+	// Label is the scheme as it was given, with the budget and method if there were any.
+	Label string
 	// Tokens counts the predictions that were scored, over that many Chunks.
 	Chunks, Tokens int
 
@@ -49,7 +55,7 @@ type Evaluation struct {
 // One model is loaded at a time, and the base runs once. Its predictions wait in a temporary file, of two bytes for each
 // logit scored, in $TMPDIR or else the user's cache folder.
 //
-// There is a result for each scheme, in order. A scheme that fails does not stop the others, and its error is returned
+// There is a result for each combination, in order. A scheme that fails does not stop the others, and its error is returned
 // beside them. NaN logits get only a warning. A cancelled call returns the results so far.
 func Evaluate(ctx context.Context, name, text string, opts EvalOptions) ([]Evaluation, error) {
 	if opts.Logger != nil {
@@ -82,6 +88,7 @@ func Evaluate(ctx context.Context, name, text string, opts EvalOptions) ([]Evalu
 		case err != nil:
 			failures = append(failures, fmt.Errorf("%s has no figures: %w", s.label, err))
 		}
+		result.Label = s.label
 		results = append(results, result)
 	}
 	return results, errors.Join(failures...)

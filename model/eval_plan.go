@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vkquant/vkquant/quant"
 	"github.com/vkquant/vkquant/runtime"
 )
 
@@ -47,21 +48,51 @@ func planEval(ctx context.Context, name, text string, opts EvalOptions) (*evalPl
 	return p, p.checkSubjects(ctx)
 }
 
+func (o EvalOptions) combinations() (list []Options) {
+	for _, scheme := range orOnly(o.Schemes, o.Scheme) {
+		for _, bits := range orOnly(o.Budgets, o.Bits) {
+			for _, method := range orOnly(o.Methods, o.Method) {
+				one := o.Options
+				one.Scheme, one.Bits, one.Method = scheme, bits, method
+				if len(o.Methods) > 1 && bits == 0 && strings.EqualFold(strings.TrimSpace(method), string(quant.MinMax)) {
+					one.Calibration, one.CalibrationTokens = "", nil // it is for the other rows
+				}
+				list = append(list, one)
+			}
+		}
+	}
+	return list
+}
+
+func orOnly[T any](list []T, only T) []T {
+	if len(list) == 0 {
+		return []T{only}
+	}
+	return list
+}
+
+func (o Options) label() string {
+	label := strings.TrimSpace(o.Scheme)
+	if o.Bits != 0 {
+		label = strings.TrimSpace(fmt.Sprintf("%s %v bits", label, o.Bits))
+	}
+	if method := strings.TrimSpace(o.Method); label != "" && method != "" {
+		label += " by " + method
+	}
+	return cmp.Or(label, "stored")
+}
+
 // openSubjects parses the schemes, reads the configs and settles the context.
 func (p *evalPlan) openSubjects(ctx context.Context, name string, opts EvalOptions) error {
-	if len(opts.Schemes) == 0 {
-		opts.Schemes = []string{opts.Scheme}
-	}
-	for _, scheme := range opts.Schemes {
-		s := &subject{loader: loader{opts: opts.Options}, label: cmp.Or(strings.TrimSpace(scheme), "the stored weights")}
-		s.opts.Scheme = scheme
+	for _, options := range opts.combinations() {
+		s := &subject{loader: loader{opts: options}, label: options.label()}
 		var err error
 		if s.recipe, err = s.opts.check(); err != nil {
 			return err
 		}
 		p.schemes = append(p.schemes, s)
 	}
-	opts.Scheme, opts.Method, opts.Skip = "", "", nil
+	opts.Scheme, opts.Method, opts.Skip, opts.Bits, opts.Calibration, opts.CalibrationTokens = "", "", nil, 0, "", nil
 	own, err := newLoader(ctx, name, opts.Options)
 	if err != nil {
 		return err
@@ -144,7 +175,7 @@ func (p *evalPlan) checkSubjects(ctx context.Context) error {
 		if err := s.check(ctx, d); err != nil {
 			return fmt.Errorf("%s: %w", s.label, err)
 		}
-		s.isBase = s.name == base.Name && s.info.Scheme == base.Scheme &&
+		s.isBase = !s.recipe.calibrates() && s.name == base.Name && s.info.Scheme == base.Scheme &&
 			slices.EqualFunc(s.info.Weights, base.Weights, func(a, b Weight) bool { return a.Format == b.Format })
 	}
 	return nil
@@ -156,7 +187,7 @@ func (s *subject) check(ctx context.Context, d *runtime.Device) (err error) {
 		return err
 	}
 	defer s.set.Close()
-	n, err := newNet(s.config, s.set, s.recipe)
+	n, err := s.draftNet(s.recipe)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,15 @@
 package model
 
-import "github.com/vkquant/vkquant/runtime"
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/vkquant/vkquant/quant"
+	"github.com/vkquant/vkquant/runtime"
+	"github.com/vkquant/vkquant/tensor"
+)
 
 // Info describes a model in one scheme.
 type Info struct {
@@ -16,8 +25,12 @@ type Info struct {
 	Context    int `json:"context"`
 	MaxContext int `json:"max_context"`
 
-	// Scheme has every option resolved. Loading with it gives the same weights and activations on any device.
+	// Scheme has every option resolved. Loading with it, and the same other Options, gives the same weights and activations
+	// on any device. Under a budget it has the commonest width, and Weights has each matrix's format.
 	Scheme string `json:"scheme"`
+	// Method is how codes were chosen, if any were, and Bits is the budget, if there was one.
+	Method string  `json:"method,omitempty"`
+	Bits   float64 `json:"bits,omitempty"`
 	// Device is the ID of the device that holds the model, and is empty from [Describe].
 	Device string `json:"device,omitempty"`
 
@@ -48,15 +61,57 @@ func (n *net) info(c checkpoint) Info {
 		Name: c.name, Family: c.modelType, Layers: n.layers.Size, Width: n.hidden.Size, Heads: n.heads.Size, KVHeads: n.kvHeads.Size,
 		Vocabulary: n.vocab.Size, Context: n.context, MaxContext: n.positions.Size, Scheme: n.schemeText(),
 		WeightBytes: n.weightBytes(), CacheBytes: n.cacheBytes(n.context), MemoryBytes: n.memoryBytes(n.context, runtime.Info{}),
-		Weights: n.weights,
-	}
-	for _, w := range n.weights {
-		count := int64(1)
-		for _, size := range w.Shape {
-			count *= int64(size)
-		}
-		info.Parameters += count
+		Weights: n.weights, Parameters: n.parameters(), Bits: n.bits,
 	}
 	info.BitsPerWeight = 8 * float64(info.WeightBytes) / float64(info.Parameters)
+	if len(n.originals) > 0 {
+		info.Method = string(cmp.Or(n.method, quant.Search))
+	}
+	if n.bits > 0 {
+		info.Scheme = n.budgetScheme()
+	}
 	return info
+}
+
+func (w Weight) count() int64 {
+	count := int64(1)
+	for _, size := range w.Shape {
+		count *= int64(size)
+	}
+	return count
+}
+
+func (n *net) parameters() (total int64) {
+	for _, w := range n.weights {
+		total += w.count()
+	}
+	return total
+}
+
+// budgetScheme spells the commonest width and what holds for all layers, so that it gives the same model under the same budget.
+func (n *net) budgetScheme() string {
+	var counts [tensor.Int8 + 1]int64
+	for _, w := range n.weights {
+		counts[n.plan.formats[w.Name].Code] += w.count()
+	}
+	text := withCode(n.scheme, tensor.DType(1+slices.Index(counts[1:], slices.Max(counts[1:]))))
+	for word := range strings.SplitSeq(n.resolved.String(), ",") {
+		if strings.HasPrefix(word, "act") || strings.HasPrefix(word, "kv=") {
+			text += "," + word
+		}
+	}
+	s, _ := quant.ParseScheme(text)
+	return s.String()
+}
+
+// summary says how the model is quantized.
+func (i Info) summary() string {
+	text := i.Scheme
+	if i.Bits > 0 {
+		text = fmt.Sprintf("mixed widths within %v bits, mostly %s", i.Bits, text)
+	}
+	if i.Method == string(quant.GPTQ) {
+		text += ", by gptq"
+	}
+	return text
 }

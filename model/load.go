@@ -27,7 +27,7 @@ func Load(ctx context.Context, name string, opts Options) (*Model, error) {
 }
 
 // Describe returns what Load would make, without a device and without reading the weights. It does download them.
-// With no device to choose for, act=auto is none.
+// With no device to choose for, act=auto is none. Options.Bits does make it run the model, to choose the widths.
 func Describe(ctx context.Context, name string, opts Options) (Info, error) {
 	l, err := newLoader(ctx, name, opts)
 	if err != nil {
@@ -37,7 +37,7 @@ func Describe(ctx context.Context, name string, opts Options) (Info, error) {
 		return Info{}, err
 	}
 	defer l.set.Close()
-	n, err := newNet(l.config, l.set, l.recipe)
+	n, err := l.plannedNet(ctx, l.recipe, false)
 	if err != nil {
 		return Info{}, err
 	}
@@ -50,6 +50,7 @@ type loader struct {
 	opts   Options
 	recipe recipe
 	set    weights.Set
+	plan   plan
 	// describe is Device.Info. Tests replace it.
 	describe func(*runtime.Device) runtime.Info
 }
@@ -94,7 +95,7 @@ func (l *loader) load(ctx context.Context) (_ *Model, err error) {
 		reason = m.device.Reason()
 	}
 	onGPU := strings.HasPrefix(l.describe(m.device).ID, "gpu")
-	if err = l.place(ctx, m, reason); errors.Is(err, ErrOutOfMemory) && l.opts.Device == "auto" && onGPU {
+	if err = l.place(ctx, m, reason); errors.Is(err, ErrOutOfMemory) && !errors.Is(err, errCalibrationMemory) && l.opts.Device == "auto" && onGPU {
 		err = l.fallBack(ctx, m, err)
 	}
 	if err != nil {
@@ -123,11 +124,14 @@ func (l *loader) place(ctx context.Context, m *Model, reason string) error {
 	if !l.opts.FloatActivations {
 		r.integerGroup = device.ActivationGroup
 	}
-	n, err := l.finalNet(ctx, r)
-	if err != nil {
-		return err
+	n, err := l.draftNet(r)
+	if err == nil {
+		err = l.checkMemory(n, device)
 	}
-	if err := l.checkMemory(n, device); err != nil {
+	if err == nil && r.calibrates() {
+		n, err = l.finalNet(ctx, r)
+	}
+	if err != nil {
 		return err
 	}
 	m.info = n.info(l.checkpoint)
@@ -135,7 +139,7 @@ func (l *loader) place(ctx context.Context, m *Model, reason string) error {
 		reason = ": " + reason
 	}
 	m.log.Info(fmt.Sprintf("using %s (%s)%s", device.ID, device.Name, reason))
-	m.log.Info(fmt.Sprintf("loading %s as %s (%s)", l.name, m.info.Scheme, formatBytes(m.info.WeightBytes)))
+	m.log.Info(fmt.Sprintf("loading %s as %s (%s)", l.name, m.info.summary(), formatBytes(m.info.WeightBytes)))
 
 	n.progress.watch(m.info.WeightBytes, l.opts.Progress)
 	defer n.progress.watch(0, nil)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/vkquant/vkquant/quant"
 	"github.com/vkquant/vkquant/runtime"
+	"github.com/vkquant/vkquant/tensor"
 )
 
 // Default is the model that an empty name stands for.
@@ -21,8 +22,15 @@ const defaultContext = 4096
 type Options struct {
 	// Scheme is how to quantize, such as "fp8" or "int4,group=32,asym". See [quant.ParseScheme].
 	Scheme string
-	// Method is how codes are chosen. See [quant.Method].
+	// Method is how codes are chosen: "search" (the default), "gptq" or "minmax". See [quant.Method].
 	Method string
+	// Bits, if not 0, is the most bits for each parameter of the whole model, scales and norms included. Each matrix gets the
+	// integer width and group that its measured sensitivity earns. A Scheme's own width then gives way, and its options hold.
+	Bits float64
+	// Calibration is a sample of the text that the model will see, for Bits, for the method "gptq", and to weight "search".
+	// CalibrationTokens is the same as sequences of ids. With neither, Bits and "gptq" use text that the model writes itself.
+	Calibration       string
+	CalibrationTokens [][]int
 	// Skip lists layers to leave as stored. A pattern is a glob that matches whole dotted parts of our name for a layer
 	// (layers.0.mlp.down) or of the checkpoint's (lm_head). A tied embedding and head are skipped together.
 	Skip []string
@@ -57,10 +65,29 @@ func (o *Options) check() (recipe, error) {
 	if o.Context < 0 {
 		return r, fmt.Errorf("the context must be positive, not %d", o.Context)
 	}
+	r.bits, r.sample = o.Bits, corpus{o.Calibration, o.CalibrationTokens}
 	var err error
 	r.scheme, err = quant.ParseScheme(o.Scheme)
-	return r, cmp.Or(err, r.method.Validate())
+	if err := cmp.Or(err, r.method.Validate(), r.sample.check()); err != nil {
+		return r, err
+	}
+	switch code := r.scheme.WeightFormat(tensor.Format{}).Code; {
+	case r.bits != 0 && !(r.bits > 0 && r.bits <= maxBits):
+		return r, fmt.Errorf("the budget must be above 0 and at most %d bits a weight, not %v", maxBits, r.bits)
+	case r.bits != 0 && code != 0 && !code.IsInt():
+		return r, fmt.Errorf("a budget of bits chooses integer widths, so it cannot go with the scheme %v: drop one", r.scheme)
+	case r.bits == 0 && r.method == quant.MinMax && r.sample.given():
+		return r, fmt.Errorf("the method %s takes no calibration: use %s or %s", quant.MinMax, quant.Search, quant.GPTQ)
+	case r.bits != 0:
+		// The plan replaces this width. Few checkpoints have it, so that quantized ones are not kept as they are.
+		r.scheme, err = quant.ParseScheme(withCode(r.scheme, tensor.Int7))
+	}
+	r.scheme = r.scheme.For(r.method)
+	return r, err
 }
+
+// maxBits is what f32 weights take.
+const maxBits = 32
 
 // fitContext settles the recipe's context for a model.
 func (r *recipe) fitContext(c checkpoint) error {

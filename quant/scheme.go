@@ -21,6 +21,14 @@ type Scheme struct {
 	actGroup int
 	embed    tensor.DType
 	kv       tensor.DType
+	// exact keeps the defaults to torchao's.
+	exact bool
+}
+
+// For returns the scheme with the defaults that suit a method. Without it they are those of [Search].
+func (s Scheme) For(method Method) Scheme {
+	s.exact = method == MinMax && s.weights != 0
+	return s
 }
 
 // WeightFormat returns the format for a linear layer's weights that are now in the stored format.
@@ -54,6 +62,8 @@ func (s Scheme) WeightFormat(stored tensor.Format) tensor.Format {
 			f.Scale = tensor.F32
 		} else if f.Shift == tensor.Offset {
 			f.Scale = tensor.F16 // bf16 would misplace a wide grid by a good part of a step
+		} else if f.Scale == tensor.F32 && f.Block.Rows == 1 && f.Block.Cols > 0 && !s.exact {
+			f.Scale = tensor.BF16 // the search fits codes to the rounded scale, so more bits gain nothing
 		}
 	}
 	return f
@@ -71,7 +81,7 @@ func (s Scheme) EmbeddingFormat(stored tensor.Format) tensor.Format {
 	if code == s.weights {
 		return s.WeightFormat(stored)
 	}
-	return Scheme{weights: code}.WeightFormat(stored)
+	return Scheme{weights: code, exact: s.exact}.WeightFormat(stored)
 }
 
 // ActivationFormat returns the format to which inputs are quantized before they meet weights of the given format,

@@ -20,13 +20,15 @@ type evalCommand struct {
 }
 
 func (c *evalCommand) Run(a *app) error {
-	text, err := readEvalText(a, c.Text)
+	text, err := readPlainText(a, "--text", c.Text)
 	if err != nil {
 		return err
 	}
 	ctx, stop := interruptible()
 	defer stop()
-	results, err := model.Evaluate(ctx, c.Model, text, model.EvalOptions{Options: a.options(), Schemes: a.Quant, Base: c.Base, Chunks: c.Chunks})
+	results, err := model.Evaluate(ctx, c.Model, text, model.EvalOptions{
+		Options: a.options(), Schemes: a.Quant, Budgets: a.Bits, Methods: a.Method, Base: c.Base, Chunks: c.Chunks,
+	})
 	if len(results) == 0 {
 		return err
 	}
@@ -55,12 +57,18 @@ func printEvalJSON(a *app, results []model.Evaluation) error {
 				object[key] = value
 			}
 		}
+		if object["method"], object["bits"] = nil, nil; r.Model.Method != "" {
+			object["method"] = r.Model.Method
+		}
+		if r.Model.Bits > 0 {
+			object["bits"] = r.Model.Bits
+		}
 		if r.Model.Device == "" { // it never loaded
 			object["device"] = nil
 		}
 		list = append(list, object)
 	}
-	if len(a.Quant) > 1 {
+	if len(a.Quant) > 1 || len(a.Bits) > 1 || len(a.Method) > 1 {
 		return a.printJSON(list)
 	}
 	return a.printJSON(list[0])
@@ -72,19 +80,15 @@ func (c *evalCommand) printTables(a *app, results []model.Evaluation) error {
 	legend := []table.Row{{"scheme", "device", "resolved"}}
 	add := func(label string, info model.Info, cells ...any) {
 		figures = append(figures, slices.Concat(table.Row{label, megabytes(info.WeightBytes), fmt.Sprintf("%.2f", info.BitsPerWeight)}, cells))
-		legend = append(legend, table.Row{label, cmp.Or(info.Device, "-"), info.Scheme})
+		legend = append(legend, table.Row{label, cmp.Or(info.Device, "-"), describeScheme(info)})
 	}
 	first := results[0]
 	add("base", first.Base, withError("%.3f", first.BasePerplexity, first.BasePerplexityStdErr))
-	if len(a.Quant) == 0 && c.Base == "" {
+	if len(a.Quant) == 0 && len(a.Bits) == 0 && c.Base == "" {
 		results = nil // the one result is the base's own
 	}
-	for i, r := range results {
-		label := "stored"
-		if len(a.Quant) > 0 {
-			label = cmp.Or(a.Quant[i], label)
-		}
-		add(label, r.Model, withError("%.3f", r.Perplexity, r.PerplexityStdErr), orDash("%+.2f%%", 100*(r.Perplexity/r.BasePerplexity-1)),
+	for _, r := range results {
+		add(r.Label, r.Model, withError("%.3f", r.Perplexity, r.PerplexityStdErr), orDash("%+.2f%%", 100*(r.Perplexity/r.BasePerplexity-1)),
 			withError("%.6f", r.KL, r.KLStdErr), orDash("%.2f%%", 100*r.Top1Agreement))
 	}
 	for _, rows := range [][]table.Row{figures, legend} {

@@ -28,7 +28,7 @@ func (c *infoCommand) Run(a *app) error {
 		table.Row{"model", info.Name},
 		table.Row{"family", fmt.Sprintf("%s: %d layers, %d wide, %d heads (%d for keys and values), %d tokens",
 			info.Family, info.Layers, info.Width, info.Heads, info.KVHeads, info.Vocabulary)},
-		table.Row{"scheme", info.Scheme},
+		table.Row{"scheme", describeScheme(info)},
 		table.Row{"parameters", info.Parameters},
 		table.Row{"weights", fmt.Sprintf("%s, %.2f bits each", megabytes(info.WeightBytes), info.BitsPerWeight)},
 		table.Row{"KV cache", fmt.Sprintf("%s for a context of %d (the model allows %d)", megabytes(info.CacheBytes), info.Context, info.MaxContext)},
@@ -39,6 +39,13 @@ func (c *infoCommand) Run(a *app) error {
 		return err
 	}
 	return a.printTable(weightRows(info.Weights)...)
+}
+
+func describeScheme(info model.Info) string {
+	if info.Bits > 0 {
+		return "mixed, mostly " + info.Scheme
+	}
+	return info.Scheme
 }
 
 // weightRows gives one row to the tensors that differ only in their layer.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"slices"
 
 	"github.com/alecthomas/kong"
 
@@ -44,13 +45,15 @@ type commandLine struct {
 
 // shared holds the flags that may come before or after any command.
 type shared struct {
-	Device  string   `short:"d" placeholder:"NAME" help:"auto, gpu, gpu:N, cpu or reference. Default: auto, but gpu for compare and selftest."`
-	Quant   []string `short:"q" sep:"none" placeholder:"SCHEME" help:"fp8, int1 to int8, f16, ..., with options as in int4,group=32,asym. Default: as stored."`
-	Method  string   `placeholder:"NAME" help:"How codes are chosen: search (the default) or minmax."`
-	Skip    []string `placeholder:"PATTERN" help:"Layers to leave as stored, such as lm_head or layers.0."`
-	Threads int      `short:"t" placeholder:"N" help:"CPU threads. Default: all."`
-	Context int      `placeholder:"N" help:"The longest sequence. Default: 4096, or the model's limit if less."`
-	JSON    bool     `help:"Print one JSON value."`
+	Device      string    `short:"d" placeholder:"NAME" help:"auto, gpu, gpu:N, cpu or reference. Default: auto, but gpu for compare and selftest."`
+	Quant       []string  `short:"q" sep:"none" placeholder:"SCHEME" help:"fp8, int1 to int8, f16, ..., with options as in int4,group=32,asym. Default: as stored."`
+	Method      []string  `sep:"none" placeholder:"NAME" help:"How codes are chosen: search (the default), gptq (slower and better) or minmax (torchao's)."`
+	Bits        []float64 `sep:"none" placeholder:"B" help:"The most bits a weight for the whole model. Each layer gets the width that its sensitivity earns."`
+	Calibration string    `placeholder:"FILE" help:"Text, or a safetensors file of input_ids, for gptq and --bits. Default: text that the model writes."`
+	Skip        []string  `placeholder:"PATTERN" help:"Layers to leave as stored, such as lm_head or layers.0."`
+	Threads     int       `short:"t" placeholder:"N" help:"CPU threads. Default: all."`
+	Context     int       `placeholder:"N" help:"The longest sequence. Default: 4096, or the model's limit if less."`
+	JSON        bool      `help:"Print one JSON value."`
 
 	Tier      string `group:"Finding a fault" placeholder:"NAME" help:"Force a kernel tier, one that devices lists."`
 	NoFuse    bool   `group:"Finding a fault" help:"Run each node as a kernel of its own."`
@@ -62,11 +65,13 @@ type shared struct {
 type app struct {
 	shared
 	*console
+	sample calibration
 }
 
 func (a *app) options() model.Options {
 	return model.Options{
-		Scheme: a.scheme(), Method: a.Method, Skip: a.Skip, Context: a.Context, Device: a.Device, Threads: a.Threads,
+		Scheme: a.scheme(), Method: cmp.Or(a.Method...), Bits: cmp.Or(a.Bits...), Calibration: a.sample.text, CalibrationTokens: a.sample.tokens,
+		Skip: a.Skip, Context: a.Context, Device: a.Device, Threads: a.Threads,
 		Tier: a.Tier, NoFuse: a.NoFuse, Validate: a.Validate, ShaderDir: a.ShaderDir,
 		Logger: a.logger(), Progress: a.progress,
 	}
@@ -118,8 +123,26 @@ func execute(c *console, args []string) (err error) {
 	if err != nil {
 		return fmt.Errorf("%w (see vkquant --help)", err)
 	}
-	if name := command.Selected().Name; len(line.Quant) > 1 && name != "eval" {
-		return fmt.Errorf("-q is given %d times, and %s takes one scheme", len(line.Quant), name)
+	if err := line.check(command.Selected().Name); err != nil {
+		return err
 	}
-	return command.Run(&app{line.shared, c})
+	a := &app{shared: line.shared, console: c}
+	if a.sample, err = readCalibration(a, line.Calibration); err != nil {
+		return err
+	}
+	return command.Run(a)
+}
+
+// check refuses the flags that only eval may repeat, and a budget that would mean none.
+func (s shared) check(command string) error {
+	switch {
+	case slices.Contains(s.Bits, 0):
+		return errors.New("--bits must be above 0, such as 4.5")
+	case command == "eval":
+	case len(s.Quant) > 1:
+		return fmt.Errorf("-q is given %d times, and %s takes one scheme", len(s.Quant), command)
+	case len(s.Method) > 1 || len(s.Bits) > 1:
+		return fmt.Errorf("--method or --bits is given more than once, and %s takes one of each", command)
+	}
+	return nil
 }

@@ -136,7 +136,7 @@ func (q *lazy) search(values []float32, shape []int) (*tensor.Tensor, error) {
 	l, _ := q.format.Layout(shape...)
 	var grids []search.Grid
 	if q.layout.Grid.Rows > 1 || len(values) == 0 {
-		grids, _ = search.Grids(q.format, l, values, weights, q.rounds)
+		grids = search.Grids(q.format, l, values, weights, q.rounds)
 	} else if grids, err = q.grids(); err != nil {
 		return nil, err
 	}
@@ -223,7 +223,7 @@ func (q *lazy) scanGrids() ([]search.Grid, error) {
 		})
 		for g, fit := range fits {
 			fit.Next()
-			grids[g], _ = fit.Best()
+			grids[g] = fit.Best()
 		}
 	}
 	return grids, err

@@ -50,7 +50,6 @@ type Fit struct {
 	sums       [Thorough * lanes]struct{ r, rx, rr float64 }
 	finalists  [lanes]Grid
 	best       Grid
-	loss       float64
 }
 
 // NewFit returns a Fit for blocks of an integer format, ready for the first.
@@ -112,8 +111,8 @@ func (f *Fit) Next() {
 	f.pass = (f.pass + 1) % Passes
 }
 
-// Best returns the last block's grid and its weighted squared error. The grid is not finite if the format cannot hold it.
-func (f *Fit) Best() (Grid, float64) { return f.best, f.loss }
+// Best returns the last block's grid, which is not finite if the format cannot hold it.
+func (f *Fit) Best() Grid { return f.best }
 
 // reach is a little under the outermost level of the best uniform grid for normal values, in deviations, by width.
 func reach(bits int) float64 { return [...]float64{0.7, 1.3, 1.8, 2.3, 2.7, 3.1, 3.4, 3.7}[bits-1] }
@@ -153,7 +152,7 @@ func (f *Fit) line(lo, hi float32) (mul, add float32) {
 		return half / hi, half
 	case tensor.ZeroPoint:
 		mul = f.top / (hi - lo)
-		return mul, nearest(float32((f.top-float32((hi+lo)*mul))/2), f.top)
+		return mul, Nearest(float32((f.top-float32((hi+lo)*mul))/2), f.top)
 	}
 	mul = f.top / (hi - lo)
 	return mul, -lo * mul
@@ -214,16 +213,17 @@ func (f *Fit) plain() Grid {
 	case tensor.Symmetric:
 		return Grid{Scale: stored(max(-f.lo, f.hi) / (f.top / 2)), Zero: (f.top + 1) / 2}
 	case tensor.ZeroPoint:
-		return Grid{Scale: stored(step), Zero: nearest(-f.lo/stored(step), f.top)}
+		return Grid{Scale: stored(step), Zero: Nearest(-f.lo/stored(step), f.top)}
 	}
 	return Grid{Scale: stored(step), Offset: f.format.Scale.Round(f.lo)}
 }
 
 func (f *Fit) choose() {
+	var least float64
 	for lane, g := range f.finalists {
 		loss := f.sums[lane].rr * float64(g.Scale) * float64(g.Scale)
-		if lane == 0 || loss < f.loss && g.Scale != 0 {
-			f.best, f.loss = g, loss
+		if lane == 0 || loss < least && g.Scale != 0 {
+			f.best, least = g, loss
 		}
 	}
 	f.span, f.w, f.wx, f.wxx = minmax.Range{}, 0, 0, 0

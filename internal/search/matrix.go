@@ -26,10 +26,10 @@ func Weights(squares []float32, cols int) []float32 {
 	return weights
 }
 
-// Grids fits each block of a row-major matrix, and returns their total weighted squared error too.
-func Grids(format tensor.Format, l tensor.Layout, values, weights []float32, rounds int) (grids []Grid, loss float64) {
+// Grids fits each block of a row-major matrix.
+func Grids(format tensor.Format, l tensor.Layout, values, weights []float32, rounds int) []Grid {
 	fit := NewFit(format, rounds)
-	grids = make([]Grid, 0, l.Grid.Rows*l.Grid.Cols)
+	grids := make([]Grid, 0, l.Grid.Rows*l.Grid.Cols)
 	for top := 0; top < l.Rows; top += l.Block.Rows {
 		for left := 0; left < l.Cols; left += l.Block.Cols {
 			w := weights[left:min(left+l.Block.Cols, l.Cols)]
@@ -39,11 +39,28 @@ func Grids(format tensor.Format, l tensor.Layout, values, weights []float32, rou
 				}
 				fit.Next()
 			}
-			grid, e := fit.Best()
-			grids, loss = append(grids, grid), loss+e
+			grids = append(grids, fit.Best())
 		}
 	}
-	return grids, loss
+	return grids
+}
+
+// Loss returns the weighted squared error of the codes that Encode would give.
+func Loss(format tensor.Format, l tensor.Layout, values, weights []float32, grids []Grid) (loss float64) {
+	top := float32(int(1)<<format.Code.Bits() - 1)
+	for row := range l.Rows {
+		for g, grid := range grids[row/l.Block.Rows*l.Grid.Cols:][:l.Grid.Cols] {
+			mul, add := grid.Line()
+			var sum float32
+			for i, w := range weights[g*l.Block.Cols : min((g+1)*l.Block.Cols, l.Cols)] {
+				t := float32(values[row*l.Cols+g*l.Block.Cols+i]*mul) + add
+				miss := t - Nearest(t, top)
+				sum += float32(w * miss * miss)
+			}
+			loss += float64(float64(sum) * float64(grid.Scale) * float64(grid.Scale))
+		}
+	}
+	return loss
 }
 
 // Encode returns the matrix whose blocks have the given grids, with the nearest code for each value.
@@ -59,7 +76,7 @@ func Encode(format tensor.Format, l tensor.Layout, values []float32, grids []Gri
 			mul, add := grid.Line()
 			run := codes[g*l.Block.Cols : min((g+1)*l.Block.Cols, l.Cols)]
 			for i, v := range values[row*l.Cols+g*l.Block.Cols:][:len(run)] {
-				run[i] = int8(int32(nearest(float32(v*mul)+add, top)) - half)
+				run[i] = int8(int32(Nearest(float32(v*mul)+add, top)) - half)
 			}
 		}
 		codec.Pack(out.Data[row*l.RowBytes:], codes, bits)

@@ -22,7 +22,7 @@ func (p *probe) runGo(x, w []float32, top float32) {
 		var sum, sumX, sumR float32
 		for i, v := range x {
 			t := float32(v*mul) + add
-			r := t - nearest(t, top)
+			r := t - Nearest(t, top)
 			wr := float32(w[i] * r)
 			sum, sumX, sumR = sum+wr, sumX+float32(wr*v), sumR+float32(wr*r)
 		}
@@ -30,8 +30,8 @@ func (p *probe) runGo(x, w []float32, top float32) {
 	}
 }
 
-// nearest returns the integer from 0 to top that is nearest t, and 0 for a NaN.
-func nearest(t, top float32) float32 {
+// Nearest returns the integer from 0 to top that is nearest t, and 0 for a NaN.
+func Nearest(t, top float32) float32 {
 	if !(t > 0) {
 		return 0
 	} else if t > top {
