@@ -3,12 +3,9 @@ package model
 import (
 	"cmp"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/vkquant/vkquant/quant"
 	"github.com/vkquant/vkquant/runtime"
-	"github.com/vkquant/vkquant/tensor"
 )
 
 // Info describes a model in one scheme.
@@ -86,22 +83,6 @@ func (n *net) parameters() (total int64) {
 		total += w.count()
 	}
 	return total
-}
-
-// budgetScheme spells the commonest width and what holds for all layers, so that it gives the same model under the same budget.
-func (n *net) budgetScheme() string {
-	var counts [tensor.Int8 + 1]int64
-	for _, w := range n.weights {
-		counts[n.plan.formats[w.Name].Code] += w.count()
-	}
-	text := withCode(n.scheme, tensor.DType(1+slices.Index(counts[1:], slices.Max(counts[1:]))))
-	for word := range strings.SplitSeq(n.resolved.String(), ",") {
-		if strings.HasPrefix(word, "act") || strings.HasPrefix(word, "kv=") {
-			text += "," + word
-		}
-	}
-	s, _ := quant.ParseScheme(text)
-	return s.String()
 }
 
 // summary says how the model is quantized.

@@ -1,13 +1,9 @@
 package model
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 
-	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/model/internal/calibrate"
 	"github.com/vkquant/vkquant/model/internal/engine"
 	"github.com/vkquant/vkquant/quant"
@@ -98,11 +94,7 @@ func (l *loader) calibrate(ctx context.Context, r recipe, draft *net, measure, g
 	if err != nil {
 		return err
 	}
-	codes := map[string]tensor.Source{}
-	err = calibrate.GPTQ(ctx, l.job(device, n, l.plan.text, "quantizing by gptq"), func(name string, t *tensor.Tensor) (tensor.Source, error) {
-		codes[name] = t
-		return t, nil
-	})
+	codes, err := calibrate.GPTQ(ctx, l.job(device, n, l.plan.text, "quantizing by gptq"))
 	if err == nil {
 		l.plan.codes = codes
 	}
@@ -144,124 +136,4 @@ func (l *loader) task(name string) func(done, total int) {
 			l.opts.Progress(Progress{Task: name, Done: now, Total: 1000})
 		}
 	}
-}
-
-// checkCalibration refuses work that the host's memory cannot hold.
-func (l *loader) checkCalibration(draft *net, r recipe, host runtime.Info) error {
-	if need := draft.calibrationBytes(r); host.Memory > 0 && need > host.Memory {
-		return fmt.Errorf("%w; calibrating %s takes about %s on the CPU, which has %s free: use a scheme alone, with the method search",
-			errCalibrationMemory, l.name, formatBytes(need), formatBytes(host.Memory))
-	}
-	return nil
-}
-
-// errCalibrationMemory is an ErrOutOfMemory that no other device can cure.
-var errCalibrationMemory = fmt.Errorf("%w", ErrOutOfMemory)
-
-// calibrationBytes estimates the most that any stage of calibration holds.
-func (n *net) calibrationBytes(r recipe) int64 {
-	sequences, length := r.sampleShape()
-	tokens, measured := int64(sequences*length), int64(r.measuredSequences()*min(length, measuredLength))
-	widest := int64(max(n.inner.Size, n.hidden.Size, n.heads.Size*n.headDim.Size))
-	var largest, hessian, generating, rounding int64
-	for _, w := range n.weights {
-		if len(w.Shape) == 2 {
-			largest = max(largest, 4*int64(w.Shape[0])*int64(w.Shape[1]))
-		}
-	}
-	if r.method == quant.GPTQ {
-		hessian = 3 * 4 * widest * widest
-		rounding = n.weightBytes() + hessian + tokens*int64(n.scratchPerToken())
-	}
-	if !r.sample.given() {
-		generating = n.parameters()*int64(n.generatorCode().Bits()+1)/8 + int64(sequences)*n.cacheBytes(length)
-	}
-	stream := 4 * int64(2*n.layers.Size*n.hidden.Size)
-	measuring := largest + hessian + measured*(stream+2*int64(n.scratchPerToken()))
-	// Go's collector lets the heap grow past what is live.
-	return max(generating, measuring*3/2, rounding*3/2)
-}
-
-// allocate gives each original a format, within the budget. price sets the losses of a matrix's options.
-func (n *net) allocate(model string, price func(name string, options []calibrate.Option) error) (map[string]tensor.Format, error) {
-	var names []string
-	var matrices [][]calibrate.Option
-	var fixed, least int64
-	for _, w := range n.weights {
-		src := n.originals[w.Name]
-		if src == nil || n.named("embed=") && n.looksUp(w.Name) {
-			fixed += w.Bytes
-			continue
-		}
-		options := n.options(src)
-		least += slices.MinFunc(options, func(a, b calibrate.Option) int { return cmp.Compare(a.Bytes, b.Bytes) }).Bytes
-		names, matrices = append(names, w.Name), append(matrices, options)
-	}
-	budget := int64(n.bits * float64(n.parameters()) / 8)
-	if fixed+least > budget {
-		return nil, fmt.Errorf("%s cannot be made as small as %v bits a weight: the least is %.2f, with what is skipped or named in the scheme",
-			model, n.bits, float64(800*(fixed+least)/n.parameters()+1)/100)
-	}
-	for i, name := range names {
-		if err := price(name, matrices[i]); err != nil {
-			return nil, err
-		}
-	}
-	formats := map[string]tensor.Format{}
-	var total float64
-	for i, o := range calibrate.Allocate(matrices, budget-fixed) {
-		formats[names[i]] = o.Format
-		total += o.Loss
-		debugf("ALLOC %s %v %.6f\n", names[i], o.Format, o.Loss)
-	}
-	debugf("TOTAL %v\n", total)
-	return formats, nil
-}
-
-// guessLoss takes every weight to count equally.
-func guessLoss(_ string, options []calibrate.Option) error {
-	for i, o := range options {
-		options[i].Loss = float64(options[0].Bytes) / float64(int(1)<<(2*o.Format.Code.Bits()))
-	}
-	return nil
-}
-
-func (n *net) looksUp(name string) bool {
-	return slices.ContainsFunc(n.graph.Nodes, func(node *ir.Node) bool { return node.Op == ir.Op(ir.Embedding{}) && node.Inputs[0].Name == name })
-}
-
-// named reports whether the scheme has an option that starts with prefix.
-func (r recipe) named(prefix string) bool { return strings.Contains(r.scheme.String(), ","+prefix) }
-
-// options lists the formats that a budget may give a matrix: those with fast kernels, which agree with the scheme's options.
-func (r recipe) options(src tensor.Source) (options []calibrate.Option) {
-	stored, shape := src.Describe()
-	groups := []string{"", "row"} // the first is for one that the scheme names
-	for _, size := range []int{32, 64, 96, 128, 192, 256} {
-		if size < shape[1] && shape[1]%size == 0 || size == 64 && shape[1]%32 != 0 {
-			groups = append(groups, fmt.Sprint("group=", size))
-		}
-	}
-	for bits := 2; bits <= 8; bits++ {
-		for _, group := range groups {
-			for _, shift := range []string{"", "sym", "asym"} {
-				s, err := quant.ParseScheme(withCode(r.scheme, tensor.DType(bits)) + "," + group + "," + shift)
-				if err != nil {
-					continue
-				}
-				format := s.For(r.method).WeightFormat(stored)
-				l, _ := format.Layout(shape...)
-				if o := (calibrate.Option{Format: format, Bytes: int64(l.Bytes())}); !slices.Contains(options, o) {
-					options = append(options, o)
-				}
-			}
-		}
-	}
-	return options
-}
-
-// withCode spells a scheme with another type of weights.
-func withCode(s quant.Scheme, code tensor.DType) string {
-	_, options, _ := strings.Cut(s.String(), ",")
-	return code.String() + "," + options
 }

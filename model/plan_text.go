@@ -57,10 +57,11 @@ func (r recipe) sampleShape() (sequences, length int) {
 
 // measured returns the part of the text on which sensitivity is measured.
 func (r recipe) measured(text [][]int) [][]int {
+	starts := make([][]int, len(text))
 	for i, ids := range text {
-		text = slices.Replace(slices.Clone(text), i, i+1, ids[:min(len(ids), measuredLength)])
+		starts[i] = ids[:min(len(ids), measuredLength)]
 	}
-	return spread(text, r.measuredSequences()*min(measuredLength, r.context))
+	return spread(starts, r.measuredSequences()*min(measuredLength, r.context))
 }
 
 // spread returns sequences from all over a text, of about that many tokens in all.

@@ -52,12 +52,6 @@ func (n *net) inputOf(spec weights.Spec) weights.Input {
 	return in
 }
 
-// Input is that of the whole matrix, since its bands share their columns.
-func (b banded) Input(spec weights.Spec) (weights.Input, error) {
-	spec.Shape = []weights.Axis{b.whole, spec.Shape[1]}
-	return weights.InputOf(b.Set, spec)
-}
-
 // resolve settles the scheme by the first layer, or by the first quantized one if the checkpoint starts with floats.
 func (n *net) resolve(stored tensor.Format) {
 	r := n.scheme.Resolve(stored, n.integerGroup)

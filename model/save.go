@@ -79,7 +79,7 @@ func (s saver) save(ctx context.Context, name, dir string, opts Options) (Saved,
 
 	// Calibration can take hours, so a draft meets every refusal first.
 	var m *export.Model
-	n, err := newNet(l.config, l.set, r)
+	n, err := l.draftNet(r)
 	if err == nil {
 		_, err = s.fit(l, n, out)
 	}
@@ -97,7 +97,7 @@ func (s saver) save(ctx context.Context, name, dir string, opts Options) (Saved,
 	}
 
 	saved := Saved{Info: n.info(l.checkpoint), Dir: dir, QuantMethod: m.Method()}
-	l.opts.Logger.Info(fmt.Sprintf("quantizing %s as %s (%s)", l.name, saved.Scheme, formatBytes(saved.WeightBytes)))
+	l.opts.Logger.Info(fmt.Sprintf("quantizing %s as %s (%s)", l.name, saved.summary(), formatBytes(saved.WeightBytes)))
 	if why := m.Obstacle(); why != "" {
 		l.opts.Logger.Warn(fmt.Sprintf("only vkquant will load %s: its quant_method is %s, because %s %s", dir, export.Own, export.Compressed, why))
 	}
@@ -118,6 +118,9 @@ func (s saver) save(ctx context.Context, name, dir string, opts Options) (Saved,
 func (l *loader) checkSavable() error {
 	if l.repo == nil {
 		return fmt.Errorf("%s has no files, so it cannot be saved: give it a scheme wherever it is loaded", l.name)
+	}
+	if l.gguf != nil {
+		return fmt.Errorf("%s is GGUF, which has no config.json or tokenizer files to save: quantize the model that it was made from", l.name)
 	}
 	return nil
 }

@@ -26,7 +26,8 @@ func (l *loader) portableRecipe() (recipe, error) {
 		return !slices.ContainsFunc(keys, func(key string) bool { return strings.Contains(text, ","+key) })
 	}
 	table := n.graph.Find(n.weights[0].Name).Type.Format
-	if open("embed=") && table.Quantized() {
+	// A budget could not afford a table of floats, and chooses its own groups.
+	if open("embed=") && table.Quantized() && r.bits == 0 {
 		text += ",embed=" + table.Model.String()
 	}
 	act, group, divided := "none", 0, 0
@@ -51,7 +52,7 @@ func (l *loader) portableRecipe() (recipe, error) {
 		text += ",act=" + act
 	}
 	switch {
-	case !open("tensor", "row", "group=", "block=") || divided == group:
+	case !open("tensor", "row", "group=", "block=") || divided == group || r.bits > 0:
 	case divided < leastGroup:
 		text += ",row"
 	default:

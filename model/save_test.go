@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
@@ -31,11 +32,7 @@ func save(t *testing.T, name string, opts Options) Saved {
 // numerics returns what decides a model's results: the bits of each weight, and each node's op and format.
 func numerics(t *testing.T, name string, opts Options) map[string]string {
 	t.Helper()
-	l, err := newLoader(t.Context(), name, opts)
-	must(t, err)
-	l.set, err = l.openWeights(t.Context())
-	must(t, err)
-	defer l.set.Close()
+	l := openLoader(t, name, opts)
 	l.recipe.integerGroup = 32 // as on a device where act=auto is int8
 	n, err := l.finalNet(t.Context(), l.recipe)
 	must(t, err)
@@ -321,4 +318,27 @@ func TestAFailureLeavesEverythingAsItWas(t *testing.T) {
 		}}, "canceled")
 		cancel()
 	}
+}
+
+// A sample of each version of our own quant_method stays in testdata/saved, and must keep giving these weights.
+func TestVersion1OfOurOwnMethodOpens(t *testing.T) {
+	dir := testenv.Data(t, "saved/v1")
+	m := load(t, dir, Options{Device: "reference"})
+	if want := "int5,group=32,offset,scale=f16,act=e5m2,embed=e5m2,kv=f16"; m.Info().Scheme != want {
+		t.Errorf("the scheme is %s, want %s", m.Info().Scheme, want)
+	}
+	if got := fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, weightsOnly(numerics(t, dir, Options{}))))); got != "afdebc037acef88ebeefd8dd15bbf618e74dad3bcfb0201360ec6c54ece08bbf" {
+		t.Errorf("the weights' hash is %s", got)
+	}
+
+	later := t.TempDir()
+	must(t, os.CopyFS(later, os.DirFS(dir)))
+	editJSON(t, filepath.Join(later, "config.json"), keys{"quantization_config": keys{"quant_method": "vkquant", "version": 99}})
+	_, err := Load(t.Context(), later, Options{Device: "cpu"})
+	wantError(t, err, "version", "99", "upgrade")
+}
+
+func weightsOnly(all map[string]string) map[string]string {
+	maps.DeleteFunc(all, func(name, _ string) bool { return !strings.HasSuffix(name, ".weight") })
+	return all
 }

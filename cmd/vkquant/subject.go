@@ -26,8 +26,8 @@ func isCase(name string) bool {
 }
 
 func (a *app) parseOp(name string) (runtime.Op, error) {
-	if a.Method != "" || a.Skip != nil {
-		return runtime.Op{}, fmt.Errorf("%s is one kernel on random data: leave out --method and --skip", name)
+	if a.Method != nil || a.Skip != nil || a.Bits != nil || a.Calibration != "" {
+		return runtime.Op{}, fmt.Errorf("%s is one kernel on random data: leave out --method, --bits, --calibration and --skip", name)
 	}
 	op, err := runtime.ParseOp(name)
 	op.Scheme = a.scheme()

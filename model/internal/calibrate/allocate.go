@@ -28,7 +28,7 @@ func (s Sensitivity) Price(ctx context.Context, name string, src tensor.Source, 
 	}
 	for _, use := range s[name] {
 		total := float64(sum(use.Rows))
-		ids := draw(use.Rows, max(sampleWeights/len(use.Cols), 8))
+		ids := draw(use.Rows, min(max(sampleWeights/len(use.Cols), 8), len(use.Rows)))
 		sample := m.rows(src, ids)
 		if m.err != nil || len(ids) == 0 {
 			continue

@@ -18,9 +18,9 @@ import (
 const tiedDamping = 0.1
 
 // GPTQ quantizes each original that a Linear reads, on the inputs that the layers before it give once they are quantized.
-// It hands each to done, which returns where it can be read from then on.
-func GPTQ(ctx context.Context, job Job, done func(name string, t *tensor.Tensor) (tensor.Source, error)) error {
-	p := newPass(ctx, job)
+// It returns them by name.
+func GPTQ(ctx context.Context, job Job) (map[string]tensor.Source, error) {
+	p, codes := newPass(ctx, job), map[string]tensor.Source{}
 	steps := p.steps()
 	end, total := 0, 0
 	for i, n := range steps {
@@ -43,18 +43,17 @@ func GPTQ(ctx context.Context, job Job, done func(name string, t *tensor.Tensor)
 				progress += count
 				p.Progress(progress, total)
 			})
-			if p.err == nil {
-				p.weights[w.Name], p.err = done(w.Name, t)
+			if p.err != nil {
+				p.err = fmt.Errorf("%s: %w", n.Name, p.err)
+				return
 			}
+			p.weights[w.Name], codes[w.Name] = t, t
 		}
 		if i < end-1 && p.err == nil {
 			p.value(n)
 		}
-		if p.err != nil {
-			p.err = fmt.Errorf("%s: %w", n.Name, p.err)
-		}
 	})
-	return p.err
+	return codes, p.err
 }
 
 func (p *pass) quantizes(n *ir.Node) bool {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/minmax"
 	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/model/internal/engine"
 	"github.com/vkquant/vkquant/runtime"
@@ -130,6 +131,9 @@ func (p *pass) value(n *ir.Node) matrix {
 		out = p.rows(p.source(n.Inputs[0]), p.inputs[n.Inputs[1].Name])
 	default:
 		out = p.rowwise(n)
+	}
+	if p.err == nil && slices.ContainsFunc(out.data[:out.rows*out.cols], func(v float32) bool { return !minmax.Finite(v) }) {
+		p.fail(fmt.Errorf("%s gives values that are not finite on the calibration text, so its weights are damaged", n.Name))
 	}
 	p.values[n] = out
 	return out

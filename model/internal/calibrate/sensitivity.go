@@ -121,7 +121,6 @@ func (m *measurer) back(steps []*ir.Node, inHead bool, progress func(left int)) 
 		if progress(i); !reached || m.err != nil {
 			continue
 		}
-		m.debug(n, g)
 		if m.quantizes(n) {
 			m.noteLinear(n, g, inHead)
 		} else if is[ir.Embedding](n) && m.Originals[n.Inputs[0].Name] != nil {

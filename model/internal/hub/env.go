@@ -30,7 +30,7 @@ type settings struct {
 
 func readSettings() (s settings, err error) {
 	home := cmp.Or(getenv("HF_HOME"), filepath.Join(cmp.Or(getenv("XDG_CACHE_HOME"), "~/.cache"), "huggingface"))
-	s.cacheDir = expandHome(cmp.Or(getenv("HF_HUB_CACHE"), getenv("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub")))
+	s.cacheDir = ExpandHome(cmp.Or(getenv("HF_HUB_CACHE"), getenv("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub")))
 	if strings.HasPrefix(filepath.ToSlash(s.cacheDir), "~/") {
 		return s, errors.New("there is no home folder for the download cache; set HF_HOME")
 	}
@@ -55,7 +55,7 @@ func readToken(home string) (string, error) {
 	if token := cmp.Or(getenv("HF_TOKEN"), getenv("HUGGING_FACE_HUB_TOKEN")); token != "" {
 		return token, nil
 	}
-	token, err := textfile.Read(expandHome(cmp.Or(getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))))
+	token, err := textfile.Read(ExpandHome(cmp.Or(getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))))
 	// In a shared HF_HOME the token may be another user's.
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 		return "", nil
@@ -78,7 +78,8 @@ func readSeconds(key string, fallback time.Duration) (time.Duration, error) {
 // getenv trims the CR that a .env file saved on Windows leaves on each value.
 func getenv(key string) string { return strings.TrimSpace(os.Getenv(key)) }
 
-func expandHome(path string) string {
+// ExpandHome reads a leading ~ in a path, as [Open] does in the name of a model.
+func ExpandHome(path string) string {
 	if path == "~" || strings.HasPrefix(filepath.ToSlash(path), "~/") {
 		if home, err := os.UserHomeDir(); err == nil {
 			return filepath.Join(home, path[1:])

@@ -48,7 +48,7 @@ func Open(ctx context.Context, name string, opts Options) (*Repo, error) {
 	if name == "" {
 		return nil, errors.New("the model's name is empty; give a folder, a GGUF file or a Hugging Face id such as org/repo")
 	}
-	dir := expandHome(name)
+	dir := ExpandHome(name)
 	switch info, err := os.Stat(dir); {
 	case err == nil && info.IsDir():
 		return &Repo{name: name, dir: dir}, nil
