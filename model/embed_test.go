@@ -176,3 +176,11 @@ func TestEachKindOfModelRefusesTheOthersWork(t *testing.T) {
 	_, err = load(t, "random:tiny", Options{}).Embed(ctx, "a")
 	wantError(t, err, "is a language model")
 }
+
+func TestAnEncoderInGGUF(t *testing.T) {
+	o, m := readEncoderOracle(t), load(t, ggufPath(t, "bert"), Options{Scheme: exact})
+	got, err := m.HiddenStates(t.Context(), o.IDs, o.Types)
+	must(t, err)
+	atLeast(t, sqnr(t, got, o.results["hidden"]), smallFloor)
+	atLeast(t, sqnr(t, embedAll(t, m, o.Texts[:1]), o.results["mean, normalized"][:m.info.Width]), smallFloor)
+}

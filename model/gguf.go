@@ -12,6 +12,7 @@ import (
 	"github.com/vkquant/vkquant/model/internal/chat"
 	"github.com/vkquant/vkquant/model/internal/gguf"
 	"github.com/vkquant/vkquant/model/internal/hub"
+	"github.com/vkquant/vkquant/model/internal/sentence"
 	"github.com/vkquant/vkquant/model/internal/weights"
 )
 
@@ -19,6 +20,7 @@ import (
 type ggufFile struct {
 	path     string
 	metadata container.Metadata
+	sentence *sentence.Pipeline
 }
 
 // openGGUF fetches a file of repo, and returns it with the config that it implies.
@@ -42,7 +44,7 @@ func openGGUF(ctx context.Context, repo *hub.Repo, name string) (*ggufFile, conf
 	}
 	defer set.Close()
 	c, err := ggufConfig(path, set.Config)
-	return &ggufFile{path, set.Metadata()}, c, err
+	return &ggufFile{path, set.Metadata(), set.Sentence}, c, err
 }
 
 func ggufConfig(path string, from gguf.Config) (config, error) {
@@ -83,7 +85,7 @@ func ggufTokenizer(ctx context.Context, repo *hub.Repo, name string) (*Tokenizer
 
 func (f *ggufFile) text() *text {
 	read, err := gguf.ReadText(f.metadata)
-	t := &text{tokenizer: read.Tokenizer, ends: read.Ends}
+	t := &text{tokenizer: read.Tokenizer, ends: read.Ends, sentence: f.sentence}
 	if err == nil {
 		t.generation, err = f.generation()
 	}

@@ -13,9 +13,9 @@ import (
 	"github.com/vkquant/vkquant/runtime"
 )
 
-// Load puts a model on a device, quantizing it a piece at a time. The name is a folder, a Hugging Face id
-// (downloaded into the standard cache), "" for [Default], or seeded weights of a real shape: random:llama3-8b,
-// random:llama3.2-1b, random:llama2-7b, random:smollm2-135m, random:gpt2 or random:tiny.
+// Load puts a model on a device, quantizing it a piece at a time. The name is a folder, a GGUF file, a Hugging Face id
+// (downloaded into the standard cache, and as org/repo:file for GGUF), "" for [Default], or seeded weights of a real
+// shape, such as random:llama3-8b.
 //
 // A model with no tokenizer still serves calls that take ids. The caller must Close the model.
 func Load(ctx context.Context, name string, opts Options) (*Model, error) {

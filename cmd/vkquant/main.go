@@ -111,7 +111,7 @@ func execute(c *console, args []string) (err error) {
 	parser, err := kong.New(&line, kong.Name("vkquant"),
 		kong.Description("Run language models in fp8 and int1 to int8, on Vulkan or on the CPU."),
 		kong.Vars{
-			"default_model": model.Default, "model": "A Hugging Face id, a folder, or random:SHAPE.",
+			"default_model": model.Default, "model": "A Hugging Face id, a folder, a GGUF file, org/repo:file, or random:SHAPE.",
 			"op": "Or one kernel: op:linear,m=1,n=4096,k=4096, op:matmul or op:embedding.",
 		},
 		kong.KindMapper(reflect.String, flag), kong.KindMapper(reflect.Int, flag), kong.KindMapper(reflect.Uint64, flag),

@@ -108,7 +108,7 @@ def store_as_fp8(model: Any, folder: Path) -> None:
 
 def convert(name: str, folder: Path) -> None:
     options = {"joined": ["--fuse-qkv"], "split": ["--split-max-tensors", "12", "--no-tensor-first-split"]}
-    kind = "auto" if name.endswith("f8") else "f16"
+    kind = {"llama-f8": "auto", "bert": "f32"}.get(name, "f16")
     sys.argv = ["", str(folder), "--outfile", str(FOLDER / f"{name}.gguf"), "--outtype", kind, "--model-name", name]
     sys.argv += options.get(name.split("-")[-1], [])
     choose = base.ModelBase.tensor_force_quant
@@ -151,6 +151,7 @@ def main() -> None:
         if name.endswith("packed"):
             unpack_in_place(model)
         results[name] = model(ids).logits.flatten()[::STRIDE].contiguous()
+    convert("bert", OUT.parent / "encoders" / "bert")  # whose results are beside it
     save_file(results, FOLDER / "results.safetensors")
 
 

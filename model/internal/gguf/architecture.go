@@ -43,6 +43,18 @@ func architectures() map[string]architecture {
 		"gemma3": decoder((*configurer).gemma3, map[string]string{
 			"post_attention_layernorm": "post_attention_norm", "pre_feedforward_layernorm": "ffn_norm", "post_feedforward_layernorm": "post_ffw_norm",
 		}),
+		"bert": {
+			configure: (*configurer).bert, layers: "bert.encoder.layer.",
+			outer: map[string]string{
+				"bert.embeddings.word_embeddings": "token_embd", "bert.embeddings.token_type_embeddings": "token_types",
+				"bert.embeddings.position_embeddings": "position_embd", "bert.embeddings.LayerNorm": "token_embd_norm",
+			},
+			inner: map[string]string{
+				"attention.self.query": "attn_q", "attention.self.key": "attn_k", "attention.self.value": "attn_v",
+				"attention.output.dense": "attn_output", "attention.output.LayerNorm": "attn_output_norm",
+				"intermediate.dense": "ffn_up", "output.dense": "ffn_down", "output.LayerNorm": "layer_output_norm",
+			},
+		},
 		"gpt2": {
 			configure: (*configurer).gpt2, layers: "transformer.h.",
 			outer: map[string]string{"transformer.wte": "token_embd", "transformer.wpe": "position_embd", "transformer.ln_f": "output_norm", "lm_head": "output"},
