@@ -58,7 +58,7 @@ func newNet(c config, set weights.Set, r recipe) (*net, error) {
 	}
 	for _, name := range set.Unused() {
 		if !c.ignores(name) {
-			return nil, fmt.Errorf("%s has no place in the model of config.json (%s, with %s %d), so they do not belong together",
+			return nil, fmt.Errorf("%s has no place in a %s model with %s %d, so the config and the weights do not belong together",
 				set.Where(name), c.modelType, c.layers.Key, c.layers.Size)
 		}
 	}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -130,6 +131,9 @@ def main() -> None:
             write(path, bases[base] | changes, architecture)
             # llama.cpp ignores this key in a byte-level vocabulary, though the model was trained on normalized text.
             texts = [unicodedata.normalize("NFC", text) for text in TEXTS] if "normalizer.nfc" in changes else TEXTS
+            if base == "words" and not changes:
+                # Stripping accents, it keeps only the first letter of a Hangul syllable, where BERT keeps all.
+                texts = [re.sub("[가-힣]", lambda found: unicodedata.normalize("NFD", found[0]), text) for text in texts]
             lines = subprocess.run([driver, path, *texts], capture_output=True, check=True).stdout.splitlines()
             ids = [[int(word) for word in line.split()] for line in lines]
             if (base, architecture, changes) == ("pieces", "llama", {}):

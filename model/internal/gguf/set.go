@@ -105,11 +105,13 @@ func (s *Set) open(src *rows, axes []weights.Axis) (_ tensor.Source, err error) 
 	return src, err
 }
 
-// scale returns the one that lies beside a module's F8_E4M3 weights, or else 1.
+// scale returns the one that lies beside a module's F8_E4M3 weights, or 1 in a file that has none at all.
 func (s *Set) scale(module string) (float32, error) {
 	s.used[module+".scale"], s.used[module+".input_scale"] = true, true // llama.cpp's products do not use the second either
 	t, ok := s.file.Tensor(module + ".scale")
-	if !ok {
+	if !ok && slices.ContainsFunc(s.file.Names(), func(name string) bool { return strings.HasSuffix(name, ".scale") }) {
+		return 0, fmt.Errorf("its scale %q is missing", module+".scale")
+	} else if !ok {
 		return 1, nil
 	}
 	if slices.ContainsFunc(t.Shape, func(side int) bool { return side != 1 }) {

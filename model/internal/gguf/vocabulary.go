@@ -186,10 +186,13 @@ func (r *vocabulary) sentencePiece() {
 }
 
 func (r *vocabulary) wordPiece() {
-	r.Model, r.ids = tokenizer.WordPiece, map[string]int{"unknown": 100, "bos": 101, "seperator": 102} // as the key spells it
+	r.Model = tokenizer.WordPiece
+	roles := map[string]string{"[UNK]": "unknown", "[CLS]": "bos", "[SEP]": "seperator"} //nolint:misspell // as the key spells it
 	// The file marks the pieces that start a word, where BERT marks those that go on.
 	for id := range r.Tokens {
-		if t := &r.Tokens[id]; t.Kind != tokenizer.Control {
+		if t := &r.Tokens[id]; roles[t.Text] != "" {
+			r.ids[roles[t.Text]] = id
+		} else if t.Kind != tokenizer.Control {
 			text, starts := strings.CutPrefix(t.Text, "▁")
 			if t.Text = text; !starts {
 				t.Text = "##" + text
@@ -204,5 +207,5 @@ func (r *vocabulary) wordPiece() {
 		}
 	}
 	r.ignore("add_bos_token", "add_eos_token", "add_space_prefix")
-	r.Unknown, r.Before, r.After = r.id("unknown"), r.id("bos"), r.id("seperator")
+	r.Unknown, r.Before, r.After = r.id("unknown"), r.id("bos"), r.id(roles["[SEP]"])
 }

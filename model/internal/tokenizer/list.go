@@ -174,5 +174,10 @@ func (l List) sentencePiece(s *spec, ids map[string]int) model {
 }
 
 func (l List) wordPiece(s *spec, ids map[string]int) (model, error) {
-	return nil, errors.New("WordPiece is not supported")
+	if len(l.Unknown) == 0 {
+		return nil, errors.New("the vocabulary has no unknown token, which WordPiece needs")
+	}
+	s.Normalizer.Normalizers = append(s.Normalizer.Normalizers, &component{Type: "BertNormalizer", Lowercase: &l.Lowercase, StripAccents: &l.StripAccents})
+	s.PreTokenizer, s.Decoder = &component{Type: "BertPreTokenizer"}, &component{Type: "WordPiece", Prefix: "##"}
+	return newWordPiece(&modelSpec{Unknown: l.Tokens[l.Unknown[0]].Text, Prefix: "##"}, ids)
 }
