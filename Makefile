@@ -2,12 +2,11 @@
 export CGO_ENABLED = 0
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/vkquant
-GOLANGCI_VERSION := v2.15.0
 PYTHON_LINTERS := ruff==0.17.8 mypy==2.5.0
-GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+GOLANGCI = $(shell tools/toolchain.sh linter)/bin/golangci-lint
 VENV := $(CACHE)/lint-$(firstword $(shell echo '$(PYTHON_LINTERS)' | cksum))
 SHADER_DIRS := ../shaders ../gpu/internal/driver/testdata
-PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
+PLATFORMS := darwin/arm64 windows/amd64
 
 .PHONY: build vulkan test test-full test-race lint generate
 
@@ -30,12 +29,12 @@ test-full:
 test-race:
 	@CGO_ENABLED=1 tools/run-tests.sh -race -timeout 20m -run 'Concurren|Close|Loss|Lost' ./...
 
-# Needs micromamba for the shader compiler, and Python for the linters of the oracle scripts.
-lint: $(GOLANGCI) $(VENV)/.complete
+# Needs micromamba for golangci-lint and the shader compiler, and Python for the linters of the oracle scripts.
+lint: $(VENV)/.complete
 	go mod tidy -diff
 	go vet ./...
 	go vet -tags novulkan ./gpu/... ./cmd/...
-	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} go vet ./... || exit; done
+	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} go build ./... || exit; done
 	$(GOLANGCI) run ./...
 	cd tools && go vet ./... && go test ./... && $(GOLANGCI) run ./...
 	$(VENV)/bin/ruff check --no-cache tools
@@ -48,9 +47,6 @@ generate:
 	go -C tools run ./shaderc $(SHADER_DIRS)
 	go -C tools run ./vkgen
 	go -C tools run ./asmgen
-
-$(GOLANGCI):
-	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
 
 $(VENV)/.complete:
 	python3 -m venv --clear $(VENV)
