@@ -7,6 +7,7 @@ import (
 
 	"github.com/jedib0t/go-pretty/v6/table"
 
+	"github.com/vkquant/vkquant/internal/report"
 	"github.com/vkquant/vkquant/runtime"
 )
 
@@ -83,7 +84,7 @@ func benchmarkTables(b *runtime.Benchmark) [][]table.Row {
 		if k.ScaledFrom != nil {
 			scaled = fmt.Sprintf("scaled down from M=%d, N=%d", k.ScaledFrom.M, k.ScaledFrom.N)
 		}
-		rows = append(rows, slices.Concat(table.Row{k.M, k.N, k.K, k.Kernel, duration(k.Seconds)}, rateCells(k.Work), table.Row{result, scaled}))
+		rows = append(rows, slices.Concat(table.Row{k.M, k.N, k.K, k.Kernel, report.Duration(k.Seconds)}, rateCells(k.Work), table.Row{result, scaled}))
 		if i+1 == len(b.Kernels) || b.Kernels[i+1].Kind != k.Kind || b.Kernels[i+1].Scheme != k.Scheme {
 			tables, rows = append(tables, append(rows, table.Row{})), nil
 		}

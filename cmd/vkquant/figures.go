@@ -9,6 +9,7 @@ import (
 
 	"github.com/jedib0t/go-pretty/v6/table"
 
+	"github.com/vkquant/vkquant/internal/report"
 	"github.com/vkquant/vkquant/runtime"
 )
 
@@ -21,23 +22,6 @@ func figure(format string, v *float64) string {
 }
 
 func percent(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }
-
-func duration(seconds float64) string {
-	switch {
-	case seconds >= 1:
-		return fmt.Sprintf("%.2f s", seconds)
-	case seconds >= 1e-3:
-		return fmt.Sprintf("%.2f ms", seconds*1e3)
-	}
-	return fmt.Sprintf("%.2f µs", seconds*1e6)
-}
-
-func giga(rate float64) string {
-	if rate < 1e10 {
-		return fmt.Sprintf("%.2f", rate/1e9)
-	}
-	return fmt.Sprintf("%.0f", rate/1e9)
-}
 
 // printable keeps a name from someone else's file from driving the terminal.
 func printable(text string) string {
@@ -52,7 +36,7 @@ func printable(text string) string {
 func rateHeads() table.Row { return table.Row{"GB/s", "GFLOP/s", "bound", "of ceiling"} }
 
 func rateCells(w runtime.Work) table.Row {
-	cells := table.Row{giga(w.BytesPerSecond), giga(w.FlopsPerSecond), "-", "-"}
+	cells := table.Row{report.Giga(w.BytesPerSecond), report.Giga(w.FlopsPerSecond), "-", "-"}
 	if w.CeilingShare != nil {
 		cells[2], cells[3] = w.Bound, percent(*w.CeilingShare)
 	}
@@ -68,10 +52,10 @@ func deviceRows(id, name, kind string, c *runtime.Ceilings) []table.Row {
 	if c != nil {
 		var peaks []string
 		for _, kind := range slices.Sorted(maps.Keys(c.FlopsPerSecond)) {
-			peaks = append(peaks, kind+" "+giga(c.FlopsPerSecond[kind]))
+			peaks = append(peaks, kind+" "+report.Giga(c.FlopsPerSecond[kind]))
 		}
-		rows = append(rows, table.Row{"bandwidth", giga(c.BytesPerSecond) + " GB/s"},
-			table.Row{"arithmetic", strings.Join(peaks, ", ") + " GFLOP/s"}, table.Row{"dispatch", duration(c.DispatchSeconds)})
+		rows = append(rows, table.Row{"bandwidth", report.Giga(c.BytesPerSecond) + " GB/s"},
+			table.Row{"arithmetic", strings.Join(peaks, ", ") + " GFLOP/s"}, table.Row{"dispatch", report.Duration(c.DispatchSeconds)})
 	}
 	return append(rows, table.Row{})
 }

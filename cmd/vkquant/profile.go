@@ -96,8 +96,8 @@ func (c *profileCommand) tables(p *runtime.Profile) [][]table.Row {
 		tables = append(tables, []table.Row{
 			{phase.Name, rate},
 			{"time", fmt.Sprintf("%s = kernels %s + gaps %s + host %s",
-				duration(phase.WallSeconds), duration(phase.KernelSeconds), duration(phase.GapSeconds), duration(phase.HostSeconds))},
-			{"overhead", fmt.Sprintf("%+.1f%% (%s with no profiling)", 100*phase.Overhead, duration(phase.UntimedSeconds))},
+				report.Duration(phase.WallSeconds), report.Duration(phase.KernelSeconds), report.Duration(phase.GapSeconds), report.Duration(phase.HostSeconds))},
+			{"overhead", fmt.Sprintf("%+.1f%% (%s with no profiling)", 100*phase.Overhead, report.Duration(phase.UntimedSeconds))},
 			{},
 		})
 		layers := 3
@@ -118,7 +118,7 @@ func profileRows(title string, all []runtime.ProfileRow, phase string, most int)
 	for _, r := range all {
 		if r.Phase == phase && len(rows) <= most {
 			rows = append(rows, append(table.Row{
-				printable(r.Name), r.Calls, duration(r.Seconds), percent(r.Share), fmt.Sprintf("%.1f", float64(r.Bytes)/1e6), fmt.Sprintf("%.1f", float64(r.Flops)/1e6),
+				printable(r.Name), r.Calls, report.Duration(r.Seconds), percent(r.Share), fmt.Sprintf("%.1f", float64(r.Bytes)/1e6), fmt.Sprintf("%.1f", float64(r.Flops)/1e6),
 			}, rateCells(r.Work)...))
 		}
 	}

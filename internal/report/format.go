@@ -2,7 +2,8 @@ package report
 
 import "fmt"
 
-func duration(seconds float64) string {
+// Duration spells a time in the unit that suits it.
+func Duration(seconds float64) string {
 	switch {
 	case seconds >= 1:
 		return fmt.Sprintf("%.2f s", seconds)
@@ -12,7 +13,8 @@ func duration(seconds float64) string {
 	return fmt.Sprintf("%.2f µs", seconds*1e6)
 }
 
-func giga(rate float64) string {
+// Giga spells a rate in billions.
+func Giga(rate float64) string {
 	if rate >= 100e9 {
 		return fmt.Sprintf("%.0f", rate/1e9)
 	}

@@ -30,7 +30,7 @@ type page struct {
 }
 
 func (p page) write(w io.Writer, of Subject) error {
-	t, err := template.New("page.html").Funcs(template.FuncMap{"duration": duration, "giga": giga, "figure": figure}).
+	t, err := template.New("page.html").Funcs(template.FuncMap{"duration": Duration, "giga": Giga, "figure": figure}).
 		ParseFS(web, "web/page.html", "web/"+p.kind+".html")
 	if err != nil {
 		return err
