@@ -2,6 +2,8 @@ package model
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"strings"
 
 	"github.com/vkquant/vkquant/model/internal/hub"
@@ -48,7 +50,14 @@ func openCheckpoint(ctx context.Context, name string, opts Options) (c checkpoin
 	if c.config, err = readConfig(path); err != nil {
 		return c, err
 	}
-	c.settings, err = weights.ReadSettings(path, func(name string) (string, error) { return c.repo.Optional(ctx, name) })
+	c.settings, err = weights.ReadSettings(path, func(name string) (string, error) {
+		// Few models have such a file, and weights that need it say so, so its absence is worth no warning.
+		path, err := c.repo.File(ctx, name)
+		if errors.Is(err, fs.ErrNotExist) {
+			return "", nil
+		}
+		return path, err
+	})
 	return c, err
 }
 

@@ -177,7 +177,10 @@ func TestGGUFSpellingsOfTheSameModel(t *testing.T) {
 			"llama.rope.scaling.type": "none", "llama.rope.scaling.factor": float32(4), "general.anything": true, "tokenizer.ggml.model": "no_vocab",
 		},
 		"llama3-joined": {"llama.rope.freq_base": 500},
-		"gemma3":        {"gemma3.attention.sliding_window_pattern": 6, "gemma3.rope.scaling.type": nil},
+		"gemma3": {
+			"gemma3.attention.sliding_window_pattern": 6, "gemma3.rope.scaling.type": nil, "gemma3.mm.tokens_per_image": 256, "gemma3.vision.block_count": 27,
+		},
+		"qwen2": {"qwen2.rope.scaling.yarn_attn_factor": float32(1)},
 	} {
 		atLeast(t, ggufSQNR(t, load(t, editGGUF(t, name, changes), Options{Scheme: exact}), name), smallFloor)
 	}

@@ -25,9 +25,9 @@ type Info struct {
 	// Scheme has every option resolved. Loading with it, and the same other Options, gives the same weights and activations
 	// on any device. Under a budget it has the commonest width, and Weights has each matrix's format.
 	Scheme string `json:"scheme"`
-	// Method is how codes were chosen, if any were, and Bits is the budget, if there was one.
-	Method string  `json:"method,omitempty"`
-	Bits   float64 `json:"bits,omitempty"`
+	// Method is how codes were chosen, if any were, and BitBudget is Options.Bits.
+	Method    string  `json:"method,omitempty"`
+	BitBudget float64 `json:"bit_budget,omitempty"`
 	// Device is the ID of the device that holds the model, and is empty from [Describe].
 	Device string `json:"device,omitempty"`
 
@@ -58,7 +58,7 @@ func (n *net) info(c checkpoint) Info {
 		Name: c.name, Family: c.modelType, Layers: n.layers.Size, Width: n.hidden.Size, Heads: n.heads.Size, KVHeads: n.kvHeads.Size,
 		Vocabulary: n.vocab.Size, Context: n.context, MaxContext: n.positions.Size, Scheme: n.schemeText(),
 		WeightBytes: n.weightBytes(), CacheBytes: n.cacheBytes(n.context), MemoryBytes: n.memoryBytes(n.context, runtime.Info{}),
-		Weights: n.weights, Parameters: n.parameters(), Bits: n.bits,
+		Weights: n.weights, Parameters: n.parameters(), BitBudget: n.bits,
 	}
 	info.BitsPerWeight = 8 * float64(info.WeightBytes) / float64(info.Parameters)
 	if len(n.originals) > 0 {
@@ -88,8 +88,8 @@ func (n *net) parameters() (total int64) {
 // summary says how the model is quantized.
 func (i Info) summary() string {
 	text := i.Scheme
-	if i.Bits > 0 {
-		text = fmt.Sprintf("mixed widths within %v bits, mostly %s", i.Bits, text)
+	if i.BitBudget > 0 {
+		text = fmt.Sprintf("mixed widths within %v bits, mostly %s", i.BitBudget, text)
 	}
 	if i.Method == string(quant.GPTQ) {
 		text += ", by gptq"

@@ -82,7 +82,7 @@ func (o *Options) check() (recipe, error) {
 		// The plan replaces this width. Few checkpoints have it, so that quantized ones are not kept as they are.
 		r.scheme, err = quant.ParseScheme(withCode(r.scheme, tensor.Int7))
 	}
-	r.scheme = r.scheme.For(r.method)
+	r.scheme = r.scheme.ForMethod(r.method)
 	return r, err
 }
 

@@ -18,6 +18,8 @@ type recipe struct {
 	method  quant.Method
 	skip    []string
 	context int
+	// saved says that the scheme is the one that the checkpoint recorded.
+	saved bool
 	// integerGroup is the device's ActivationGroup, which resolves act=auto.
 	integerGroup int
 	// cache, if set, replaces the scheme's type for the KV cache.

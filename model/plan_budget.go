@@ -86,7 +86,7 @@ func (r recipe) options(src tensor.Source) (options []calibrate.Option) {
 				if err != nil {
 					continue
 				}
-				format := s.For(r.method).WeightFormat(stored)
+				format := s.ForMethod(r.method).WeightFormat(stored)
 				l, _ := format.Layout(shape...)
 				if o := (calibrate.Option{Format: format, Bytes: int64(l.Bytes())}); !slices.Contains(options, o) {
 					options = append(options, o)

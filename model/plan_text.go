@@ -132,7 +132,7 @@ func (n *net) generatorCode() tensor.DType {
 // generateText has the model continue random tokens.
 func (l *loader) generateText(ctx context.Context, r recipe, device *runtime.Device, code tensor.DType, start []int) ([][]int, error) {
 	scheme, _ := quant.ParseScheme(code.String())
-	n, err := newNet(l.config, l.set, recipe{scheme: scheme.For(quant.Search), context: r.context, integerGroup: device.Info().ActivationGroup})
+	n, err := newNet(l.config, l.set, recipe{scheme: scheme.ForMethod(quant.Search), context: r.context, integerGroup: device.Info().ActivationGroup})
 	if err != nil {
 		return nil, err
 	}

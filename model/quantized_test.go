@@ -307,3 +307,21 @@ func TestSettingsAreCheckedBeforeTheWeights(t *testing.T) {
 	_, err := Load(t.Context(), dir, Options{Device: "cpu"})
 	wantError(t, err, "config.json", `quantization_config.version is "gemv"`)
 }
+
+func TestQuantizedWeightsWithNoSettings(t *testing.T) {
+	dir := copyPublished(t, "awq")
+	editJSON(t, filepath.Join(dir, "config.json"), keys{"quantization_config": nil})
+	_, err := Load(t.Context(), dir, Options{Device: "cpu"})
+	wantError(t, err, `q_proj.qweight" is quantized`, "no quantization_config")
+}
+
+func TestTargetsMayNameAMultimodalModelAsPyTorchDoes(t *testing.T) {
+	dir := save(t, testenv.Data(t, "families/gemma3-multimodal"), Options{Scheme: "int8", Skip: []string{"layers.0"}}).Dir
+	want := results(t, load(t, dir, Options{}))
+	ints := keys{"type": "int", "num_bits": 8, "strategy": "channel"}
+	editJSON(t, filepath.Join(dir, "config.json"), keys{"quantization_config": keys{
+		"quant_method": "compressed-tensors", "format": "pack-quantized", "ignore": []string{"lm_head", `re:model\.language_model\.layers\.0\.`},
+		"config_groups": keys{"group_0": keys{"targets": []string{`re:model\.language_model\..*_proj$`}, "weights": ints}},
+	}})
+	equal(t, results(t, load(t, dir, Options{})), want)
+}

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/vkquant/vkquant/internal/atomicfile"
 	"github.com/vkquant/vkquant/internal/format/safetensors"
@@ -34,7 +33,7 @@ type Saved struct {
 // opts.Logger. Loading the folder gives the same bits as loading the source with opts and the returned Scheme.
 //
 // The folder appears whole or not at all. If dir exists, it must be empty or hold only what an earlier call wrote,
-// which is then replaced. The source must be safetensors. No device is used.
+// unchanged, which is then replaced. The source must be safetensors. No device is used.
 func Quantize(ctx context.Context, name, dir string, opts Options) (Saved, error) {
 	return saver{shardBytes: 5e9, freeSpace: freeSpace}.save(ctx, name, dir, opts)
 }
@@ -161,7 +160,7 @@ func (l *loader) writeFolder(ctx context.Context, out *atomicfile.Dir, shards []
 		saved.Files, progress.Total = append(saved.Files, shard.Name), progress.Total+int64(shard.Layers)
 	}
 	slices.Sort(saved.Files)
-	metadata := map[string]string{"format": "pt", weights.SchemeKey: saved.Scheme, filesKey: strings.Join(saved.Files, "\n")}
+	metadata := map[string]string{"format": "pt", weights.SchemeKey: saved.Scheme, filesKey: listFiles(saved.Files, files)}
 
 	step()
 	for _, shard := range shards {

@@ -23,6 +23,7 @@ func (l *loader) exported(n *net) (*export.Model, error) {
 	}
 	e := exporter{net: n, source: source, Model: export.Model{Release: source.Release}, readers: map[string][]*ir.Node{}}
 	_, e.conv1D = l.family.(*gpt2)
+	_, e.Dequantize = l.family.(*bert) // transformers' BERT reads a layer's weight before it first runs
 	params := map[string]tensor.Source{}
 	for _, node := range n.graph.Nodes {
 		if p, ok := node.Op.(ir.Param); ok {

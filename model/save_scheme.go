@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/model/internal/weights"
@@ -22,9 +21,7 @@ func (l *loader) portableRecipe() (recipe, error) {
 		return r, err
 	}
 	text := r.scheme.String()
-	open := func(keys ...string) bool {
-		return !slices.ContainsFunc(keys, func(key string) bool { return strings.Contains(text, ","+key) })
-	}
+	open := func(keys ...string) bool { return !slices.ContainsFunc(keys, r.named) }
 	table := n.graph.Find(n.weights[0].Name).Type.Format
 	// A budget could not afford a table of floats, and chooses its own groups.
 	if open("embed=") && table.Quantized() && r.bits == 0 {
@@ -68,7 +65,7 @@ func (r recipe) orSaved(set weights.Set) recipe {
 	if folder, ok := weights.FolderOf(set); ok && r.scheme == (quant.Scheme{}) {
 		// An option from a later version leaves the model as its config describes it.
 		if scheme, err := quant.ParseScheme(folder.Metadata()[weights.SchemeKey]); err == nil && scheme != r.scheme {
-			r.scheme, r.skip = scheme, append(slices.Clip(r.skip), "*")
+			r.scheme, r.skip, r.saved = scheme, append(slices.Clip(r.skip), "*"), true
 		}
 	}
 	return r

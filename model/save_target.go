@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,35 +20,73 @@ import (
 // weights there drops it, and the folder is then no longer ours to replace.
 const filesKey = "vkquant.files"
 
+// listFiles makes filesKey's value: a line for each name, and after a tab the hash of its content, if that is given.
+func listFiles(names []string, contents map[string][]byte) string {
+	lines := slices.Clone(names)
+	for i, name := range names {
+		if data, ok := contents[name]; ok {
+			lines[i] += "\t" + digest(data)
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+func digest(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
+
 // openTarget starts the folder to which source is saved.
 func openTarget(source, dir string) (*atomicfile.Dir, error) {
 	if ext := strings.ToLower(filepath.Ext(dir)); slices.Contains([]string{".gguf", ".safetensors", ".onnx"}, ext) {
 		return nil, fmt.Errorf("cannot write %s: a model is saved as a folder, so give a name without %s", dir, ext)
 	}
 	return atomicfile.NewDir(hub.ExpandHome(dir), atomicfile.DirOptions{Last: configName, Replaceable: func(dir string) error {
-		from, _ := os.Stat(hub.ExpandHome(source))
-		if to, _ := os.Stat(dir); os.SameFile(from, to) {
+		if holds(dir, hub.ExpandHome(source)) {
 			return errors.New("it is the model that is being read: name another folder")
 		}
 		return checkOurs(dir)
 	}})
 }
 
-// checkOurs reports anything in a folder that Quantize did not write.
+// holds reports whether source, or a file in it, lies in dir once links are followed.
+func holds(dir, source string) bool {
+	target, _ := os.Stat(dir)
+	paths := []string{source}
+	entries, _ := os.ReadDir(source)
+	for _, e := range entries {
+		paths = append(paths, filepath.Join(source, e.Name()))
+	}
+	return slices.ContainsFunc(paths, func(path string) bool {
+		resolved, err := filepath.EvalSymlinks(path)
+		parent, _ := os.Stat(filepath.Dir(resolved))
+		return err == nil && os.SameFile(parent, target)
+	})
+}
+
+// checkOurs reports anything in a folder that is not as Quantize wrote it.
 func checkOurs(dir string) error {
 	var ours []string
+	hashes := map[string]string{}
 	if f, err := safetensors.OpenDir(dir); err == nil {
-		ours = strings.Split(f.Metadata()[filesKey], "\n")
+		for line := range strings.SplitSeq(f.Metadata()[filesKey], "\n") {
+			name, hash, _ := strings.Cut(line, "\t")
+			ours, hashes[name] = append(ours, name), hash
+		}
 		_ = f.Close() // it was only read
 	}
 	return fs.WalkDir(os.DirFS(dir), ".", func(name string, e fs.DirEntry, err error) error {
 		listed := slices.ContainsFunc(ours, func(file string) bool {
 			return file == name && e.Type().IsRegular() || strings.HasPrefix(file, name+"/")
 		})
-		if err != nil || name == "." || listed {
+		if err == nil && name != "." && !listed {
+			return fmt.Errorf("it holds %q, which vkquant did not write: name a new or empty folder", name)
+		}
+		if err != nil || hashes[name] == "" {
 			return err
 		}
-		return fmt.Errorf("it holds %q, which vkquant did not write: name a new or empty folder", name)
+		data, err := os.ReadFile(filepath.Join(dir, name))
+		if err == nil && digest(data) != hashes[name] {
+			return fmt.Errorf("its %s has changed since vkquant wrote it: name a new or empty folder", name)
+		}
+		return err
 	})
 }
 

@@ -61,7 +61,7 @@ func numerics(t *testing.T, name string, opts Options) map[string]string {
 // results returns the bits of a model's logits.
 func results(t *testing.T, m *Model) []uint32 {
 	t.Helper()
-	return codec.View[uint32](codec.Bytes(allLogits(t, m, []int{5, 1, 62, 33, 8, 8, 40})))
+	return codec.View[uint32](codec.Bytes(allLogits(t, m, []int{5, 1, m.Info().Vocabulary - 2, 23, 8, 8, 30})))
 }
 
 // sameAsAtLoad checks a saved model against its source, loaded with the printed scheme and the same other options.
@@ -78,8 +78,12 @@ func sameAsAtLoad(t *testing.T, saved Saved, opts Options, device string) {
 	if len(got) != len(want) || !slices.Equal(results(t, loaded), results(t, load(t, saved.Name, opts))) {
 		t.Errorf("%s gives other results from %d nodes than from %d", saved.Scheme, len(got), len(want))
 	}
-	if scheme := loaded.Info().Scheme; scheme != saved.Scheme && opts.Bits == 0 {
+	scheme := loaded.Info().Scheme
+	if scheme != saved.Scheme && opts.Bits == 0 && opts.Skip == nil {
 		t.Errorf("the scheme is %s, and was saved as %s", scheme, saved.Scheme)
+	}
+	if !maps.Equal(numerics(t, saved.Dir, Options{Scheme: scheme}), got) && (opts.Bits > 0 || opts.Skip != nil) && saved.QuantMethod != "" {
+		t.Errorf("the folder says it is %s, which gives other weights", scheme)
 	}
 }
 
@@ -115,6 +119,19 @@ func TestASavedModelHasTheBitsOfQuantizingAtLoad(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAFolderOfMixedFormatsSaysSo(t *testing.T) {
+	saved := save(t, folder(t, "llama", nil), Options{Scheme: "int8", Skip: []string{"layers.0"}})
+	if got, want := load(t, saved.Dir, Options{}).Info().Scheme, "stored(bf16 + int8,row,sym,scale=bf16),act=none,kv=f16"; got != want {
+		t.Errorf("the scheme is %s, want %s", got, want)
+	}
+}
+
+func TestEachPartOfAFusedTensorMayHaveItsOwnBlock(t *testing.T) {
+	source := testenv.Data(t, "checkpoints/ct-fp8-block-phi3")
+	saved := save(t, source, Options{Scheme: "fp8"})
+	equal(t, results(t, load(t, saved.Dir, Options{})), results(t, load(t, source, Options{Scheme: saved.Scheme})))
 }
 
 func TestRepeatedScalesGiveTheSameBitsOnEachDevice(t *testing.T) {
@@ -278,7 +295,7 @@ func TestAFailureLeavesEverythingAsItWas(t *testing.T) {
 	root, source, broken := t.TempDir(), folder(t, "llama", nil), folder(t, "llama", nil)
 	editTensors(t, broken, func(all tensors) { copy(all["model.layers.1.mlp.up_proj.weight"].Data, []byte{0xC0, 0x7F}) })
 	at := func(name string) string { return filepath.Join(root, name) }
-	for _, name := range []string{"earlier", "annotated", "retrained"} {
+	for _, name := range []string{"earlier", "annotated", "retrained", "edited"} {
 		_, err := Quantize(t.Context(), source, at(name), Options{Scheme: "int8"})
 		must(t, err)
 	}
@@ -286,6 +303,11 @@ func TestAFailureLeavesEverythingAsItWas(t *testing.T) {
 	editTensors(t, at("retrained"), func(tensors) {})
 	must(t, os.CopyFS(at("other"), os.DirFS(source)))
 	must(t, os.Symlink("earlier", at("link")))
+	editJSON(t, at("edited/config.json"), keys{"eos_token_id": 3})
+	linked := t.TempDir()
+	for _, name := range []string{"config.json", "model.safetensors"} {
+		must(t, os.Symlink(at("earlier/"+name), filepath.Join(linked, name)))
+	}
 	before := readFiles(t, root)
 	refused := func(s saver, ctx context.Context, name, dir string, opts Options, parts ...string) {
 		t.Helper()
@@ -301,6 +323,8 @@ func TestAFailureLeavesEverythingAsItWas(t *testing.T) {
 	refused(s, t.Context(), source, at("retrained"), fp8, "did not write")
 	refused(s, t.Context(), source, root, fp8, `"annotated"`)
 	refused(s, t.Context(), at("earlier"), at("link")+"/", fp8, "being read")
+	refused(s, t.Context(), linked, at("earlier"), fp8, "being read")
+	refused(s, t.Context(), source, at("edited"), fp8, "config.json has changed")
 	refused(s, t.Context(), source, at("other/config.json"), fp8, "is a file")
 	refused(s, t.Context(), source, at("small.GGUF"), fp8, "as a folder")
 	for _, dir := range []string{at("earlier"), at("new/model")} {

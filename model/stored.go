@@ -38,7 +38,10 @@ func (n *net) keeps(stored tensor.Format) bool {
 // schemeText is the resolved scheme, unless a checkpoint has its own way with the weights or inputs. It is then
 // the weights that were asked for, with a note of what the layers hold.
 func (n *net) schemeText() string {
-	asked, _ := weightWords(n.scheme)
+	asked, given := weightWords(n.scheme)
+	if n.saved && !n.uniform() { // a budget or skips went with it
+		asked, given = nil, nil
+	}
 	sizes, inputs := map[string]int{}, map[string]int{}
 	quantized, differs := false, false
 	for _, node := range n.graph.Nodes {
@@ -71,7 +74,6 @@ func (n *net) schemeText() string {
 	if len(inputs) > 0 {
 		note += "; inputs " + commonest(inputs)
 	}
-	_, given := weightWords(n.scheme)
 	_, rest := weightWords(n.resolved)
 	rest = slices.DeleteFunc(rest, func(word string) bool {
 		return strings.HasPrefix(word, "act") && len(inputs) > 0 || strings.HasPrefix(word, "embed") && asked == nil && !slices.Contains(given, word)
@@ -81,6 +83,20 @@ func (n *net) schemeText() string {
 	}
 	asked[0] += "(" + note + ")"
 	return strings.Join(append(asked, rest...), ",")
+}
+
+// uniform reports whether the table and every layer are in the resolved scheme. A fused layer may repeat its scales by row.
+func (n *net) uniform() bool {
+	table := n.graph.Find(n.weights[0].Name)
+	return n.resolved.EmbeddingFormat(table.Type.Format) == table.Type.Format && !slices.ContainsFunc(n.graph.Nodes, func(node *ir.Node) bool {
+		if _, ok := node.Op.(ir.Linear); !ok || node.Inputs[1] == table {
+			return false
+		}
+		has := node.Inputs[1].Type.Format
+		want := n.resolved.WeightFormat(has)
+		want.Block.Rows = has.Block.Rows
+		return has != want
+	})
 }
 
 func describeInput(op ir.Quantize) string {

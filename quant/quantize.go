@@ -44,7 +44,7 @@ func Quantize(src tensor.Source, scheme string, method Method) (*tensor.Tensor, 
 	if err != nil {
 		return nil, err
 	}
-	lazy, err := Lazy(src, s.For(method).WeightFormat(stored), method)
+	lazy, err := Lazy(src, s.ForMethod(method).WeightFormat(stored), method)
 	if err != nil {
 		return nil, err
 	}

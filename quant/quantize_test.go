@@ -40,7 +40,7 @@ func TestLazyReadsEqualAWholeRead(t *testing.T) {
 		if i == 0 {
 			scheme = "int4,tensor"
 		}
-		f := parse(t, scheme).WeightFormat(src.Format)
+		f := parse(t, scheme).ForMethod(quant.MinMax).WeightFormat(src.Format)
 		want, lazy := whole(t, src, f), oracle.Must(quant.Lazy(src, f, quant.MinMax))(t)
 		lo := rng.IntN(rows)
 		if f.Block.Rows > 0 && f.Block.Rows < rows {

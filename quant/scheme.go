@@ -25,8 +25,8 @@ type Scheme struct {
 	exact bool
 }
 
-// For returns the scheme with the defaults that suit a method. Without it they are those of [Search].
-func (s Scheme) For(method Method) Scheme {
+// ForMethod returns the scheme with the defaults that suit a method. Without it they are those of [Search].
+func (s Scheme) ForMethod(method Method) Scheme {
 	s.exact = method == MinMax && s.weights != 0
 	return s
 }

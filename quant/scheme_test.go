@@ -115,7 +115,7 @@ func TestSpellingDoesNotMatter(t *testing.T) {
 
 func TestBadSchemesNameTheirFault(t *testing.T) {
 	for text, want := range map[string]string{
-		"int9":                       `unknown weight type "int9": start with f32`,
+		"int9":                       `unknown weight type "int9": start with stored, f32`,
 		"int32":                      "unknown weight type",
 		"fp16":                       "unknown weight type",
 		"none":                       "unknown weight type",

@@ -57,11 +57,11 @@ func printEvalJSON(a *app, results []model.Evaluation) error {
 				object[key] = value
 			}
 		}
-		if object["method"], object["bits"] = nil, nil; r.Model.Method != "" {
+		if object["method"], object["bit_budget"] = nil, nil; r.Model.Method != "" {
 			object["method"] = r.Model.Method
 		}
-		if r.Model.Bits > 0 {
-			object["bits"] = r.Model.Bits
+		if r.Model.BitBudget > 0 {
+			object["bit_budget"] = r.Model.BitBudget
 		}
 		if r.Model.Device == "" { // it never loaded
 			object["device"] = nil

@@ -42,7 +42,7 @@ func (c *infoCommand) Run(a *app) error {
 }
 
 func describeScheme(info model.Info) string {
-	if info.Bits > 0 {
+	if info.BitBudget > 0 {
 		return "mixed, mostly " + info.Scheme
 	}
 	return info.Scheme

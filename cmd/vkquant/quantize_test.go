@@ -67,7 +67,7 @@ func TestEvalCrossesBudgetsAndMethods(t *testing.T) {
 	must(t, os.WriteFile(text, []byte(strings.Repeat("Some text to score. ", 9)), 0o600))
 	rows := decode[[]struct {
 		Method string
-		Bits   float64
+		Bits   float64 `json:"bit_budget"`
 		Used   float64 `json:"bits_per_weight"`
 	}](t, "", "eval", "llama", "--text", text, "--calibration", text, "--context", "32", "--bits", "4", "--bits", "6", "--method", "search", "--method", "gptq")
 	if len(rows) != 4 {

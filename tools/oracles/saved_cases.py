@@ -92,6 +92,16 @@ def decibels(got: torch.Tensor, want: torch.Tensor) -> str:
     return f"{10 * torch.log10(want.double().square().sum() / (got - want).double().square().sum()):.1f} dB"
 
 
+def encoder(command: Path) -> None:
+    """Checks that transformers runs a saved encoder, and agrees with the command."""
+    folder, text = command.with_name("encoder"), "a small model"
+    run(command, "quantize", DATA / "encoders/bert", "-q", "int8,kv=f32", "-o", folder)
+    ids = tf.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt")
+    states = tf.AutoModel.from_pretrained(folder, dtype=torch.float32)(**ids)
+    got = torch.tensor(json.loads(run(command, "embed", folder, "-d", "cpu", "--json", "-p", text))["embedding"])
+    print(f"encoder: {decibels(got, torch.nn.functional.normalize(states.last_hidden_state[0].mean(0), dim=0))}")
+
+
 def small(command: Path) -> None:
     cases, logits = [], {}
     for name, (source, scheme, skip) in CASES.items():
@@ -127,6 +137,7 @@ def main() -> None:
             real(command)
         else:
             small(command)
+            encoder(command)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ type Config struct {
 	Groups  map[string]*group `json:"config_groups"`
 	Ignore  []string          `json:"ignore"`
 	Cache   arguments         `json:"kv_cache_scheme,omitzero"`
+	// Dequantize is a setting of transformers.
+	Dequantize bool `json:"dequantize,omitempty"`
 }
 
 type group struct {
@@ -115,6 +117,7 @@ func (m *Model) Config() Config {
 			c.Format = "mixed-precision"
 		}
 	}
+	c.Dequantize = m.Dequantize && c.Method == Compressed
 	if c.Method == Compressed && len(m.Float8Caches) > 0 {
 		c.Cache = newArguments(tensor.Format{Code: tensor.E4M3}, "tensor")
 	}

@@ -31,7 +31,7 @@ const (
 type Module struct {
 	Name  string
 	Class Class
-	// Parts have one format, and lie one below the other. A fused layer has several.
+	// Parts have one format but for their blocks' height, and lie one below the other. A fused layer has several.
 	Parts []tensor.Source
 	// Input is the format to which a layer quantizes its inputs, or zero.
 	Input tensor.Format
@@ -49,6 +49,8 @@ type Model struct {
 	Release func(data []byte)
 	// Float8Caches names the attention modules whose KV cache is e4m3.
 	Float8Caches []string
+	// Dequantize asks transformers to unpack the weights as it loads them.
+	Dequantize bool
 	// Target, if set, gives a pattern for a module's name, where PyTorch's may differ from the file's.
 	// Ignore then has patterns for other modules that those could match.
 	Target func(name string) string
@@ -90,7 +92,8 @@ func (m *Model) Check() error {
 	for _, mod := range m.Modules {
 		first, _ := mod.Parts[0].Describe()
 		for _, part := range mod.Parts {
-			if format, _ := part.Describe(); format != first {
+			format, _ := part.Describe()
+			if format.Block.Rows = first.Block.Rows; format != first {
 				return fmt.Errorf("%s is one tensor, so it cannot be saved as both %v and %v: skip all its parts or none", mod.Name, first, format)
 			}
 		}
@@ -111,10 +114,10 @@ func (mod Module) joined() (tensor.Format, tensor.Layout) {
 	format, shape := mod.Parts[0].Describe()
 	rows := 0
 	for _, part := range mod.Parts {
-		if height := format.Block.Rows; format.Quantized() && rows > 0 && (height == 0 || rows%height != 0) {
+		own, shape := part.Describe()
+		if height := format.Block.Rows; format.Quantized() && rows > 0 && (height == 0 || rows%height != 0 || own.Block.Rows != height) {
 			format.Block.Rows = 1
 		}
-		_, shape := part.Describe()
 		rows += shape[0]
 	}
 	l, _ := format.Layout(rows, shape[1]) // the parts are in a verified graph

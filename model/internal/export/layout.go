@@ -48,7 +48,9 @@ func (m *Model) lay() []laid {
 }
 
 // packsZeros reports whether zero points are packed down their columns.
-func (x laid) packsZeros() bool { return x.packed && (x.strategy == "channel" || x.strategy == "group") }
+func (x laid) packsZeros() bool {
+	return x.packed && (x.strategy == "channel" || x.strategy == "group")
+}
 
 // words counts the 32-bit words that hold a stream of codes.
 func (x laid) words(codes int) int { return codec.CeilDiv(codes*x.format.Code.Bits(), 32) }

@@ -83,12 +83,18 @@ func Check(h gguf.Header) error {
 	if _, err := architectureOf(h.Metadata); err != nil {
 		return err
 	}
+	tensors := map[string]gguf.Tensor{}
 	for _, t := range h.Tensors {
 		if _, err := t.Type.Format(); err != nil {
 			return fmt.Errorf("tensor %q: %w", t.Name, err)
 		}
+		tensors[t.Name] = t
 	}
-	return nil
+	if parts, _ := h.Metadata["split.count"].(int64); parts > 1 { // the keys' meaning depends on tensors in other parts
+		return nil
+	}
+	_, err := configure(h.Metadata, func(name string) (t gguf.Tensor, ok bool) { t, ok = tensors[name]; return t, ok }, true)
+	return err
 }
 
 // stored returns the file's name for a tensor of transformers, or that name itself if there is none.

@@ -37,27 +37,29 @@ type configurer struct {
 	*keys
 	Config
 	architecture
-	file *gguf.File
+	tensor func(name string) (gguf.Tensor, bool)
+	// headerOnly says that the tensors cannot be read.
+	headerOnly bool
 	// consumed has the tensors that became part of the config.
 	consumed []string
 	// heads, kvHeads and headDim are positive, even after a fault.
 	heads, kvHeads, headDim int64
 }
 
-func configure(f *gguf.File) (*configurer, error) {
-	a, err := architectureOf(f.Metadata)
+func configure(m gguf.Metadata, tensor func(name string) (gguf.Tensor, bool), headerOnly bool) (*configurer, error) {
+	a, err := architectureOf(m)
 	if err != nil {
 		return nil, err
 	}
 	c := &configurer{
-		keys: newKeys(f.Metadata, a.name+"."), architecture: a, file: f,
+		keys: newKeys(m, a.name+"."), architecture: a, tensor: tensor, headerOnly: headerOnly,
 		Config: Config{Keys: map[string]any{"model_type": a.name}, sources: map[string]string{"vocab_size": "the vocabulary"}},
 	}
 	if experts := get(c.keys, "expert_count", int64(0)); experts > 1 {
 		c.failf("%sexpert_count is %d, and mixtures of experts are not supported", c.prefix, experts)
 	}
 	c.ignore("expert_used_count", "tensor_data_layout", "vocab_size") // the table of tokens says how many there are
-	if table, ok := f.Tensor("token_embd.weight"); ok && len(table.Shape) == 2 {
+	if table, ok := tensor("token_embd.weight"); ok && len(table.Shape) == 2 {
 		c.Keys["vocab_size"] = table.Shape[0]
 	} else {
 		c.failf("there is no matrix %q, so this is not a whole model", "token_embd.weight")
@@ -67,7 +69,7 @@ func configure(f *gguf.File) (*configurer, error) {
 }
 
 func (c *configurer) hasTensor(name string) bool {
-	_, ok := c.file.Tensor(name)
+	_, ok := c.tensor(name)
 	return ok
 }
 
@@ -151,6 +153,7 @@ func (c *configurer) phi3() {
 
 func (c *configurer) gemma3() {
 	c.decoder()
+	c.ignoreUnder("mm.", "vision.")
 	c.Keys["model_type"], c.Keys["query_pre_attn_scalar"] = "gemma3_text", c.headDim
 	if c.Keys["num_hidden_layers"] == int64(62) { // no key records that the 27B model differs
 		c.Keys["query_pre_attn_scalar"] = c.Keys["hidden_size"].(int64) / c.heads
@@ -197,7 +200,8 @@ func (c *configurer) gpt2() {
 func (c *configurer) bert() {
 	c.classic("num_hidden_layers", "max_position_embeddings", "intermediate_size", "hidden_size", "num_attention_heads", "layer_norm_eps")
 	only(c.keys, "attention.causal", false)
-	if types, _ := c.file.Tensor("token_types.weight"); len(types.Shape) == 2 {
+	c.ignore("classifier.output_labels") // converters copy a config's labels, classifier or none
+	if types, _ := c.tensor("token_types.weight"); len(types.Shape) == 2 {
 		c.Keys["type_vocab_size"] = types.Shape[0]
 	} else {
 		c.Keys["type_vocab_size"] = 1

@@ -35,6 +35,16 @@ func (k *keys) ignore(keys ...string) {
 	}
 }
 
+// ignoreUnder is ignore for all keys with one of the prefixes.
+func (k *keys) ignoreUnder(prefixes ...string) {
+	for full := range k.all {
+		key := strings.TrimPrefix(full, k.prefix)
+		if slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
+			k.ignore(key)
+		}
+	}
+}
+
 func get[T gguf.Value](k *keys, key string, absent T) T {
 	k.ignore(key)
 	value, err := gguf.Get(k.all, k.prefix+key, absent)

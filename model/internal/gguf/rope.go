@@ -26,7 +26,8 @@ func (c *configurer) rope(pairs int64) {
 			settings = nil
 		}
 	case "yarn":
-		for name, key := range map[string]string{"attention_factor": "yarn_attn_factor", "beta_fast": "yarn_beta_fast", "beta_slow": "yarn_beta_slow"} {
+		c.ignore(scaling + "yarn_attn_factor") // llama.cpp derives it from the factor, whatever the file says
+		for name, key := range map[string]string{"beta_fast": "yarn_beta_fast", "beta_slow": "yarn_beta_slow"} {
 			if c.has(scaling + key) {
 				settings[name] = get(c.keys, scaling+key, 0.0)
 			}
@@ -53,13 +54,16 @@ func (c *configurer) rope(pairs int64) {
 
 func (c *configurer) divisors(name string, pairs int64) []float32 {
 	c.consumed = append(c.consumed, name)
-	t, ok := c.file.Tensor(name)
+	t, ok := c.tensor(name)
 	if !ok {
 		c.failf("tensor %q is missing, though LongRoPE needs it", name)
 		return nil
 	}
 	if len(t.Shape) != 1 || int64(t.Shape[0]) != pairs {
 		c.failf("tensor %q has shape %v, but a head has %d rotary pairs", name, t.Shape, pairs)
+		return nil
+	}
+	if c.headerOnly {
 		return nil
 	}
 	values, err := floats(t)

@@ -27,7 +27,7 @@ func Open(path string) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := configure(f)
+	c, err := configure(f.Metadata, f.Tensor, false)
 	if err != nil {
 		_ = f.Close() // nothing was written
 		return nil, fmt.Errorf("%s: %w", f.Path, err)

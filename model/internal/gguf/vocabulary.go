@@ -45,7 +45,9 @@ func ReadText(m gguf.Metadata) (Text, error) {
 		return Text{}, r.err
 	}
 	r.NFC = get(r.keys, "normalizer.nfc", false)
-	only(r.keys, "remove_extra_whitespaces", false)
+	for _, key := range []string{"remove_extra_whitespaces", "add_padding_token", "add_unknown_token", "add_mask_token"} {
+		only(r.keys, key, false)
+	}
 	r.ignore("pre", "scores", "merges", "token_type_count", "clean_spaces", "add_sep_token", "normalizer.lowercase", "normalizer.strip_accents")
 	for key := range m {
 		if strings.HasSuffix(key, "_token_id") { // the rest only name tokens
@@ -132,8 +134,9 @@ func (r *vocabulary) added(name string, absent bool) []int {
 
 func (r *vocabulary) ends() []int {
 	ends := slices.Concat(r.id("eos"), r.id("eot"), r.id("eom"))
+	listed := get(r.keys, "eos_token_ids", []int64(nil))
 	for id, t := range r.Tokens {
-		if endsTurn(t.Text) && !slices.Contains(ends, id) {
+		if (endsTurn(t.Text) || slices.Contains(listed, int64(id))) && !slices.Contains(ends, id) {
 			ends = append(ends, id)
 		}
 	}
@@ -166,6 +169,7 @@ func (r *vocabulary) byteLevel() {
 		r.failf("%smerges is missing", vocabularyPrefix)
 	}
 	only(r.keys, "add_space_prefix", false)
+	only(r.keys, "metaspace.prepend_scheme", "never")
 	r.Before, r.After = r.added("bos", p.addsBOS), r.added("eos", false)
 }
 
@@ -181,7 +185,8 @@ func (r *vocabulary) sentencePiece() {
 		// No key records that most of Phi-3's special tokens take the spaces after them.
 		t.Score, t.TakesSpaces = scores[id], r.architecture == "phi3" && t.Text != "<unk>" && t.Text != "<s>" && t.Text != "<|endoftext|>"
 	}
-	r.SpacePrefix = get(r.keys, "add_space_prefix", true)
+	r.SpacePrefix = get(r.keys, "add_space_prefix", r.architecture != "gemma3")
+	r.ignore("metaspace.prepend_scheme") // llama.cpp's SentencePiece goes by the key above
 	r.Unknown, r.Before, r.After = r.id("unknown"), r.added("bos", true), r.added("eos", false)
 }
 

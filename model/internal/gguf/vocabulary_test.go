@@ -68,6 +68,19 @@ func TestSpecialTokens(t *testing.T) {
 	}
 }
 
+func TestKeysOfOtherWriters(t *testing.T) {
+	const sample = "Öl für 5 €"
+	want := oracle.Must(ReadText(changed(t, "pieces", map[string]any{"add_space_prefix": false})))(t).Tokenizer.Encode(sample, true)
+	m := changed(t, "pieces", map[string]any{
+		"add_space_prefix": nil, "metaspace.prepend_scheme": "first", "add_padding_token": false, "add_unknown_token": false, "eos_token_ids": []int64{2, 9},
+	})
+	m["general.architecture"] = "gemma3"
+	text := oracle.Must(ReadText(m))(t)
+	if got := text.Tokenizer.Encode(sample, true); !slices.Equal(got, want) || !slices.Equal(text.Ends, []int{2, 9, 420, 421}) {
+		t.Errorf("the ids are %v, want %v, and the ends are %v", got, want, text.Ends)
+	}
+}
+
 func TestBadVocabularies(t *testing.T) {
 	for _, c := range []struct {
 		base, key string
@@ -85,6 +98,8 @@ func TestBadVocabularies(t *testing.T) {
 		{"bytes", "merges", []string{"q q"}, `merge 0, "q q"`},
 		{"bytes", "eos_token_id", int64(9000), "eos_token_id is 9000"},
 		{"bytes", "add_space_prefix", true, "add_space_prefix is true"},
+		{"bytes", "metaspace.prepend_scheme", "first", `prepend_scheme is "first"`},
+		{"pieces", "add_padding_token", true, "add_padding_token is true"},
 		{"pieces", "scores", []float64{0}, "scores has 1 entries"},
 		{"pieces", "token_type", slices.Repeat([]int64{7}, 424), "unknown type 7"},
 		{"pieces", "bos_token_id", int64(-1), "bos_token_id is missing"},

@@ -175,18 +175,30 @@ func (g *group) readInput(o *object) {
 
 // group returns the group of a module, which is empty if it has none.
 func (c *compressed) group(m *module) *group {
-	matches := func(t target) bool { return t.text == m.name || t.text == m.class || m.matches(t.pattern) }
+	matches := func(t target) bool {
+		return t.text == m.class || slices.ContainsFunc(spellings(m.name), func(name string) bool { return t.text == name || m.matches(t.pattern, name) })
+	}
 	if i := slices.IndexFunc(c.targets, matches); i >= 0 && !slices.ContainsFunc(c.ignore, matches) {
 		return c.targets[i].group
 	}
 	return &group{}
 }
 
-func (m *module) matches(pattern *regexp2.Regexp) bool {
+// spellings returns a module's names. The config of a model that also reads images may use PyTorch's, and its files the published one.
+func spellings(name string) []string {
+	for stored, inMemory := range map[string]string{"language_model.model.": "model.language_model.", "language_model.lm_head": "lm_head"} {
+		if rest, ok := strings.CutPrefix(name, stored); ok {
+			return []string{name, inMemory + rest}
+		}
+	}
+	return []string{name}
+}
+
+func (m *module) matches(pattern *regexp2.Regexp, name string) bool {
 	if pattern == nil || m.err != nil {
 		return false
 	}
-	found, err := pattern.MatchString(m.name)
+	found, err := pattern.MatchString(name)
 	if err != nil {
 		m.failf("weight", "takes too long to match with the pattern %q of config.json", pattern)
 	}

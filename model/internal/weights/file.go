@@ -97,6 +97,12 @@ func (f *file) open(spec Spec) (tensor.Source, error) {
 		return packed, nil
 	}
 	t, ok := f.Tensor(f.stored(spec.Name))
+	if module := f.find(moduleOf(spec.Name)); !ok && f.importer == nil {
+		if i := slices.IndexFunc(f.modules[module], holdsCodes); i >= 0 {
+			return nil, fmt.Errorf("%s is quantized, but there is no quantization_config in config.json, nor a quantize_config.json, to say how",
+				f.where(module+"."+f.modules[module][i]))
+		}
+	}
 	if !ok {
 		return nil, fmt.Errorf("%s is missing, though config.json implies it", f.Where(spec.Name))
 	}
@@ -128,6 +134,11 @@ func (f *file) open(spec Spec) (tensor.Source, error) {
 	}}, nil
 }
 
+// holdsCodes knows the last parts of the names that quantized formats use in place of "weight".
+func holdsCodes(suffix string) bool {
+	return suffix == "weight_packed" || suffix == "qweight" || suffix == "_weight_qdata"
+}
+
 func (f *file) Tie(name, alias string) error {
 	name, alias = moduleOf(name), moduleOf(alias)
 	f.aliases[name] = alias
@@ -138,7 +149,7 @@ func (f *file) Tie(name, alias string) error {
 		a, _ := f.Tensor(name + "." + suffix)
 		b, _ := f.Tensor(alias + "." + suffix)
 		// What is left describes the head's input, or has no place.
-		if f.isUsed(b.Name) || a.Name == "" && !slices.Contains([]string{"weight", "weight_packed", "qweight", "_weight_qdata"}, suffix) {
+		if f.isUsed(b.Name) || a.Name == "" && suffix != "weight" && !holdsCodes(suffix) {
 			continue
 		}
 		same := a.DType == b.DType && bytes.Equal(a.Data, b.Data)

@@ -74,7 +74,7 @@ func (c *gptq) matrix(m *module) *matrix {
 		return nil
 	}
 	layer := c.gptqLayer
-	if i := slices.IndexFunc(c.dynamic, func(r gptqRule) bool { return m.matches(r.pattern) }); i >= 0 {
+	if i := slices.IndexFunc(c.dynamic, func(r gptqRule) bool { return m.matches(r.pattern, m.name) }); i >= 0 {
 		if layer = c.dynamic[i].gptqLayer; c.dynamic[i].excludes {
 			m.failf("qweight", "is there, but the key dynamic of config.json excludes its layer")
 		}
