@@ -206,7 +206,7 @@ func TestOpenOptionsResolveToWhatTransformersLoads(t *testing.T) {
 		{"gpt2", "fp8", "e4m3,row,scale=f32,act=none,embed=f32,kv=f16", "vkquant", "Conv1D"},
 	} {
 		log := &logbook{}
-		saved := save(t, folder(t, c.base, nil), Options{Scheme: c.scheme, Method: "minmax", Logger: slog.New(log)})
+		saved := save(t, folder(t, c.base, nil), Options{Scheme: c.scheme, Logger: slog.New(log)})
 		var config struct {
 			Quantization struct {
 				Method string `json:"quant_method"`

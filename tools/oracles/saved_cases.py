@@ -44,7 +44,9 @@ CASES: dict[str, tuple[str, str, list[str]]] = {
     # We round a table's rows to the model's type, as transformers does only if it runs in that type.
     "f32": ("models/llama", "f32,act=none,embed=f32,kv=f32", []),
     "tied table": ("f32", "int5,group=8,asym,scale=bf16,act=none,embed=int5,kv=f32", []),
-    "tied fp8 table": ("f32", f"{FP8},act=e4m3,embed=e4m3,kv=f32", []),
+    # Rows of fp8 put fp8 inputs on exact rounding ties, where transformers does not agree with itself.
+    "tied fp8 table": ("f32", f"{FP8},act=none,embed=e4m3,kv=f32", []),
+    "tied head with int8 inputs": ("f32", f"{INT8},act=int8,embed=int8,kv=f32", []),
     "untied f32": ("models/llama-sharded", "f32,act=none,embed=f32,kv=f32", []),
     "table, head and biases": ("untied f32", "int4,row,asym,scale=f16,act=none,embed=int4,kv=f32", []),
     "skipped": ("models/llama", f"{INT4},{PLAIN}", ["layers.1"]),
