@@ -114,7 +114,7 @@ func TestEmbedAgreesWithSentenceTransformers(t *testing.T) {
 		got := embedAll(t, load(t, miniLM, Options{Device: device, Scheme: exact}), texts)
 		atLeast(t, sqnr(t, got, o.results[miniLM][:384*len(texts)]), smallFloor)
 	})
-	for scheme, floor := range map[string]float64{"int8": 25, "fp8": 15, "int4": 10} {
+	for scheme, floor := range map[string]float64{"int8,act=none": 25, "fp8": 15, "int4": 10} {
 		t.Run(scheme, func(t *testing.T) {
 			atLeast(t, sqnr(t, embedAll(t, load(t, miniLM, Options{Scheme: scheme}), o.RealTexts), o.results[miniLM]), floor)
 		})

@@ -60,7 +60,7 @@ func TestBadConfigsAreRefusedByName(t *testing.T) {
 	} {
 		t.Run(c.want, func(t *testing.T) {
 			_, err := Load(t.Context(), folder(t, c.base, c.changes), Options{Device: "cpu"})
-			wantError(t, err, "config.json", c.want)
+			wantError(t, err, "config", c.want)
 		})
 	}
 }

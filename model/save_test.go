@@ -262,7 +262,7 @@ func TestALargeModelIsSharded(t *testing.T) {
 	for _, name := range saved.Files {
 		size += int64(len(files[name]))
 	}
-	if len(files) != len(saved.Files) || size != saved.FileBytes || files["model-00003-of-00003.safetensors"] == "" {
+	if len(files) != len(saved.Files) || size != saved.FileBytes || files["model-00004-of-00004.safetensors"] == "" {
 		t.Errorf("%d files of %d bytes were reported as %q, of %d", len(files), size, saved.Files, saved.FileBytes)
 	}
 	sameAsAtLoad(t, saved, Options{}, "cpu")

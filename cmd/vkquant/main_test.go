@@ -216,7 +216,7 @@ func TestInfer(t *testing.T) {
 }
 
 func TestTokenizeNeedsNoWeights(t *testing.T) {
-	dir, file := copyModel(t, "config.json", "{", "damaged"), filepath.Join(t.TempDir(), "text.txt")
+	dir, file := copyModel(t, "config.json", `"llama"`, `"mamba"`), filepath.Join(t.TempDir(), "text.txt")
 	must(t, os.Remove(filepath.Join(dir, "model.safetensors")))
 	must(t, os.WriteFile(file, []byte("\uFEFF!Ö"), 0o600))
 	for _, args := range [][]string{{"-p", "!Ö"}, {"--file", file}, {}} {
