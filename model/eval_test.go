@@ -102,6 +102,17 @@ func TestEvaluateAgreesWithTransformers(t *testing.T) {
 	}
 }
 
+// GPT-2's tied head magnifies any error in its table. llama.cpp's Q4_K_M has a KL divergence of 0.467 on WikiText-2.
+func TestTheDefaultInt4DoesNotWreckGPT2(t *testing.T) {
+	download(t, gpt2Model)
+	scratch(t)
+	results, err := Evaluate(t.Context(), gpt2Model, license(t), EvalOptions{Options: Options{Scheme: "int4", Context: 128, Device: "cpu"}, Chunks: 2})
+	must(t, err)
+	if kl := results[0].KL; !(kl < 0.467/2) {
+		t.Errorf("the KL divergence is %.3f", kl)
+	}
+}
+
 func TestEvaluateRunsTheBaseOnce(t *testing.T) {
 	name, log := testenv.Data(t, "models/llama"), &logbook{}
 	scratch(t)

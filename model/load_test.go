@@ -60,7 +60,9 @@ func TestBadConfigsAreRefusedByName(t *testing.T) {
 	} {
 		t.Run(c.want, func(t *testing.T) {
 			_, err := Load(t.Context(), folder(t, c.base, c.changes), Options{Device: "cpu"})
-			wantError(t, err, "config", c.want)
+			if wantError(t, err, c.want); !strings.Contains(c.want, "has no place") { // which names the weights' file
+				wantError(t, err, "config.json")
+			}
 		})
 	}
 }
