@@ -138,6 +138,7 @@ func TestBadEncodersAreRefusedByName(t *testing.T) {
 		"pooling_mode_lasttoken":                                       {pooling: keys{"pooling_mode_lasttoken": true}},
 		"max_seq_length must be positive":                              {"sentence_bert_config.json": keys{"max_seq_length": 0}},
 		`default_prompt_name is "q"`:                                   {"config_sentence_transformers.json": keys{"default_prompt_name": "q"}},
+		"vocab.txt should have a token on each line":                   {"vocab.txt": "[UNK]\r[CLS]\r"},
 		"has no tokenizer.json, and its tokenizer.model cannot":        {"vocab.txt": nil, "tokenizer.model": "x"},
 	} {
 		_, err := load(t, encoderFolder(t, nil, files), Options{}).Embed(t.Context(), "a")

@@ -124,7 +124,7 @@ func TestAgainstOracles(t *testing.T) {
 func TestVocabTxtAlone(t *testing.T) {
 	texts, _ := readOracles(t)
 	want := loadNamed(t, "bert")
-	path := save(t, "vocab.txt", []byte(strings.Join(want.tokens, "\n")+"\n"))
+	path := save(t, "vocab.txt", []byte(strings.Join(want.tokens, " \r\n")+"\n"))
 	got, err := Load(path, "")
 	must(t, err)
 	for _, text := range append(texts, "the [MASK] sky") {

@@ -56,8 +56,11 @@ func readVocabulary(path string) (s spec, err error) {
 	}
 	ids, id := map[string]int{}, 0
 	for line := range strings.Lines(text) {
-		ids[strings.TrimRight(line, "\r\n")] = id
+		ids[strings.TrimRightFunc(line, unicode.IsSpace)] = id
 		id++
+	}
+	if id < 2 {
+		return s, fmt.Errorf("%s should have a token on each line, with LF or CRLF between them", path)
 	}
 	s.Model.Type = "WordPiece"
 	s.Model.Vocab, err = json.Marshal(ids)
