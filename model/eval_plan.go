@@ -175,7 +175,8 @@ func (p *evalPlan) checkSubjects(ctx context.Context) error {
 		if err := s.check(ctx, d); err != nil {
 			return fmt.Errorf("%s: %w", s.label, err)
 		}
-		s.isBase = !s.recipe.calibrates() && s.name == base.Name && s.info.Scheme == base.Scheme &&
+		// The base's act=auto is not settled until it is on its device.
+		s.isBase = !s.recipe.calibrates() && !s.recipe.named("act=") && s.name == base.Name && s.info.Scheme == base.Scheme &&
 			slices.EqualFunc(s.info.Weights, base.Weights, func(a, b Weight) bool { return a.Format == b.Format })
 	}
 	return nil

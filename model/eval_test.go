@@ -141,6 +141,16 @@ func TestEvaluateRunsTheBaseOnce(t *testing.T) {
 	}
 }
 
+func TestEvaluateTellsActivationsFromAQuantizedBases(t *testing.T) {
+	scratch(t)
+	opts := EvalOptions{Options: Options{Device: "cpu", Context: 32}, Schemes: []string{"stored", "stored,act=none"}, Chunks: 1}
+	r, err := Evaluate(t.Context(), ggufPath(t, "llama-packed"), license(t), opts)
+	must(t, err)
+	if r[0].KL != 0 || r[1].KL <= 0 || !strings.Contains(r[1].Model.Scheme, "act=none") {
+		t.Errorf("the KL divergences are %g and %g, the second as %s", r[0].KL, r[1].KL, r[1].Model.Scheme)
+	}
+}
+
 func TestEvaluateGoesOnAfterABadScheme(t *testing.T) {
 	scratch(t)
 	log := &logbook{}
