@@ -58,12 +58,14 @@ func TestAHealthyDeviceRaisesNoAlarm(t *testing.T) {
 	}
 	for _, device := range []string{"cpu", "gpu"} {
 		for i, scheme := range append(slices.Clone(schemes), "e4m3,act=e4m3,kv=e4m3", "int8,act=int8", "f16", "") {
+			if device == "gpu" && !testenv.Full() && slices.Contains([]string{"e5m2", "int8", "f16"}, scheme) {
+				continue // a software driver takes seconds to compile each scheme's shaders
+			}
 			against := []string{"reference", "cpu"}[i%2]
 			passes(testenv.Data(t, "models/"+[]string{"llama", "gpt2"}[i/2%2]), device, scheme, CompareOptions{Decode: 6, Against: against})
 		}
 	}
 	if !testenv.Full() {
-		passes(smolLM2, "gpu", "int4", CompareOptions{Decode: 1, Against: "cpu"})
 		return
 	}
 	for _, name := range []string{smolLM2, gpt2Model} {

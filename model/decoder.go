@@ -37,7 +37,7 @@ type variant struct {
 	joined bool
 	// The scales and the cap are 0 where there are none. Scores are then divided by the root of a head's width.
 	embedScale, scoreScale, logitCap float32
-	windows                          windows
+	windows                          layerWindows
 }
 
 func (c *decoder) outline(k *checker) outline {

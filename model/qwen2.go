@@ -20,7 +20,7 @@ func (c *qwen2) outline(k *checker) outline {
 	return c.decoder.outline(k)
 }
 
-func (c *qwen2) laterWindows(k *checker) windows {
+func (c *qwen2) laterWindows(k *checker) layerWindows {
 	if !c.UseWindow {
 		c.Window = nil
 	}

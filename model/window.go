@@ -6,14 +6,14 @@ type windowKeys struct {
 	LayerTypes []string `json:"layer_types"`
 }
 
-// windows is a checked windowKeys. The zero value has no window in any layer.
-type windows struct {
+// layerWindows is a checked windowKeys. The zero value has no window in any layer.
+type layerWindows struct {
 	size    int
 	sliding func(layer int) bool
 }
 
 // of returns how many tokens a layer sees, or 0 for all.
-func (w windows) of(layer int) int {
+func (w layerWindows) of(layer int) int {
 	if w.size == 0 || !w.sliding(layer) {
 		return 0
 	}
@@ -23,8 +23,8 @@ func (w windows) of(layer int) int {
 func everyLayer(int) bool { return true }
 
 // check follows layer_types, or the family's rule if there are none.
-func (c windowKeys) check(k *checker, layers int, rule func(layer int) bool) windows {
-	w := windows{sliding: rule}
+func (c windowKeys) check(k *checker, layers int, rule func(layer int) bool) layerWindows {
+	w := layerWindows{sliding: rule}
 	if c.Window != nil {
 		w.size = k.axis("sliding_window", *c.Window).Size
 	}

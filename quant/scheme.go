@@ -57,13 +57,15 @@ func (s Scheme) WeightFormat(stored tensor.Format) tensor.Format {
 		f.Shift = tensor.ZeroPoint
 	}
 	if f.Scale == 0 {
-		f.Scale = f.Model
-		if s.weights.IsFloat8() {
+		switch {
+		case s.weights.IsFloat8():
 			f.Scale = tensor.F32
-		} else if f.Shift == tensor.Offset {
+		case f.Shift == tensor.Offset:
 			f.Scale = tensor.F16 // bf16 would misplace a wide grid by a good part of a step
-		} else if f.Scale == tensor.F32 && f.Block.Rows == 1 && f.Block.Cols > 0 && !s.exact {
+		case f.Model == tensor.F32 && f.Block.Rows == 1 && f.Block.Cols > 0 && !s.exact:
 			f.Scale = tensor.BF16 // the search fits codes to the rounded scale, so more bits gain nothing
+		default:
+			f.Scale = f.Model
 		}
 	}
 	return f

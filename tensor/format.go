@@ -54,11 +54,12 @@ func (f Format) String() string {
 		return f.Code.String()
 	}
 	shift := ""
-	if f.Shift == ZeroPoint {
+	switch {
+	case f.Shift == ZeroPoint:
 		shift = ",asym"
-	} else if f.Shift == Offset {
+	case f.Shift == Offset:
 		shift = ",offset"
-	} else if f.Code.IsInt() {
+	case f.Code.IsInt():
 		shift = ",sym"
 	}
 	if f.Super != 0 {

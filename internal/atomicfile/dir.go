@@ -91,7 +91,7 @@ func resolve(path string) (full, existing string, err error) {
 			existing, err = filepath.Abs(existing)
 			return filepath.Join(existing, rest), existing, err
 		}
-		path = strings.TrimRight(path, "/"+string(filepath.Separator))
+		path = strings.TrimRight(filepath.FromSlash(path), string(filepath.Separator))
 		if to, notLink := os.Readlink(path); notLink == nil {
 			return "", "", fmt.Errorf("it goes through a link to %s, which is missing", to)
 		}

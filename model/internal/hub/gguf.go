@@ -144,9 +144,10 @@ func (r *remote) header(ctx context.Context, name string) (gguf.Header, error) {
 	if size < 0 {
 		size = 1 << 62 // the header's own limits still hold
 	}
+	body := resp.Body
 	return gguf.ReadHeader(readerFunc(func(p []byte) (int, error) {
 		stall.Reset(r.stallTimeout)
-		n, err := resp.Body.Read(p)
+		n, err := body.Read(p)
 		if err != nil && !errors.Is(err, io.EOF) {
 			err = transientError{fmt.Errorf("the download stopped: %w", cmp.Or(context.Cause(ctx), err))}
 		}

@@ -12,7 +12,7 @@ import (
 // torchao reads flattened tensor subclasses, each of which the file's metadata describes.
 type torchao struct{}
 
-func readTorchao(o *object) importer {
+func readTorchao(o *object) importer { //nolint:unparam // an empty struct is not nil
 	if !o.has("quant_type") {
 		o.refuse("quant_type", "and should hold torchao's config")
 	}
