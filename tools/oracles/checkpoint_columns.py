@@ -21,7 +21,10 @@ from checkpoint_common import (
 )
 from gptqmodel.nn_modules.qlinear.torch import TorchLinear
 from gptqmodel.quantization import FORMAT, QuantizeConfig
-from gptqmodel.utils.model import convert_gptq_v1_to_v2_format_module, convert_gptq_v2_to_v1_format_module
+from gptqmodel.utils.model import (
+    convert_gptq_v1_to_v2_format_module,
+    convert_gptq_v2_to_v1_format_module,
+)
 from transformers import AwqConfig
 
 
@@ -41,7 +44,8 @@ def as_linear(weight: torch.Tensor) -> Any:
 
 
 def write_gptq(name: str, config: Any, family: str = "llama", own_file: bool = False) -> None:
-    model, layers, tensors = new_model(name, torch.float16, family), {}, {}
+    model, layers = new_model(name, torch.float16, family), {}
+    tensors: dict[str, torch.Tensor] = {}
     for key, weight in linears(model).items():
         if config.dynamic_get(key) is False:
             continue
@@ -76,7 +80,8 @@ def write_awq(name: str) -> None:
     assert spec
     sys.modules["awq"] = importlib.util.module_from_spec(spec)
     gemm = importlib.import_module("awq.modules.linear.gemm")
-    model, layers, tensors = new_model(name, torch.float16, kv_heads=2), {}, {}
+    model, layers = new_model(name, torch.float16, kv_heads=2), {}
+    tensors: dict[str, torch.Tensor] = {}
     for key, weight in linears(model).items():
         if "o_proj" in key:
             continue

@@ -23,9 +23,16 @@ from checkpoint_common import (
     write_folder,
     write_json,
 )
-from compressed_tensors.quantization import QuantizationArgs, QuantizationConfig, apply_quantization_config
+from compressed_tensors.quantization import (
+    QuantizationArgs,
+    QuantizationConfig,
+    apply_quantization_config,
+)
 from compressed_tensors.quantization.lifecycle.forward import fake_quantize
-from compressed_tensors.quantization.utils import calculate_qparams, compute_dynamic_scales_and_zp
+from compressed_tensors.quantization.utils import (
+    calculate_qparams,
+    compute_dynamic_scales_and_zp,
+)
 
 FP8 = {"num_bits": 8, "type": "float"}
 INT8 = {"num_bits": 8, "strategy": "channel"}
@@ -114,7 +121,9 @@ def write_current() -> None:
 def write_older(name: str, widths: dict[str, dict[str, Any]], **shape: Any) -> None:
     """Calls the packer layer by layer, since this version's model code predates transformers 5."""
     model = new_model(name, torch.bfloat16, **shape)
-    packer, layers, tensors, groups = ct.compressors.PackedQuantizationCompressor(), {}, {}, {}
+    packer, layers = ct.compressors.PackedQuantizationCompressor(), {}
+    tensors: dict[str, torch.Tensor] = {}
+    groups: dict[str, Any] = {}
     for key, weight in linears(model).items():
         keys = next(value for part, value in widths.items() if part in key)
         args = QuantizationArgs(**keys)

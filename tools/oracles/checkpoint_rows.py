@@ -25,9 +25,15 @@ from checkpoint_common import (
 )
 from mlx_lm import utils as mlx_lm
 from torchao.prototype.safetensors.safetensors_support import flatten_tensor_state_dict
-from torchao.quantization.quantize_.workflows.float8.float8_tensor import QuantizeTensorToFloat8Kwargs
-from torchao.quantization.quantize_.workflows.int8.int8_tensor import QuantizeTensorToInt8Kwargs
-from torchao.quantization.quantize_.workflows.intx import intx_unpacked_to_int8_tensor as intx
+from torchao.quantization.quantize_.workflows.float8.float8_tensor import (
+    QuantizeTensorToFloat8Kwargs,
+)
+from torchao.quantization.quantize_.workflows.int8.int8_tensor import (
+    QuantizeTensorToInt8Kwargs,
+)
+from torchao.quantization.quantize_.workflows.intx import (
+    intx_unpacked_to_int8_tensor as intx,
+)
 from transformers.integrations import finegrained_fp8
 
 Quantizer = Callable[[torch.Tensor], torch.Tensor]
@@ -46,7 +52,8 @@ def write_fp8(name: str, names: tuple[str, str], keys: dict[str, Any] | None = N
     """Quantizes with transformers. AutoFP8's files differ only in their names and keys."""
     fp8: Any = finegrained_fp8
     make_config: Any = tf.FineGrainedFP8Config
-    model, layers, tensors = new_model(name, torch.bfloat16), {}, {}
+    model, layers = new_model(name, torch.bfloat16), {}
+    tensors: dict[str, torch.Tensor] = {}
     owner, ranges = SimpleNamespace(quantization_config=make_config(**settings)), input_ranges(model)
     for key, weight in linears(model).items():
         codes, scales = fp8.Fp8Quantize(owner).convert({f"{key}.weight": weight}).values()

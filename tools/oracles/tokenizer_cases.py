@@ -197,11 +197,12 @@ def more_family_cases() -> Iterator[Json]:
     raw = part("BertNormalizer", clean_text=False, handle_chinese_chars=False, strip_accents=True, lowercase=False)
     short = {"max_input_chars_per_word": 4}
     yield case("wordpiece-raw", "words", short, normalizer=raw, decoder=part("WordPiece", prefix="##", cleanup=False))
-    for name, config in {
+    configs: dict[str, Json] = {
         "bert": {"model_max_length": 512},
         "bert-cased": {"tokenizer_class": "BertTokenizerFast", "do_lower_case": False},
         "bert-accents": {"strip_accents": False, "tokenize_chinese_chars": False, "cls_token": "[MASK]"},
-    }.items():
+    }
+    for name, config in configs.items():
         yield case(name, "words", config=config) | {"modelType": "bert"}
 
 
