@@ -3,6 +3,7 @@
 package codec
 
 import (
+	"encoding/binary"
 	"math"
 	"unsafe"
 
@@ -58,6 +59,13 @@ func Pack(dst []byte, codes []int8, width int) {
 	}
 	var pending, count uint
 	mask, at := uint(1)<<width-1, 0
+	// Eight codes close up in pairs, fours and then all. The codes that are left overwrite what a whole word puts past them.
+	for ; len(codes)*width >= 64; codes, at = codes[8:], at+width {
+		v := binary.LittleEndian.Uint64(Bytes(codes)) & (uint64(mask) * 0x0101010101010101)
+		v = v&0x00ff00ff00ff00ff | v>>8&0x00ff00ff00ff00ff<<(width&7)
+		v = v&0x0000ffff0000ffff | v>>16&0x0000ffff0000ffff<<(2*width&15)
+		binary.LittleEndian.PutUint64(dst[at:], v&0xffffffff|v>>32<<(4*width&31))
+	}
 	for _, code := range codes {
 		pending |= uint(code) & mask << (count & 7)
 		if count += uint(width); count >= 8 {

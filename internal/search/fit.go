@@ -5,7 +5,6 @@ package search
 import (
 	"math"
 
-	"github.com/vkquant/vkquant/internal/minmax"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -43,8 +42,8 @@ type Fit struct {
 	rounds int
 
 	pass       int
-	span       minmax.Range // includes 0
-	lo, hi     float32      // does not
+	seen       moments
+	lo, hi     float32 // includes 0, unless there is an offset
 	w, wx, wxx float64
 	probes     [Thorough]probe
 	sums       [Thorough * lanes]struct{ r, rx, rr float64 }
@@ -54,13 +53,13 @@ type Fit struct {
 
 // NewFit returns a Fit for blocks of an integer format, ready for the first.
 func NewFit(format tensor.Format, rounds int) *Fit {
-	return &Fit{format: format, top: float32(int(1)<<format.Code.Bits() - 1), rounds: rounds}
+	return &Fit{format: format, top: float32(int(1)<<format.Code.Bits() - 1), rounds: rounds, seen: noMoments}
 }
 
 // Add shows the fit a run of finite values, and how much the error of each counts.
 func (f *Fit) Add(x, w []float32) {
 	if f.pass == 0 {
-		f.observe(x, w[:len(x)])
+		f.seen.add(x, w[:len(x)])
 		return
 	}
 	rounds := f.rounds
@@ -77,30 +76,11 @@ func (f *Fit) Add(x, w []float32) {
 	}
 }
 
-func (f *Fit) observe(x, w []float32) {
-	if f.format.Shift == tensor.Offset {
-		if f.w == 0 {
-			f.lo, f.hi = x[0], x[0]
-		}
-		for _, v := range x {
-			f.lo, f.hi = min(f.lo, v), max(f.hi, v)
-		}
-	} else {
-		f.span.Include(x)
-		f.lo, f.hi = f.span.Lo, f.span.Hi
-	}
-	sum, sumX, sumXX := f.w, f.wx, f.wxx
-	for i, v := range x {
-		wx := float64(float64(w[i]) * float64(v))
-		sum, sumX, sumXX = sum+float64(w[i]), sumX+wx, sumXX+float64(wx*float64(v))
-	}
-	f.w, f.wx, f.wxx = sum, sumX, sumXX
-}
-
 // Next ends a pass. After the last, Best has the result and the Fit is ready for another block.
 func (f *Fit) Next() {
 	switch f.pass {
 	case 0:
+		f.observe()
 		f.propose()
 	case 1:
 		f.refit()
@@ -113,6 +93,26 @@ func (f *Fit) Next() {
 
 // Best returns the last block's grid, which is not finite if the format cannot hold it.
 func (f *Fit) Best() Grid { return f.best }
+
+func (f *Fit) observe() {
+	m := &f.seen
+	f.lo, f.hi = min(m.lo[0], m.lo[1], m.lo[2], m.lo[3]), max(m.hi[0], m.hi[1], m.hi[2], m.hi[3])
+	if f.format.Shift != tensor.Offset {
+		f.lo, f.hi = min(f.lo, 0), max(f.hi, 0)
+	}
+	f.w, f.wx, f.wxx = total(&m.w), total(&m.wx), total(&m.wxx)
+	f.seen = noMoments
+}
+
+// clips is how much of the most that may be clipped each trial takes, from below and from above.
+// The R2 sequence covers a square evenly at any length. Wide ranges win most often, so they get more of it.
+var clips = func() (c [Thorough * lanes]struct{ below, above float32 }) {
+	for i := range c {
+		u, v := float32(uint16(i*49472+0x8000))/0x10000, float32(uint16(i*37345+0x8000))/0x10000
+		c[i].below, c[i].above = float32(u*(u+1))/2, float32(v*(v+1))/2
+	}
+	return c
+}()
 
 // reach is a little under the outermost level of the best uniform grid for normal values, in deviations, by width.
 func reach(bits int) float64 { return [...]float64{0.7, 1.3, 1.8, 2.3, 2.7, 3.1, 3.4, 3.7}[bits-1] }
@@ -132,12 +132,9 @@ func (f *Fit) propose() {
 		slack *= 2 // the side with one code fewer may need the room
 	}
 	lo, hi, below, above = lo-slack/2, hi+slack/2, below+slack/2, above+slack/2
-	for i := range f.rounds * lanes {
-		// The R2 sequence covers a square evenly at any length. Wide ranges win most often, so they get more of it.
-		u, v := float32(uint16(i*49472+0x8000))/0x10000, float32(uint16(i*37345+0x8000))/0x10000
-		u, v = float32(u*(u+1))/2, float32(v*(v+1))/2
+	for i, clip := range clips[:f.rounds*lanes] {
 		p := &f.probes[i/lanes]
-		p.mul[i%lanes], p.add[i%lanes] = f.line(lo+float32(u*below), hi-float32(v*above))
+		p.mul[i%lanes], p.add[i%lanes] = f.line(lo+float32(clip.below*below), hi-float32(clip.above*above))
 	}
 }
 
@@ -226,5 +223,4 @@ func (f *Fit) choose() {
 			f.best, least = g, loss
 		}
 	}
-	f.span, f.w, f.wx, f.wxx = minmax.Range{}, 0, 0, 0
 }

@@ -75,9 +75,7 @@ func Encode(format tensor.Format, l tensor.Layout, values []float32, grids []Gri
 		for g, grid := range grids[row/l.Block.Rows*l.Grid.Cols:][:l.Grid.Cols] {
 			mul, add := grid.Line()
 			run := codes[g*l.Block.Cols : min((g+1)*l.Block.Cols, l.Cols)]
-			for i, v := range values[row*l.Cols+g*l.Block.Cols:][:len(run)] {
-				run[i] = int8(int32(Nearest(float32(v*mul)+add, top)) - half)
-			}
+			round(run, values[row*l.Cols+g*l.Block.Cols:][:len(run)], mul, add, top)
 		}
 		codec.Pack(out.Data[row*l.RowBytes:], codes, bits)
 	}

@@ -39,3 +39,11 @@ func Nearest(t, top float32) float32 {
 	}
 	return float32(t+anchor) - anchor
 }
+
+// roundGo sets each value's nearest code, less the half of their number that makes it signed. It defines round.
+func roundGo(codes []int8, x []float32, mul, add, top float32) {
+	half := int32(top+1) / 2
+	for i, v := range x {
+		codes[i] = int8(int32(Nearest(float32(v*mul)+add, top)) - half)
+	}
+}

@@ -136,7 +136,7 @@ func TestAwkwardRowsStayFiniteAndZerosExact(t *testing.T) {
 	})
 }
 
-func TestEveryProcessorGivesTheSameSums(t *testing.T) {
+func TestEveryProcessorGivesTheSameBits(t *testing.T) {
 	for n := range 70 {
 		x, w := heavyTailed(uint64(n), n), heavyTailed(99, n)
 		var fast probe
@@ -146,6 +146,17 @@ func TestEveryProcessorGivesTheSameSums(t *testing.T) {
 		fast.run(x, w, 15)
 		if plain.runGo(x, w, 15); fast != plain {
 			t.Fatalf("%d values give %v, want %v", n, fast, plain)
+		}
+		got, want := noMoments, noMoments
+		got.add(x, w)
+		if want.addGo(x, w); got != want {
+			t.Fatalf("%d values have the moments %v, want %v", n, got, want)
+		}
+		x = append([]float32{0, 0.25, -0.25, float32(math.NaN()), 1e30, -1e30}, x...)
+		codes, wantCodes, top := make([]int8, len(x)), make([]int8, len(x)), float32(int(2)<<(n%8)-1)
+		round(codes, x, 4, top/2, top)
+		if roundGo(wantCodes, x, 4, top/2, top); !slices.Equal(codes, wantCodes) {
+			t.Fatalf("%d values get the codes %v, want %v", n, codes, wantCodes)
 		}
 	}
 }
