@@ -15,7 +15,16 @@ func (n *net) guessSquares(weight string) ([]float32, error) {
 	if i < 0 {
 		return nil, nil
 	}
-	return normSquares(n.graph.Nodes[i].Inputs[0])
+	squares, err := normSquares(n.graph.Nodes[i].Inputs[0])
+	if len(squares) == 0 {
+		return nil, err
+	}
+	// A small norm weight often scales down a huge activation, so no column may count much less than a typical one.
+	median := slices.Sorted(slices.Values(squares))[len(squares)/2]
+	for j := range squares {
+		squares[j] += median
+	}
+	return squares, nil
 }
 
 // normSquares returns weight² + bias² if x is the result of a norm over whole rows, and otherwise nil.
