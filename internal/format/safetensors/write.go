@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/vkquant/vkquant/internal/atomicfile"
@@ -64,8 +65,9 @@ func (t Tensor) Size() int {
 }
 
 // Writer fills the tensors of a new file side by side, so that codes and their scales take one pass.
-// It keeps its first error for Close.
+// It keeps its first error for Close. Goroutines may append to different tensors.
 type Writer struct {
+	mu    sync.Mutex
 	file  *os.File
 	spans map[string]*span
 	err   error
@@ -95,6 +97,8 @@ func Create(path string, tensors []Tensor, metadata map[string]string) (*Writer,
 
 // Append adds to the bytes of a tensor.
 func (w *Writer) Append(name string, data []byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	switch s := w.spans[name]; {
 	case w.err != nil:
 	case s == nil || int64(len(data)) > s.end-s.next:
@@ -106,7 +110,11 @@ func (w *Writer) Append(name string, data []byte) {
 }
 
 // Err returns the first error so far.
-func (w *Writer) Err() error { return w.err }
+func (w *Writer) Err() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err
+}
 
 // Close puts the file on the disk, and fails unless every tensor is whole.
 func (w *Writer) Close() error {

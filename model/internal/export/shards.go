@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/format/safetensors"
@@ -105,16 +106,33 @@ func (s Shard) Write(ctx context.Context, dir string, metadata map[string]string
 	if disk != nil {
 		return disk, nil
 	}
-	for _, u := range s.units {
-		if err := u.write(ctx, w); err != nil && w.Err() == nil {
-			_ = w.Close() // which could only say that it is not whole
-			return nil, err
-		} else if err != nil {
-			break
+	if err := s.fill(ctx, w, step); err != nil && w.Err() == nil {
+		_ = w.Close() // which could only say that it is not whole
+		return nil, err
+	}
+	return w.Close(), nil
+}
+
+// fill keeps two units going, so that the processors convert one while the other waits for the disk.
+// Steps and errors still come in order.
+func (s Shard) fill(ctx context.Context, w *safetensors.Writer, step func()) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var results []chan error
+	for i, u := range s.units {
+		for _, next := range s.units[len(results):min(i+2, len(s.units))] {
+			result := make(chan error, 1)
+			results = append(results, result)
+			running.Go(func() { result <- next.write(ctx, w) })
+		}
+		if err := <-results[i]; err != nil {
+			return err
 		}
 		if u.converts {
 			step()
 		}
 	}
-	return w.Close(), nil
+	return nil
 }
