@@ -115,9 +115,7 @@ func decode(d DType, data []byte, rows, cols int) []float32 {
 			out[i] = codec.FromF16(uint16(data[2*i]) | uint16(data[2*i+1])<<8)
 		}
 	case BF16:
-		for i := range out {
-			out[i] = codec.FromBF16(uint16(data[2*i]) | uint16(data[2*i+1])<<8)
-		}
+		codec.DecodeBF16(out, data)
 	case E4M3, E5M2:
 		for i, code := range data {
 			out[i] = d.float8().Decode(code)

@@ -51,6 +51,17 @@ func ToBF16(x float32) uint16 {
 // FromBF16 widens a bfloat16.
 func FromBF16(bits uint16) float32 { return math.Float32frombits(uint32(bits) << 16) }
 
+// DecodeBF16 fills dst from little-endian bytes, which need no alignment. Most checkpoints pass through here whole.
+func DecodeBF16(dst []float32, src []byte) {
+	for ; len(dst) >= 4 && len(src) >= 8; dst, src = dst[4:], src[8:] {
+		four := binary.LittleEndian.Uint64(src)
+		dst[0], dst[1], dst[2], dst[3] = FromBF16(uint16(four)), FromBF16(uint16(four>>16)), FromBF16(uint16(four>>32)), FromBF16(uint16(four>>48))
+	}
+	for i := range dst {
+		dst[i] = FromBF16(binary.LittleEndian.Uint16(src[2*i:]))
+	}
+}
+
 // Pack writes codes to dst as a stream of two's complement fields: code i starts at bit i×width, lowest bit first.
 func Pack(dst []byte, codes []int8, width int) {
 	if width == 8 {

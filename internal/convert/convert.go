@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/minmax"
 	"github.com/vkquant/vkquant/internal/parallel"
 	"github.com/vkquant/vkquant/internal/search"
@@ -98,8 +99,13 @@ func (q *lazy) ReadRows(lo, hi int) (*tensor.Tensor, error) {
 	return out.ReadRows(0, hi-lo)
 }
 
+// buffers spares the collector four bytes for each weight of a bf16 model.
+var buffers = sync.Pool{New: func() any { return new([]float32) }}
+
 func (q *lazy) convert(lo, hi int) (*tensor.Tensor, error) {
-	values, err := q.values(lo, hi)
+	buffer := buffers.Get().(*[]float32)
+	defer buffers.Put(buffer)
+	values, err := q.values(buffer, lo, hi)
 	if err != nil {
 		return nil, err
 	}
@@ -148,22 +154,24 @@ func (q *lazy) search(values []float32, shape []int) (*tensor.Tensor, error) {
 	return search.Encode(q.format, l, values, grids)
 }
 
-// values returns rows of the source as finite floats.
-func (q *lazy) values(lo, hi int) ([]float32, error) {
+// values returns rows of the source as finite floats, which may be in the buffer.
+func (q *lazy) values(buffer *[]float32, lo, hi int) ([]float32, error) {
 	start := lo - lo%slab.Step(q.from, 1)
 	part, err := slab.Read(q.src, start, hi)
 	if err != nil {
 		return nil, err
 	}
-	values, err := part.Float32()
-	if err != nil {
+	var values []float32
+	if count := len(part.Data) / 2; part.Format == (tensor.Format{Code: tensor.BF16}) {
+		values = slices.Grow((*buffer)[:0], count)[:count]
+		codec.DecodeBF16(values, part.Data)
+		*buffer = values
+	} else if values, err = part.Float32(); err != nil {
 		return nil, err
 	}
 	values = values[(lo-start)*q.layout.Cols:]
-	for i, v := range values {
-		if !minmax.Finite(v) {
-			return nil, q.badValue(lo, i, v)
-		}
+	if i := minmax.FirstNotFinite(values); i >= 0 {
+		return nil, q.badValue(lo, i, values[i])
 	}
 	return values, nil
 }
@@ -190,8 +198,9 @@ func (q *lazy) tooLarge() error {
 // scan visits all rows in order, in pieces that depend on the shape alone.
 func (q *lazy) scan(visit func(values []float32)) error {
 	rows := max(1<<18/max(q.layout.Cols, 1), 1)
+	var buffer []float32
 	for lo := 0; lo < q.layout.Rows; lo += rows {
-		values, err := q.values(lo, min(lo+rows, q.layout.Rows))
+		values, err := q.values(&buffer, lo, min(lo+rows, q.layout.Rows))
 		if err != nil {
 			return err
 		}

@@ -65,3 +65,19 @@ func TestABadValueSpoilsItsBlockAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestFirstNotFiniteLooksEverywhere(t *testing.T) {
+	finite := slices.Repeat([]float32{math.MaxFloat32}, 11)
+	if i := minmax.FirstNotFinite(finite); i != -1 {
+		t.Errorf("finite values gave %d", i)
+	}
+	for want := range finite {
+		for _, bad := range []float32{nan, inf, -inf} {
+			values := slices.Clone(finite)
+			values[want], values[len(values)-1] = bad, bad
+			if got := minmax.FirstNotFinite(values); got != want {
+				t.Errorf("%v at %d was found at %d", bad, want, got)
+			}
+		}
+	}
+}

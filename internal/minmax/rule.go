@@ -38,6 +38,23 @@ const (
 // Finite reports whether x is neither NaN nor infinite.
 func Finite(x float32) bool { return math.Float32bits(x)&^signBit < infinityBits }
 
+// FirstNotFinite returns the index of the first NaN or infinity, or −1.
+func FirstNotFinite(values []float32) int {
+	i := 0
+	for rest := values; len(rest) >= 4; rest, i = rest[4:], i+4 {
+		// Anything but a finite number, times 0, is NaN.
+		if rest[0]*0+rest[1]*0+(rest[2]*0+rest[3]*0) != 0 {
+			break
+		}
+	}
+	for ; i < len(values); i++ {
+		if !Finite(values[i]) {
+			return i
+		}
+	}
+	return -1
+}
+
 // Rule is a way to quantize to a format.
 type Rule struct {
 	Format tensor.Format
