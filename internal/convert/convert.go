@@ -183,10 +183,8 @@ func (q *lazy) badValue(firstRow, index int, v float32) error {
 func (q *lazy) checkScales(out *tensor.Tensor) error {
 	count := len(out.Scales) * 8 / q.format.Scale.Bits()
 	scales, err := (&tensor.Tensor{Shape: []int{count}, Format: tensor.Format{Code: q.format.Scale}, Data: out.Scales}).Float32()
-	for _, s := range scales {
-		if !minmax.Finite(s) {
-			return q.tooLarge()
-		}
+	if minmax.FirstNotFinite(scales) >= 0 {
+		return q.tooLarge()
 	}
 	return err
 }

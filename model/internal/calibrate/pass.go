@@ -132,7 +132,7 @@ func (p *pass) value(n *ir.Node) matrix {
 	default:
 		out = p.rowwise(n)
 	}
-	if p.err == nil && slices.ContainsFunc(out.data[:out.rows*out.cols], func(v float32) bool { return !minmax.Finite(v) }) {
+	if p.err == nil && minmax.FirstNotFinite(out.data[:out.rows*out.cols]) >= 0 {
 		p.fail(fmt.Errorf("%s gives values that are not finite on the calibration text, so its weights are damaged", n.Name))
 	}
 	p.values[n] = out
