@@ -15,6 +15,8 @@ const (
 	maxSplits  = 32
 )
 
+var attentionShaders = []shader{{"attention_subgroup", []string{tierSubgroup}}, {"attention", nil}, {"merge", nil}, {"store", nil}}
+
 func (c *compiler) attention(plan *ir.Plan, s *ir.Step, op ir.Attention) kernel {
 	heads := min(op.Heads/op.KVHeads, sharedHeads)
 	for op.Heads/op.KVHeads%heads != 0 {

@@ -12,15 +12,26 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
+// shader is a SPIR-V file and all the tiers that it needs, highest first.
+type shader struct {
+	name  string
+	tiers []string
+}
+
+func (h *hardware) runs(s shader) bool {
+	return !slices.ContainsFunc(s.tiers, func(tier string) bool { return !h.has(tier) })
+}
+
+func allShaders() []shader {
+	return slices.Concat(matvecShaders, productShaders(), attentionShaders, rowShaders, samplingShaders)
+}
+
 // shaderTiers gives each kernel's shader the highest tier that it needs, which answers for its faults.
 func shaderTiers() map[string]string {
-	tiers := map[string]string{"attention_subgroup": tierSubgroup, "norm_subgroup": tierSubgroup, "stage": tierMatrix}
-	for _, name := range []string{"argmax", "attention", "elementwise", "embedding", "merge", "norm", "permute", "quantize", "rope", "store"} {
-		tiers[name] = tierPortable
-	}
-	for _, k := range productKernels {
-		if tiers[k.shader] = tierPortable; len(k.tiers) > 0 {
-			tiers[k.shader] = k.tiers[0]
+	tiers := map[string]string{}
+	for _, s := range allShaders() {
+		if tiers[s.name] = tierPortable; len(s.tiers) > 0 {
+			tiers[s.name] = s.tiers[0]
 		}
 	}
 	return tiers
@@ -29,11 +40,9 @@ func shaderTiers() map[string]string {
 // ownShaders lists the shaders that the highest tier in use adds, less those that the hardware rules out.
 func (h *hardware) ownShaders() []string {
 	tiers := shaderTiers()
-	for _, k := range productKernels {
-		for _, tier := range k.tiers {
-			if !h.has(tier) {
-				delete(tiers, k.shader)
-			}
+	for _, s := range allShaders() {
+		if !h.runs(s) {
+			delete(tiers, s.name)
 		}
 	}
 	whole := h.planesOf(tensor.Format{Code: tensor.Int8, Scale: tensor.F32}, tensor.Layout{}, ir.Plain)

@@ -32,6 +32,9 @@ func (c *compiler) choose(plan *ir.Plan, s *ir.Step) (kernel, error) {
 	}
 	switch op := s.Op.(type) {
 	case ir.Linear:
+		if s.Output.Layout.Rows <= fewTokens {
+			return c.matvec(s, op), nil
+		}
 		return c.linear(plan, s, op), nil
 	case ir.Attention:
 		return c.attention(plan, s, op), nil
@@ -55,10 +58,8 @@ func (c *compiler) choose(plan *ir.Plan, s *ir.Step) (kernel, error) {
 		return c.elementwise(s, ir.Activate{}, combineMultiply), nil
 	case ir.Activate:
 		return c.elementwise(s, op, combineMultiply*flag(op.Gated)), nil
-	case ir.ArgMax:
-		return c.argMax(s), nil
 	}
-	return kernel{}, fmt.Errorf("%s has no kernel for the op %s", c.Name, ir.Kind(s.Op))
+	return c.sampling(plan, s)
 }
 
 func (d *device) Compile(g *ir.Graph, opts ir.CompileOptions) (ir.Program, error) {

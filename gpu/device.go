@@ -38,8 +38,10 @@ func describe(index int, a *driver.Adapter, tiers []string, allocated int) ir.In
 	if host := hostmem.Available(); a.Kind != driver.Discrete && host > 0 {
 		memory = min(memory, host)
 	}
+	h := hardware{*a, tiers}
 	return ir.Info{
-		ID: fmt.Sprint("gpu:", index), Name: a.Name, Kind: a.Kind.String(), Tiers: tiers,
+		ActivationGroup: h.activationGroup(),
+		ID:              fmt.Sprint("gpu:", index), Name: a.Name, Kind: a.Kind.String(), Tiers: tiers,
 		Memory: max(memory, 1), MaxBuffer: int64(largestBinding(a)),
 		Limits: map[string]int64{
 			"max_binding_bytes": int64(a.Limits.MaxBinding),
@@ -66,6 +68,7 @@ type device struct {
 	mu     sync.Mutex // held while mapped memory is in use, so that Close cannot unmap it
 	closed bool
 	spirv  map[string][]byte
+	picker picker // nil for the defaults
 }
 
 // Open opens the device at an index of List, without the tiers that fail their first-use check.

@@ -12,9 +12,9 @@ import (
 // quickCases reach each of a tier's own shaders.
 func quickCases(tier string) []conformance.Case {
 	return conformance.Quick(map[string][]conformance.Probe{
-		tierSubgroup: {conformance.FewFloats, conformance.FewIntegers, conformance.Norm, conformance.Attention},
-		tierDot:      {conformance.FewIntegers, conformance.ManyIntegers},
-		tierMatrix:   {conformance.ManyFloats, conformance.ManyWholeIntegers},
+		tierSubgroup: {conformance.FewFloats, conformance.FewIntegers, conformance.FusedFloats, conformance.FusedIntegers, conformance.Norm, conformance.Attention},
+		tierDot:      {conformance.FewIntegers, conformance.FusedIntegers, conformance.ManyIntegers},
+		tierMatrix:   {conformance.ManyFloats, conformance.ManyWholeIntegers, conformance.ManyQueries},
 	}[tier]...)
 }
 

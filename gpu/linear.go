@@ -10,8 +10,6 @@ import (
 )
 
 const (
-	// fewTokens is the most that the matrix-vector kernels take. Beyond it arithmetic, not memory, is the bound.
-	fewTokens = 8
 	// longestIntegerRow is how many products of two centred int8 codes always fit an int32.
 	longestIntegerRow = math.MaxInt32 / (255 * 255)
 )
@@ -63,18 +61,11 @@ type productKernel struct {
 	staged  bool // it reads x as stage.comp leaves it
 }
 
-func few(_ *hardware, p product) bool        { return p.m <= fewTokens }
-func fewInteger(h *hardware, p product) bool { return few(h, p) && p.integer() }
-func integer(_ *hardware, p product) bool    { return p.integer() }
-func always(*hardware, product) bool         { return true }
+func integer(_ *hardware, p product) bool { return p.integer() }
+func always(*hardware, product) bool      { return true }
 
 // productKernels is searched in order, and ends in a row that serves everything.
 var productKernels = []productKernel{
-	{shader: "matvec_int_dot", sums: ir.IntegerArithmetic, tiers: []string{tierDot, tierSubgroup}, applies: fewInteger, tile: tileMatvec},
-	{shader: "matvec_int_subgroup", sums: ir.IntegerArithmetic, tiers: []string{tierSubgroup}, applies: fewInteger, tile: tileMatvec},
-	{shader: "matvec_int", sums: ir.IntegerArithmetic, applies: fewInteger, tile: tileMatvec},
-	{shader: "matvec_subgroup", sums: ir.FloatArithmetic, tiers: []string{tierSubgroup}, applies: few, tile: tileMatvec},
-	{shader: "matvec", sums: ir.FloatArithmetic, applies: few, tile: tileMatvec},
 	{shader: "matrix_int", sums: ir.IntMatrixArithmetic, tiers: []string{tierMatrix, tierDot}, applies: fitsInt8Matrices, tile: tileMatrix},
 	{shader: "gemm_int_dot", sums: ir.IntegerArithmetic, tiers: []string{tierDot}, applies: integer, tile: tileGEMM},
 	{shader: "gemm_int", sums: ir.IntegerArithmetic, applies: integer, tile: tileGEMM},
@@ -163,3 +154,12 @@ func (c *compiler) stage(x, staged *shard, rows extent) launch {
 }
 
 func floatWords(values ...float32) []uint32 { return codec.View[uint32](codec.Bytes(values)) }
+
+// productShaders lists the table's shaders, and the one that stages x.
+func productShaders() []shader {
+	list := []shader{{"stage", []string{tierMatrix}}}
+	for _, k := range productKernels {
+		list = append(list, shader{k.shader, k.tiers})
+	}
+	return list
+}

@@ -9,6 +9,11 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
+var rowShaders = []shader{
+	{"norm_subgroup", []string{tierSubgroup}}, {"norm", nil},
+	{"elementwise", nil}, {"embedding", nil}, {"permute", nil}, {"quantize", nil}, {"rope", nil},
+}
+
 // embedding also serves Gather, whose table is a dense value.
 func (c *compiler) embedding(s *ir.Step) kernel {
 	return kernel{"embedding", func() (launches []launch) {
@@ -105,15 +110,5 @@ func (c *compiler) elementwise(s *ir.Step, act ir.Activate, combine int) kernel 
 			views: []view{c.rows(s.Inputs[0]).by(word), other, c.rows(s.Output).by(word).written()},
 			rows:  extentOf(s.Output, 1),
 		}.perThread(c.device, 1)
-	})
-}
-
-func (c *compiler) argMax(s *ir.Step) kernel {
-	return single("argmax", func() launch {
-		x := s.Inputs[0]
-		return launch{
-			shader: "argmax", push: words(x.Layout.Cols),
-			views: []view{c.rows(x), c.rows(s.Output).by(word).written()}, rows: rowsOf(x),
-		}.perGroup(x.Layout.Cols/4, c.widest())
 	})
 }

@@ -45,8 +45,6 @@ func TestKernelChoiceOnACard(t *testing.T) {
 		shader string
 		tokens int
 	}{
-		{ir.Float, scaled(tensor.Int4, 32), 1, "matvec_subgroup", 1},
-		{scaled(tensor.Int8, 32), scaled(tensor.Int4, 32), 8, "matvec_int_dot", 8},
 		{scaled(tensor.E4M3, 0), scaled(tensor.E5M2, 0), 512, "matrix", 128},
 		{ir.Float, tensor.Format{Code: tensor.BF16}, 64, "matrix", 64},
 		{scaled(tensor.Int8, 0), scaled(tensor.Int3, 0), 512, "matrix_int", 128},

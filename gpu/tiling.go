@@ -5,24 +5,6 @@ import (
 	"github.com/vkquant/vkquant/internal/codec"
 )
 
-// tileMatvec gives each thread 16 bytes of each of a few rows at a time. Fewer rows leave registers for more tokens.
-func tileMatvec(h *hardware, p product) tiling {
-	rows, run := 4, chunk
-	if p.m > 2 {
-		rows = 2
-	}
-	switch bits := p.w.format.Code.Bits(); {
-	case p.integer():
-	case p.w.fine():
-		run = 4
-	case bits >= 8:
-		run = max(128/bits, 8)
-	}
-	// Two runs a thread halve the share of the closing reduction.
-	threads := threadsFor(p.k/run/2, min(max(h.Subgroup.Size, 32), 128), 128)
-	return tiling{threads: threads, reduces: true, tokens: p.m, rows: rows, constants: words(rows, p.m, run)}
-}
-
 // tileGEMM matches the 8 × 16 threads of gemm.comp.
 func tileGEMM(_ *hardware, p product) tiling {
 	each := threadsFor(codec.CeilDiv(p.m, 8), 2, 8)

@@ -6,6 +6,8 @@ layout(local_size_x_id = 0) in;
 #define LOCAL gl_WorkGroupSize.x
 #define THREAD gl_LocalInvocationID.x
 
+#include "cooperative.glsl"
+
 // The run's sizes. A recorded dispatch covers their capacity, and workgroups beyond the live rows leave at once.
 layout(binding = 0) readonly buffer Sizes { uint sizes[]; };
 

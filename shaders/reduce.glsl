@@ -11,10 +11,10 @@ shared uint parts[REDUCED * PARTS];
 
 void offer(uint how, uint index, uint bits) {
 #ifdef SUBGROUP
-    if (how == SUM) bits = floatBitsToUint(subgroupAdd(uintBitsToFloat(bits)));
-    if (how == INTEGER_SUM) bits = subgroupAdd(bits);
-    if (how == MAXIMUM) bits = floatBitsToUint(subgroupMax(uintBitsToFloat(bits)));
-    if (subgroupElect()) parts[gl_SubgroupID * REDUCED + index] = bits;
+    if (how == SUM) bits = floatBitsToUint(sumLanes(uintBitsToFloat(bits)));
+    if (how == INTEGER_SUM) bits = sumLanes(bits);
+    if (how == MAXIMUM) bits = floatBitsToUint(maxLanes(uintBitsToFloat(bits)));
+    if (leadsSubgroup()) parts[subgroupIndex() * REDUCED + index] = bits;
 #else
     parts[THREAD * REDUCED + index] = bits;
 #endif
@@ -22,7 +22,7 @@ void offer(uint how, uint index, uint bits) {
 
 uint total(uint how, uint index) {
 #ifdef SUBGROUP
-    uint count = gl_NumSubgroups;
+    uint count = subgroupCount();
 #else
     uint count = LOCAL;
 #endif

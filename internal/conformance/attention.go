@@ -112,3 +112,19 @@ func storeRounding(t *trial, code tensor.DType) {
 		t.expect(got[1:8], []float32{448, 448, 448, -448, 16, 20, 0}, nil)
 	}
 }
+
+func (s *suite) attentionProbe(p Probe) {
+	if p == Attention {
+		s.attend(heads(9, 3, 64), tensor.F16, batch{[]int{150}, 1}, 0)
+		return
+	}
+	// So many queries that a workgroup takes several tiles of keys.
+	s.attend(heads(9, 3, 64), tensor.F16, batch{[]int{140, 35}, 140}, 0)
+}
+
+func (s *suite) attentionTour() {
+	windowed := heads(10, 1, 128)
+	windowed.Window = 5
+	s.attend(windowed, tensor.E4M3, batch{[]int{70, 17}, 40}, 3)
+	s.attend(heads(2, 2, 12), tensor.F32, batch{[]int{16, 1, 700}, 1}, 0)
+}

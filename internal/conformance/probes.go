@@ -19,6 +19,9 @@ const (
 	ManyWholeIntegers
 	Norm
 	Attention
+	ManyQueries
+	FusedFloats
+	FusedIntegers
 )
 
 // Quick lists small cases for some probes. Those of one probe differ only in what a GPU does not specialize on,
@@ -60,9 +63,9 @@ func (s *suite) probe(p Probe) {
 				b.check(b.Add("rms", ir.RMSNorm{Epsilon: 1e-5}, b.input("x", "m", normal(rng, 3, k), k), b.param("weight", tensor.FromFloat32(normal(rng, 1, k)))))
 			})
 		}
-	case Attention:
-		s.attend(heads(9, 3, 64), tensor.F16, batch{[]int{150}, 1}, 0)
-		// So many queries that a workgroup takes several tiles of keys.
-		s.attend(heads(9, 3, 64), tensor.F16, batch{[]int{140, 35}, 140}, 0)
+	case FusedFloats, FusedIntegers:
+		s.fusedProbe(p)
+	case Attention, ManyQueries:
+		s.attentionProbe(p)
 	}
 }

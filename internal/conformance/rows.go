@@ -2,8 +2,6 @@ package conformance
 
 import (
 	"fmt"
-	"math"
-	"slices"
 
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
@@ -16,7 +14,6 @@ func (s *suite) rows() {
 		s.rowOps(shape[0], shape[1])
 	}
 	s.add("three axes", threeAxes)
-	s.add("argmax ties and NaN", argMaxTies)
 	s.add("no live rows", func(t *trial) {
 		b, w := t.bench(), normal(seeded(), 8, 32)
 		b.spare = 4
@@ -48,20 +45,6 @@ func (s *suite) rowOps(m, k int) {
 			b.Add("argmax", ir.ArgMax{}, x),
 		)
 	})
-}
-
-func argMaxTies(t *trial) {
-	const k = 1003
-	values := filled(5*k, -2)
-	values[k+700], values[k+1002] = -1, -1
-	values[2*k+5], values[2*k+1002] = 9, float32(math.NaN())
-	values[3*k+9], values[3*k+800] = float32(math.Copysign(0, -1)), 0
-	copy(values[4*k:], filled(k, float32(math.Inf(-1))))
-	b := t.bench()
-	got := codec.View[int32](codec.Bytes(b.check(b.Add("argmax", ir.ArgMax{}, b.input("x", "m", values, k)))))
-	if want := []int32{0, 700, -1, 9, 0}; !slices.Equal(got, want) {
-		t.failf("got %v, want %v", got, want)
-	}
 }
 
 func threeAxes(t *trial) {

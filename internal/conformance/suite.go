@@ -49,12 +49,14 @@ func Suite(opts Options) []Case {
 	s.group("published", s.published)
 	s.group("quantize", s.quantize)
 	s.group("attention", s.attention)
+	s.group("fused", s.fused)
 	s.add("subgroup sum", func(t *trial) { subgroupSum(t, 1) })
 	if opts.Brief {
 		return s.cases
 	}
 	s.group("defaults", s.defaults)
 	s.group("rows", s.rows)
+	s.group("sampling", s.sampling)
 	s.group("cache", s.cache)
 	s.group("faults", s.faults)
 	s.group("lifetimes", s.lifetimes)

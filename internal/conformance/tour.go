@@ -10,7 +10,7 @@ import (
 // Tour lists the cases that selftest runs on a GPU, where the time goes to compiling a pipeline for each format and
 // tile. They reach every kernel, code and kind of scale, and the faults that are a driver's, in few pipelines.
 func Tour() []Case {
-	s := &suite{cases: Quick(FewFloats, FewIntegers, ManyFloats, ManyIntegers, ManyWholeIntegers, Norm, Attention)}
+	s := &suite{cases: Quick(FewFloats, FewIntegers, ManyFloats, ManyIntegers, ManyWholeIntegers, Norm, Attention, ManyQueries, FusedFloats, FusedIntegers)}
 	s.group("linear", s.eachCode)
 	s.group("embedding", func() {
 		s.table(format(tensor.Int4, byGroup(32), tensor.ZeroPoint, tensor.BF16, tensor.BF16), 128)
@@ -22,17 +22,11 @@ func Tour() []Case {
 			s.quantizer(f, 1001)
 		}
 	})
-	s.group("attention", func() {
-		windowed := heads(10, 1, 128)
-		windowed.Window = 5
-		s.attend(windowed, tensor.E4M3, batch{[]int{70, 17}, 40}, 3)
-		s.attend(heads(2, 2, 12), tensor.F32, batch{[]int{16, 1, 700}, 1}, 0)
-	})
+	s.group("attention", s.attentionTour)
+	s.group("fused", s.fusedTour)
+	s.group("sampling", s.samplingTour)
 	s.group("cache", s.cache)
-	s.group("rows", func() {
-		s.rowOps(33, 576)
-		s.add("argmax ties and NaN", argMaxTies)
-	})
+	s.group("rows", func() { s.rowOps(33, 576) })
 	s.group("faults", func() {
 		s.add("tanh", tanh)
 		s.add("subgroup sum", func(t *trial) { subgroupSum(t, 1) })

@@ -12,6 +12,10 @@ type Adapter struct {
 	DriverName    string
 	DriverVersion string
 	APIVersion    Version
+	// Cores counts NVIDIA's multiprocessors or AMD's compute units. Other drivers leave it 0.
+	Cores int
+	// CacheUUID changes whenever the driver's compiled pipelines would.
+	CacheUUID [16]byte
 
 	// MemoryBytes is the size of the memory that Local buffers may use.
 	MemoryBytes int

@@ -31,6 +31,7 @@ func (in *Instance) describe(handle vk.PhysicalDevice) (*physicalDevice, error) 
 	p := &physicalDevice{instance: in, handle: handle, version: min(Version(base.ApiVersion), in.version)}
 	p.Name, p.APIVersion = vk.GoString(base.DeviceName[:]), Version(base.ApiVersion)
 	p.VendorID, p.DeviceID, p.DriverVersion = base.VendorID, base.DeviceID, fmt.Sprintf("%#x", base.DriverVersion)
+	p.CacheUUID = base.PipelineCacheUUID
 	switch base.DeviceType {
 	case vk.PhysicalDeviceTypeDiscreteGpu:
 		p.Kind = Discrete
@@ -161,6 +162,8 @@ func (p *physicalDevice) readProperties() {
 		dot        = vk.PhysicalDeviceShaderIntegerDotProductProperties{}.New()
 		buffer     = vk.PhysicalDeviceMaintenance4Properties{MaxBufferSize: math.MaxUint64}.New()
 		matrix     = vk.PhysicalDeviceCooperativeMatrixPropertiesKHR{}.New()
+		nvidia     = vk.PhysicalDeviceShaderSMBuiltinsPropertiesNV{}.New()
+		amd        = vk.PhysicalDeviceShaderCoreProperties2AMD{}.New()
 	)
 	p.link(&all.Header, []optional{
 		{&subgroup.Header, "", vulkan11},
@@ -170,8 +173,11 @@ func (p *physicalDevice) readProperties() {
 		{&dot.Header, vk.KHRShaderIntegerDotProductExtensionName, vulkan13},
 		{&buffer.Header, vk.KHRMaintenance4ExtensionName, vulkan13},
 		{&matrix.Header, vk.KHRCooperativeMatrixExtensionName, never},
+		{&nvidia.Header, vk.NvShaderSmBuiltinsExtensionName, never},
+		{&amd.Header, vk.AmdShaderCoreProperties2ExtensionName, never},
 	})
 	p.instance.vk.GetPhysicalDeviceProperties2(p.handle, all)
+	p.Cores = int(nvidia.ShaderSMCount + amd.ActiveComputeUnitCount)
 
 	p.DriverID, p.DriverName = driver.DriverID, vk.GoString(driver.DriverName[:])
 	if info := vk.GoString(driver.DriverInfo[:]); info != "" {

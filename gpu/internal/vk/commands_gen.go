@@ -152,58 +152,62 @@ func (c *InstanceCommands) CreateDevice(physicalDevice PhysicalDevice, pCreateIn
 
 // DeviceCommands holds the device-level entry points.
 type DeviceCommands struct {
-	vkDestroyDevice                      uintptr
-	vkGetDeviceQueue                     uintptr
-	vkDeviceWaitIdle                     uintptr
-	vkQueueSubmit                        uintptr
-	vkCreateFence                        uintptr
-	vkDestroyFence                       uintptr
-	vkResetFences                        uintptr
-	vkWaitForFences                      uintptr
-	vkAllocateMemory                     uintptr
-	vkFreeMemory                         uintptr
-	vkMapMemory                          uintptr
-	vkFlushMappedMemoryRanges            uintptr
-	vkInvalidateMappedMemoryRanges       uintptr
-	vkCreateBuffer                       uintptr
-	vkDestroyBuffer                      uintptr
-	vkGetBufferMemoryRequirements        uintptr
-	vkBindBufferMemory                   uintptr
-	vkCreateShaderModule                 uintptr
-	vkDestroyShaderModule                uintptr
-	vkCreateComputePipelines             uintptr
-	vkDestroyPipeline                    uintptr
-	vkCreatePipelineLayout               uintptr
-	vkDestroyPipelineLayout              uintptr
-	vkCreateDescriptorSetLayout          uintptr
-	vkDestroyDescriptorSetLayout         uintptr
-	vkCreateDescriptorPool               uintptr
-	vkDestroyDescriptorPool              uintptr
-	vkAllocateDescriptorSets             uintptr
-	vkUpdateDescriptorSets               uintptr
-	vkCreateCommandPool                  uintptr
-	vkDestroyCommandPool                 uintptr
-	vkResetCommandPool                   uintptr
-	vkAllocateCommandBuffers             uintptr
-	vkBeginCommandBuffer                 uintptr
-	vkEndCommandBuffer                   uintptr
-	vkCmdBindPipeline                    uintptr
-	vkCmdBindDescriptorSets              uintptr
-	vkCmdPushConstants                   uintptr
-	vkCmdDispatch                        uintptr
-	vkCmdCopyBuffer                      uintptr
-	vkCmdFillBuffer                      uintptr
-	vkCmdPipelineBarrier                 uintptr
-	vkCreateQueryPool                    uintptr
-	vkDestroyQueryPool                   uintptr
-	vkGetQueryPoolResults                uintptr
-	vkCmdResetQueryPool                  uintptr
-	vkCmdWriteTimestamp                  uintptr
-	vkCmdBeginDebugUtilsLabelEXT         uintptr
-	vkCmdEndDebugUtilsLabelEXT           uintptr
-	vkSetDebugUtilsObjectNameEXT         uintptr
-	vkGetPipelineExecutablePropertiesKHR uintptr
-	vkGetPipelineExecutableStatisticsKHR uintptr
+	vkDestroyDevice                                   uintptr
+	vkGetDeviceQueue                                  uintptr
+	vkDeviceWaitIdle                                  uintptr
+	vkQueueSubmit                                     uintptr
+	vkCreateFence                                     uintptr
+	vkDestroyFence                                    uintptr
+	vkResetFences                                     uintptr
+	vkWaitForFences                                   uintptr
+	vkAllocateMemory                                  uintptr
+	vkFreeMemory                                      uintptr
+	vkMapMemory                                       uintptr
+	vkFlushMappedMemoryRanges                         uintptr
+	vkInvalidateMappedMemoryRanges                    uintptr
+	vkCreateBuffer                                    uintptr
+	vkDestroyBuffer                                   uintptr
+	vkGetBufferMemoryRequirements                     uintptr
+	vkBindBufferMemory                                uintptr
+	vkCreateShaderModule                              uintptr
+	vkDestroyShaderModule                             uintptr
+	vkCreateComputePipelines                          uintptr
+	vkDestroyPipeline                                 uintptr
+	vkCreatePipelineLayout                            uintptr
+	vkDestroyPipelineLayout                           uintptr
+	vkCreateDescriptorSetLayout                       uintptr
+	vkDestroyDescriptorSetLayout                      uintptr
+	vkCreateDescriptorPool                            uintptr
+	vkDestroyDescriptorPool                           uintptr
+	vkAllocateDescriptorSets                          uintptr
+	vkUpdateDescriptorSets                            uintptr
+	vkCreateCommandPool                               uintptr
+	vkDestroyCommandPool                              uintptr
+	vkResetCommandPool                                uintptr
+	vkAllocateCommandBuffers                          uintptr
+	vkBeginCommandBuffer                              uintptr
+	vkEndCommandBuffer                                uintptr
+	vkCmdBindPipeline                                 uintptr
+	vkCmdBindDescriptorSets                           uintptr
+	vkCmdPushConstants                                uintptr
+	vkCmdDispatch                                     uintptr
+	vkCmdCopyBuffer                                   uintptr
+	vkCmdFillBuffer                                   uintptr
+	vkCmdPipelineBarrier                              uintptr
+	vkCreateQueryPool                                 uintptr
+	vkDestroyQueryPool                                uintptr
+	vkGetQueryPoolResults                             uintptr
+	vkCmdResetQueryPool                               uintptr
+	vkCmdWriteTimestamp                               uintptr
+	vkCmdBeginDebugUtilsLabelEXT                      uintptr
+	vkCmdEndDebugUtilsLabelEXT                        uintptr
+	vkSetDebugUtilsObjectNameEXT                      uintptr
+	vkGetPipelineExecutablePropertiesKHR              uintptr
+	vkGetPipelineExecutableStatisticsKHR              uintptr
+	vkGetPipelineExecutableInternalRepresentationsKHR uintptr
+	vkCreatePipelineCache                             uintptr
+	vkDestroyPipelineCache                            uintptr
+	vkGetPipelineCacheData                            uintptr
 }
 
 func loadDevice(find func(string) uintptr) *DeviceCommands {
@@ -260,6 +264,10 @@ func loadDevice(find func(string) uintptr) *DeviceCommands {
 		vkSetDebugUtilsObjectNameEXT:         find("vkSetDebugUtilsObjectNameEXT"),
 		vkGetPipelineExecutablePropertiesKHR: find("vkGetPipelineExecutablePropertiesKHR"),
 		vkGetPipelineExecutableStatisticsKHR: find("vkGetPipelineExecutableStatisticsKHR"),
+		vkGetPipelineExecutableInternalRepresentationsKHR: find("vkGetPipelineExecutableInternalRepresentationsKHR"),
+		vkCreatePipelineCache:                             find("vkCreatePipelineCache"),
+		vkDestroyPipelineCache:                            find("vkDestroyPipelineCache"),
+		vkGetPipelineCacheData:                            find("vkGetPipelineCacheData"),
 	}
 }
 
@@ -573,4 +581,28 @@ func (c *DeviceCommands) GetPipelineExecutablePropertiesKHR(device Device, pPipe
 func (c *DeviceCommands) GetPipelineExecutableStatisticsKHR(device Device, pExecutableInfo *PipelineExecutableInfoKHR, pStatisticCount *uint32, pStatistics *PipelineExecutableStatisticKHR) Result {
 	f := newFrame()
 	return Result(f.call(c.vkGetPipelineExecutableStatisticsKHR, uintptr(device), f.hold(unsafe.Pointer(pExecutableInfo)), f.hold(unsafe.Pointer(pStatisticCount)), f.hold(unsafe.Pointer(pStatistics))))
+}
+
+// GetPipelineExecutableInternalRepresentationsKHR calls vkGetPipelineExecutableInternalRepresentationsKHR.
+func (c *DeviceCommands) GetPipelineExecutableInternalRepresentationsKHR(device Device, pExecutableInfo *PipelineExecutableInfoKHR, pInternalRepresentationCount *uint32, pInternalRepresentations *PipelineExecutableInternalRepresentationKHR) Result {
+	f := newFrame()
+	return Result(f.call(c.vkGetPipelineExecutableInternalRepresentationsKHR, uintptr(device), f.hold(unsafe.Pointer(pExecutableInfo)), f.hold(unsafe.Pointer(pInternalRepresentationCount)), f.hold(unsafe.Pointer(pInternalRepresentations))))
+}
+
+// CreatePipelineCache calls vkCreatePipelineCache.
+func (c *DeviceCommands) CreatePipelineCache(device Device, pCreateInfo *PipelineCacheCreateInfo, pPipelineCache *PipelineCache) Result {
+	f := newFrame()
+	return Result(f.call(c.vkCreatePipelineCache, uintptr(device), f.hold(unsafe.Pointer(pCreateInfo)), 0, f.hold(unsafe.Pointer(pPipelineCache))))
+}
+
+// DestroyPipelineCache calls vkDestroyPipelineCache.
+func (c *DeviceCommands) DestroyPipelineCache(device Device, pipelineCache PipelineCache) {
+	f := newFrame()
+	f.call(c.vkDestroyPipelineCache, uintptr(device), uintptr(pipelineCache), 0)
+}
+
+// GetPipelineCacheData calls vkGetPipelineCacheData.
+func (c *DeviceCommands) GetPipelineCacheData(device Device, pipelineCache PipelineCache, pDataSize *uintptr, pData unsafe.Pointer) Result {
+	f := newFrame()
+	return Result(f.call(c.vkGetPipelineCacheData, uintptr(device), uintptr(pipelineCache), f.hold(unsafe.Pointer(pDataSize)), f.hold(pData)))
 }

@@ -22,6 +22,9 @@ const (
 	KHRMaintenance4ExtensionName                        = "VK_KHR_maintenance4"
 	KHRCooperativeMatrixExtensionName                   = "VK_KHR_cooperative_matrix"
 	KHRPipelineExecutablePropertiesExtensionName        = "VK_KHR_pipeline_executable_properties"
+	EXTShaderFloat8ExtensionName                        = "VK_EXT_shader_float8"
+	NvShaderSmBuiltinsExtensionName                     = "VK_NV_shader_sm_builtins"
+	AmdShaderCoreProperties2ExtensionName               = "VK_AMD_shader_core_properties2"
 	LayerSettingTypeBool32EXT                           = 0
 	ValidationFeatureEnableSynchronizationValidationEXT = 4
 	DebugUtilsMessageSeverityWarningBitEXT              = 1 << 8
@@ -40,6 +43,8 @@ const (
 	ComponentTypeFloat32KHR                             = 1
 	ComponentTypeSint8KHR                               = 3
 	ComponentTypeSint32KHR                              = 5
+	ComponentTypeFloat8E4m3EXT                          = 1000491002
+	ComponentTypeFloat8E5m2EXT                          = 1000491003
 	MemoryHeapDeviceLocalBit                            = 1 << 0
 	MemoryPropertyDeviceLocalBit                        = 1 << 0
 	MemoryPropertyHostVisibleBit                        = 1 << 1
@@ -68,6 +73,7 @@ const (
 	PipelineStageBottomOfPipeBit                        = 1 << 13
 	ObjectTypePipeline                                  = 19
 	PipelineCreateCaptureStatisticsBitKHR               = 1 << 6
+	PipelineCreateCaptureInternalRepresentationsBitKHR  = 1 << 7
 	PipelineExecutableStatisticFormatBool32KHR          = 0
 	PipelineExecutableStatisticFormatInt64KHR           = 1
 	PipelineExecutableStatisticFormatFloat64KHR         = 3

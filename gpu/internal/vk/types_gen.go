@@ -872,6 +872,20 @@ func (s PhysicalDeviceProperties2) New() *PhysicalDeviceProperties2 {
 	return &s
 }
 
+// PhysicalDeviceShaderCoreProperties2AMD is VkPhysicalDeviceShaderCoreProperties2AMD.
+type PhysicalDeviceShaderCoreProperties2AMD struct {
+	_ structs.HostLayout
+	Header
+	ShaderCoreFeatures     uint32
+	ActiveComputeUnitCount uint32
+}
+
+// New returns a copy with its sType set.
+func (s PhysicalDeviceShaderCoreProperties2AMD) New() *PhysicalDeviceShaderCoreProperties2AMD {
+	s.sType = 1000227000
+	return &s
+}
+
 // PhysicalDeviceShaderFloat16Int8Features is VkPhysicalDeviceShaderFloat16Int8Features.
 type PhysicalDeviceShaderFloat16Int8Features struct {
 	_ structs.HostLayout
@@ -883,6 +897,20 @@ type PhysicalDeviceShaderFloat16Int8Features struct {
 // New returns a copy with its sType set.
 func (s PhysicalDeviceShaderFloat16Int8Features) New() *PhysicalDeviceShaderFloat16Int8Features {
 	s.sType = 1000082000
+	return &s
+}
+
+// PhysicalDeviceShaderFloat8FeaturesEXT is VkPhysicalDeviceShaderFloat8FeaturesEXT.
+type PhysicalDeviceShaderFloat8FeaturesEXT struct {
+	_ structs.HostLayout
+	Header
+	ShaderFloat8                  uint32
+	ShaderFloat8CooperativeMatrix uint32
+}
+
+// New returns a copy with its sType set.
+func (s PhysicalDeviceShaderFloat8FeaturesEXT) New() *PhysicalDeviceShaderFloat8FeaturesEXT {
+	s.sType = 1000567000
 	return &s
 }
 
@@ -938,6 +966,20 @@ type PhysicalDeviceShaderIntegerDotProductProperties struct {
 // New returns a copy with its sType set.
 func (s PhysicalDeviceShaderIntegerDotProductProperties) New() *PhysicalDeviceShaderIntegerDotProductProperties {
 	s.sType = 1000280001
+	return &s
+}
+
+// PhysicalDeviceShaderSMBuiltinsPropertiesNV is VkPhysicalDeviceShaderSMBuiltinsPropertiesNV.
+type PhysicalDeviceShaderSMBuiltinsPropertiesNV struct {
+	_ structs.HostLayout
+	Header
+	ShaderSMCount    uint32
+	ShaderWarpsPerSM uint32
+}
+
+// New returns a copy with its sType set.
+func (s PhysicalDeviceShaderSMBuiltinsPropertiesNV) New() *PhysicalDeviceShaderSMBuiltinsPropertiesNV {
+	s.sType = 1000154001
 	return &s
 }
 
@@ -1031,6 +1073,21 @@ type Pipeline uintptr
 // PipelineCache is VkPipelineCache.
 type PipelineCache uintptr
 
+// PipelineCacheCreateInfo is VkPipelineCacheCreateInfo.
+type PipelineCacheCreateInfo struct {
+	_ structs.HostLayout
+	Header
+	Flags           uint32
+	InitialDataSize uintptr
+	PInitialData    unsafe.Pointer
+}
+
+// New returns a copy with its sType set.
+func (s PipelineCacheCreateInfo) New() *PipelineCacheCreateInfo {
+	s.sType = 17
+	return &s
+}
+
 // PipelineExecutableInfoKHR is VkPipelineExecutableInfoKHR.
 type PipelineExecutableInfoKHR struct {
 	_ structs.HostLayout
@@ -1042,6 +1099,23 @@ type PipelineExecutableInfoKHR struct {
 // New returns a copy with its sType set.
 func (s PipelineExecutableInfoKHR) New() *PipelineExecutableInfoKHR {
 	s.sType = 1000269003
+	return &s
+}
+
+// PipelineExecutableInternalRepresentationKHR is VkPipelineExecutableInternalRepresentationKHR.
+type PipelineExecutableInternalRepresentationKHR struct {
+	_ structs.HostLayout
+	Header
+	Name        [256]byte
+	Description [256]byte
+	IsText      uint32
+	DataSize    uintptr
+	PData       unsafe.Pointer
+}
+
+// New returns a copy with its sType set.
+func (s PipelineExecutableInternalRepresentationKHR) New() *PipelineExecutableInternalRepresentationKHR {
+	s.sType = 1000269005
 	return &s
 }
 

@@ -1,0 +1,7 @@
+package conformance
+
+func (s *suite) fused() {}
+
+func (s *suite) fusedProbe(Probe) {}
+
+func (s *suite) fusedTour() {}
