@@ -20,20 +20,12 @@ layout(constant_id = 19) const uint ACROSS = 2;
 
 const uint TILE_M = 2 * DOWN * FM, TILE_N = 2 * ACROSS * FN, SLICE = 32;
 
-#ifdef INTEGER
-#define FACTOR int8_t
-#define SUM int
-const uint PER_WORD = 4;
-#else
-#define FACTOR float16_t
-#define SUM float
-const uint PER_WORD = 2;
-#endif
+const uint PER_WORD = 32 / FACTOR_BITS;
 
 // The tile holds x's rows, then w's. The 16 spare bytes in each stagger the banks.
 const uint STRIDE = SLICE / PER_WORD + 4;
 shared uint tile[(TILE_M + TILE_N) * STRIDE];
-shared SUM fragments[4 * FM * FN];
+shared Sum fragments[4 * FM * FN];
 
 void put(uint row, uint word, uvec4 words) {
     [[unroll]] for (uint i = 0; i < 4; i++) tile[row * STRIDE + word + i] = words[i];
@@ -108,9 +100,9 @@ void main() {
     if (origin.x >= live || origin.y >= p.n) return;
     fillTable();
 
-    uint top = gl_SubgroupID / 2 * DOWN * FM, left = gl_SubgroupID % 2 * ACROSS * FN;
-    coopmat<SUM, gl_ScopeSubgroup, FM, FN, gl_MatrixUseAccumulator> sums[DOWN * ACROSS];
-    [[unroll]] for (uint f = 0; f < DOWN * ACROSS; f++) sums[f] = coopmat<SUM, gl_ScopeSubgroup, FM, FN, gl_MatrixUseAccumulator>(0);
+    uint top = subgroupIndex() / 2 * DOWN * FM, left = subgroupIndex() % 2 * ACROSS * FN;
+    Sums sums[DOWN * ACROSS];
+    [[unroll]] for (uint f = 0; f < DOWN * ACROSS; f++) sums[f] = zeroSums();
 
     for (uint k = 0; k < p.k; k += SLICE) {
         // Rows beyond the edge repeat the last one, and their results are dropped.
@@ -118,24 +110,24 @@ void main() {
         for (uint i = LOCAL - 1 - THREAD; i < TILE_M; i += LOCAL) loadX(i, min(origin.x + i, live - 1), k);
         barrier();
         for (uint word = 0; word < SLICE / PER_WORD; word += FK / PER_WORD) {
-            coopmat<FACTOR, gl_ScopeSubgroup, FK, FN, gl_MatrixUseB> w[ACROSS];
+            FactorB w[ACROSS];
             [[unroll]] for (uint a = 0; a < ACROSS; a++) {
-                coopMatLoad(w[a], tile, (TILE_M + left + a * FN) * STRIDE + word, STRIDE, gl_CooperativeMatrixLayoutColumnMajor);
+                loadB(w[a], tile, (TILE_M + left + a * FN) * STRIDE + word, STRIDE, BY_COLUMNS);
             }
             [[unroll]] for (uint d = 0; d < DOWN; d++) {
-                coopmat<FACTOR, gl_ScopeSubgroup, FM, FK, gl_MatrixUseA> x;
-                coopMatLoad(x, tile, (top + d * FM) * STRIDE + word, STRIDE, gl_CooperativeMatrixLayoutRowMajor);
-                [[unroll]] for (uint a = 0; a < ACROSS; a++) sums[d * ACROSS + a] = coopMatMulAdd(x, w[a], sums[d * ACROSS + a]);
+                FactorA x;
+                loadA(x, tile, (top + d * FM) * STRIDE + word, STRIDE, BY_ROWS);
+                [[unroll]] for (uint a = 0; a < ACROSS; a++) sums[d * ACROSS + a] = multiplyAdd(x, w[a], sums[d * ACROSS + a]);
             }
         }
         barrier();
     }
 
-    uint mine = gl_SubgroupID * FM * FN;
+    uint mine = subgroupIndex() * FM * FN;
     [[unroll]] for (uint f = 0; f < DOWN * ACROSS; f++) {
-        coopMatStore(sums[f], fragments, mine, FN, gl_CooperativeMatrixLayoutRowMajor);
+        storeSums(sums[f], fragments, mine, FN, BY_ROWS);
         barrier();
-        for (uint e = gl_SubgroupInvocationID; e < FM * FN; e += gl_SubgroupSize) {
+        for (uint e = laneIndex(); e < FM * FN; e += laneCount()) {
             uint i = top + f / ACROSS * FM + e / FN, j = left + f % ACROSS * FN + e % FN;
             uint m = origin.x + i, n = origin.y + j;
             if (m < live && n < p.n) finish(m, n, result(fragments[mine + e], i, j, m, n));
