@@ -7,8 +7,9 @@ GOLANGCI = $(shell tools/toolchain.sh linter)/bin/golangci-lint
 VENV := $(CACHE)/lint-$(firstword $(shell echo '$(PYTHON_LINTERS)' | cksum))
 SHADER_DIRS := ../shaders ../gpu/internal/driver/testdata
 PLATFORMS := darwin/arm64 windows/amd64
+CARDS := navi21 gfx1100
 
-.PHONY: build vulkan test test-full test-race lint generate
+.PHONY: build vulkan test test-full test-race lint generate shader-stats
 
 build:
 	go build ./cmd/vkquant
@@ -47,6 +48,15 @@ generate:
 	go -C tools run ./shaderc $(SHADER_DIRS)
 	go -C tools run ./vkgen
 	go -C tools run ./asmgen
+
+# What RADV's compiler makes of the default kernels, with no card. CARDS chooses cards, ISA names a folder for the
+# listings, and SCHEME, WORK and KERNEL are regular expressions: make shader-stats SCHEME='^int4$' WORK=decode KERNEL=matvec
+shader-stats:
+	@go test -c -o "$(CACHE)/bin/shader-stats.$$$$" ./gpu && trap 'rm -f "$(CACHE)/bin/shader-stats.$$$$"' EXIT && failed=0 && \
+	for card in $(CARDS); do \
+		RADV_FORCE_FAMILY=$$card tools/with-radv.sh "$(CACHE)/bin/shader-stats.$$$$" -test.run '^TestShaderStats$$' -stats.card $$card \
+			-stats.scheme '$(value SCHEME)' -stats.work '$(value WORK)' -stats.kernel '$(value KERNEL)' -stats.isa '$(ISA)' || failed=1; \
+	done && exit $$failed
 
 $(VENV)/.complete:
 	python3 -m venv --clear $(VENV)
