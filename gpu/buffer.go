@@ -59,8 +59,8 @@ func (d *device) shardRows(p planes) int {
 	if p.bytes <= room {
 		return p.host.Rows
 	}
-	step := slab.Step(p.host, 1)
-	return max((room-d.Limits.OffsetAlignment)/(step*p.codeStride+p.blockStride), 1) * step
+	step := slab.Step(p.host, 4)
+	return max((room-d.Limits.OffsetAlignment)/(step*p.codeStride+codec.CeilDiv(step, max(p.host.Block.Rows, 1))*p.blockStride), 1) * step
 }
 
 func (d *device) fill(ctx context.Context, s *shard, src tensor.Source) error {

@@ -68,7 +68,7 @@ func (v view) by(rowBytes int) view {
 func (v view) whole() view { return v.by(0) }
 
 func (s *shard) codes() view {
-	return view{driver.Range{Buffer: s.memory, Offset: s.offset, Size: s.host.Rows * s.codeStride}, s.codeStride}
+	return view{driver.Range{Buffer: s.memory, Offset: s.offset, Size: s.codeBytes()}, s.codeStride}
 }
 
 // operand returns the two bindings of shaders/operand.glsl.

@@ -28,7 +28,7 @@ func (h *hardware) planesOf(format tensor.Format, host tensor.Layout, use ir.Use
 	if format.Quantized() || use == ir.Weights && format.Code != tensor.F32 {
 		p.codeStride = codec.RoundUp(host.Cols, chunk) * format.Code.Bits() / 8
 	}
-	p.bytes = host.Rows * p.codeStride
+	p.bytes = p.codeBytes()
 	if !format.Quantized() {
 		return p
 	}
@@ -44,6 +44,16 @@ func (h *hardware) planesOf(format tensor.Format, host tensor.Layout, use ir.Use
 	p.blocksAt = codec.RoundUp(p.bytes, h.Limits.OffsetAlignment)
 	p.bytes = p.blocksAt + host.Grid.Rows*p.blockStride
 	return p
+}
+
+// inFours reports whether the words of each four rows are interleaved.
+func (p planes) inFours() bool { return p.format.Code.Bits()%4 != 0 }
+
+func (p planes) codeBytes() int {
+	if p.inFours() {
+		return codec.RoundUp(p.host.Rows, 4) * p.codeStride
+	}
+	return p.host.Rows * p.codeStride
 }
 
 func (p planes) scaleRowBytes() int {
@@ -76,17 +86,16 @@ func (p planes) constants() []uint32 {
 	return words(int(p.format.Code), int(p.format.Scale), int(p.format.Shift), p.group())
 }
 
-// pack returns some rows of the matrix as the device holds them.
+// pack returns some rows of the matrix, from a multiple of 4 on, as the device holds them.
 func (p planes) pack(rows *tensor.Tensor) (codes, blocks []byte) {
 	l, _ := rows.Layout()
 	codes = rows.Data
-	if p.codeStride != l.RowBytes {
+	switch {
+	case p.format.Code.Bits() < 8:
+		codes = p.reorder(rows.Data, l)
+	case p.codeStride != l.RowBytes:
 		codes = make([]byte, l.Rows*p.codeStride)
 		copyRows(codes, p.codeStride, rows.Data, l.RowBytes, l.Rows)
-		// Integer kernels count on padding being zero, and a caller's last byte may have stray bits.
-		for r, used := 0, l.Cols*p.format.Code.Bits()%8; r < l.Rows && used > 0; r++ {
-			codes[r*p.codeStride+l.RowBytes-1] &= 1<<used - 1
-		}
 	}
 	blocks = make([]byte, l.Grid.Rows*p.blockStride)
 	if p.format.Shift == tensor.Offset || p.format.Super > 0 {

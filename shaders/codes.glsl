@@ -40,14 +40,24 @@ vec2 e4m3Pair(uint bits) {
     return uintBitsToFloat(floatBitsToUint(value) | floatBitsToUint(t) & SIGN);
 }
 
-// A quad is four consecutive codes, from bit 0 of raw. This returns decode(code) − zero for each.
+// A quad is four consecutive codes, from bit 0 of a word. 4-bit codes lie a byte apart, and others side by side.
+uvec4 placesOf(uint bits) { return uvec4(0, 1, 2, 3) * (bits == 4 ? 8 : bits); }
+
+uvec4 fieldsOf(uint quad, uint bits) { return uvec4(quad) >> placesOf(bits) & (1u << bits) - 1; }
+
+// A quad of integer codes, counted up from the least, minus less. Converting integers runs at an eighth of the rate
+// of a multiply-add on some cards, so each code is masked where it lies into a float whose unit is its lowest bit.
+vec4 countQuad(uint code, uint quad, vec4 less) {
+    uint bits = min(code, INT8);
+    if (bits == 8) quad ^= 0x80808080u;
+    uvec4 at = placesOf(bits) % 16, base = 150 - at << 23;
+    uvec4 fields = uvec4(quad) >> placesOf(bits) - at & uvec4((1u << bits) - 1) << at;
+    return uintBitsToFloat(fields | base) - (uintBitsToFloat(base) + less);
+}
+
+// decode(code) − zero for each code of a quad.
 vec4 decodeQuad(uint code, uvec4 raw, vec4 zero) {
-    if (code <= INT8) {
-        // A real conversion: ORing codes into a float's mantissa needs `precise`, which is very slow on Metal.
-        int quad = int(raw.x), bits = int(code);
-        return vec4(bitfieldExtract(quad, 0, bits), bitfieldExtract(quad, bits, bits),
-                    bitfieldExtract(quad, 2 * bits, bits), bitfieldExtract(quad, 3 * bits, bits)) - zero;
-    }
+    if (code <= INT8) return countQuad(code, raw.x, zero + float(1u << (code - 1) % 8));
     if (code == E4M3) return vec4(e4m3Pair(raw.x), e4m3Pair(raw.x >> 8)).xzyw;
     if (code == E5M2) return vec4(halves(raw.x << 8 & 0xFF00FF00u), halves(raw.x & 0xFF00FF00u)).xzyw;
     if (code == F16) return vec4(halves(raw.x), halves(raw.y));
@@ -55,16 +65,10 @@ vec4 decodeQuad(uint code, uvec4 raw, vec4 zero) {
     return uintBitsToFloat(raw);
 }
 
-uvec4 fieldsOf(uint quad, uint width) {
-    int bits = int(width);
-    return uvec4(bitfieldExtract(quad, 0, bits), bitfieldExtract(quad, bits, bits),
-                 bitfieldExtract(quad, 2 * bits, bits), bitfieldExtract(quad, 3 * bits, bits));
-}
-
-// A quad of integer codes, counted up from the least: flipping a sign bit adds 2ᵇ⁻¹.
-vec4 countQuad(uint code, uint quad) {
-    uint bits = min(code, INT8), signs = (1u | 1u << bits | 1u << 2 * bits | 1u << 3 * bits) << bits - 1;
-    return vec4(fieldsOf(quad ^ signs, bits));
+// A quad of e4m3 codes times 2⁻⁸, in half the instructions. It takes NaN for 480, and needs f16 subnormals kept.
+vec4 shrunkE4M3(uint quad) {
+    uint even = quad << 8;
+    return vec4(unpackHalf2x16(even & 0x80008000u | even >> 1 & 0x3F803F80u), unpackHalf2x16(quad & 0x80008000u | quad >> 1 & 0x3F803F80u)).xzyw;
 }
 
 // A run is up to 256 bits of consecutive codes, held in registers after one or two wide loads.
@@ -74,8 +78,15 @@ uint wordOf(Run run, uint i) { return i < 4 ? run.low[i & 3] : run.high[i & 3]; 
 
 uvec4 quadOf(uint code, Run run, uint quad) {
     if (code == F32) return quad == 0 ? run.low : run.high;
+    if (BITS_OF(code) == 4) return uvec4(wordOf(run, quad / 2) >> quad % 2 * 4, 0, 0, 0);
     uint width = 4 * BITS_OF(code), word = quad * width / 32, shift = quad * width % 32;
     uint raw = wordOf(run, word) >> shift;
     if (width < 32 && shift + width > 32) raw |= wordOf(run, word + 1) << (32 - shift);
     return uvec4(raw, wordOf(run, word + 1), 0, 0);
 }
+
+// The words that hold a block's scale, offset and zero point.
+struct Packed { uvec2 factors; uint zero; };
+
+// A run and its blocks, loaded but not decoded, so that nothing waits for them yet. Only groups of 16 have a second.
+struct Fetched { Run run; Packed first, second; };

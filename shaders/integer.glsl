@@ -30,62 +30,52 @@ int sumPiece(Chunk c, uint piece) { return dotPiece(c, uvec4(0x01010101), uvec4(
 // How many of a piece's columns are within the row.
 int validIn(uint k, uint piece) { return RAGGED ? clamp(int(min(p.k - k, 32)) - 16 * int(piece), 0, PIECE) : PIECE; }
 
-// Narrow codes become unsigned, which needs no sign extension, and their zero point moves with them.
-const int W_LIFT = wBITS < 8 && !wTABLE ? 1 << (wBITS - 1) % 8 : 0;
-// The byte that stands for zero, before any zero point is added. With offsets that is the least code's.
-const int W_CENTRE = !wOFFSETS ? W_LIFT : wBITS == 8 ? -128 : 0;
-const bool W_CENTRED = wZEROS || W_CENTRE != 0;
+const int W_CENTRE = wCENTRE;
+const bool W_CENTRED = wCENTRED;
 // The byte that w's padding widens to.
-const int W_PADDING = wTABLE ? -127 : W_LIFT;
+const int W_PADDING = wTABLE ? -127 : 0;
 
 // The padding of x is zero codes, so it adds nothing to the first two sums.
-Terms xTerms(Chunk c, uint row, uint k, uint piece) {
-    Terms t = Terms(xScale(row, k), 0.0, xZero(row, k), 0);
-    if (W_CENTRED || wOFFSETS) t.sum = sumPiece(c, piece);
+Terms xTerms(Chunk c, Packed raw, uint k, uint piece) {
+    Terms t = Terms(xFactorsOf(raw, k, 0).x, 0.0, xZeroOf(raw, k, 0), 0);
+    if (wCENTRED || wOFFSETS) t.sum = sumPiece(c, piece);
     if (wOFFSETS) t.offset = float(t.sum - validIn(k, piece) * t.zero) * t.scale;
     return t;
 }
 
 const Terms NO_TERMS = Terms(0.0, 0.0, 0, 0);
 
-Chunk xChunk(uint row, uint k) {
-    Run run = xRun(row, k, 32);
-    Chunk c = Chunk(run.low, run.high, NO_TERMS, NO_TERMS);
-    c.first = xTerms(c, row, k, 0);
-    if (wHALVES) c.second = xTerms(c, row, k, 1);
+// The chunk in xFetch(row, k, 32).
+Chunk xChunkOf(Fetched f, uint k) {
+    Chunk c = Chunk(f.run.low, f.run.high, NO_TERMS, NO_TERMS);
+    c.first = xTerms(c, f.first, k, 0);
+    if (wHALVES) c.second = xTerms(c, f.first, k, 1);
     return c;
 }
 
-uint widen(uint quad) {
-    if (wTABLE) {
-        uvec4 bytes = lookUp(quad);
-        return bytes.x | bytes.y << 8 | bytes.z << 16 | bytes.w << 24;
-    }
-    if (wBITS >= 8) return quad;
-    uint bits = wBITS % 8, two = (1u << 2 * bits) - 1, one = ((1u << bits) - 1) * 0x00010001u;
-    uint pairs = quad & two | (quad >> 2 * bits & two) << 16;
-    return (pairs & one | (pairs >> bits & one) << 8) ^ uint(W_LIFT) * 0x01010101u;
-}
+Chunk xChunk(uint row, uint k) { return xChunkOf(xFetch(row, k, 32), k); }
 
-Terms wTerms(Chunk c, uint row, uint k, uint piece) {
-    vec2 factors = wFactors(row, k, piece);
-    Terms t = Terms(factors.x, factors.y, wZero(row, k + 16 * piece) + W_CENTRE, 0);
+Terms wTerms(Chunk c, Packed raw, uint k, uint piece) {
+    vec2 factors = wFactorsOf(raw, k, piece);
+    Terms t = Terms(factors.x, factors.y, wZeroOf(raw, k, piece) + wCENTRE, 0);
     int valid = validIn(k, piece);
     if (xZEROS) t.sum = sumPiece(c, piece) - (PIECE - valid) * W_PADDING - valid * t.zero;
     return t;
 }
 
-Chunk wChunk(uint row, uint k) {
-    Run run = wRun(row, k, 32);
+// The chunk in wFetch(row, k, 32).
+Chunk wChunkOf(Fetched f, uint k) {
     Chunk c = Chunk(uvec4(0), uvec4(0), NO_TERMS, NO_TERMS);
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        c.low[i] = widen(quadOf(wCODE, run, i).x);
-        c.high[i] = widen(quadOf(wCODE, run, i + 4).x);
+        c.low[i] = wWiden(quadOf(wCODE, f.run, i).x);
+        c.high[i] = wWiden(quadOf(wCODE, f.run, i + 4).x);
     }
-    c.first = wTerms(c, row, k, 0);
-    if (wHALVES) c.second = wTerms(c, row, k, 1);
+    c.first = wTerms(c, f.first, k, 0);
+    if (wHALVES) c.second = wTerms(c, f.second, k, 1);
     return c;
 }
+
+Chunk wChunk(uint row, uint k) { return wChunkOf(wFetch(row, k, 32), k); }
 
 int centredSum(int products, int xSum, int xZero_, int wSum, int wZero_) {
     if (W_CENTRED) products -= wZero_ * xSum;

@@ -5,6 +5,12 @@
 //   blocks  row of blocks 0: [scale scale ... pad][zero zero ... pad]     each part padded to a word
 //           row of blocks 1: ...
 //
+// Integer codes of under 8 bits count up from the least, and are reordered for 16-byte loads and cheap decoding:
+//
+//   4 bits     the low nibbles of a word are codes 0 to 3, and the high ones 4 to 7
+//   b others   32 codes are b words. Rows go in fours, and each vector holds the same word of all four:
+//              [word 0 of run 0][word 0 of run 1] ... [word 1 of run 0] ...
+//
 // Offsets lie beside their scales, so that one load brings both. With two levels of scales, a row of blocks is records:
 //
 //   offsets              [scale offset][scale offset] ...
@@ -40,11 +46,14 @@ const bool wTABLE = wCODE == NL4, xTABLE = false;
 // NL4's values: bytes for integer sums, and otherwise the bits of floats. Each has a bank of shared memory to itself,
 // so a look-up is one instruction that never conflicts. An unused table still takes 16 bytes: with fewer, a driver
 // may misalign the tiles that follow it, and read them a word at a time.
-shared uint table[wTABLE ? 16 : 4];
+#ifndef TABLE_USED
+#define TABLE_USED wTABLE
+#endif
+shared uint table[TABLE_USED ? 16 : 4];
 
 // The whole workgroup must call this before it decodes weights.
 void fillTable() {
-    if (!wTABLE) return;
+    if (!TABLE_USED) return;
     const uvec4 bytes = uvec4(0xBFAD9881, 0xF6EADDCF, 0x26190D01, 0x71594535);
     if (THREAD < 16) {
         int value = bitfieldExtract(int(bytes[THREAD / 4]), int(THREAD % 4 * 8), 8);

@@ -23,6 +23,9 @@ func (p *Plan) Reserve(s *Step, bytes int) *Slot {
 	return slot
 }
 
+// Keep makes an earlier step's scratch memory last until s has read it.
+func (slot *Slot) Keep(s *Step) { slot.last = max(slot.last, s.index) }
+
 // Allocate gives each input and result a slot of size(v) bytes, places all slots at multiples of align,
 // and returns the arena's length. A step's output never overlaps its inputs, and outputs last to the end.
 func (p *Plan) Allocate(align int, size func(v *Value) int) int {
@@ -35,6 +38,9 @@ func (p *Plan) Allocate(align int, size func(v *Value) int) int {
 	for _, v := range values {
 		v.Slot = &Slot{Size: size(v), first: v.first, last: v.last}
 		p.slots = append(p.slots, v.Slot)
+	}
+	for _, slot := range p.slots {
+		p.widen(slot)
 	}
 	gap := 0
 	if p.Guard {

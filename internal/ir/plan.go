@@ -16,8 +16,8 @@ type Plan struct {
 	Symbols  []string
 	Capacity []int
 	// Exact marks the symbols that are inside some shape, so that a run cannot shorten them.
-	Exact []bool
-	Guard bool
+	Exact         []bool
+	Guard, NoFuse bool
 
 	ranges []indexCheck
 	slots  []*Slot
@@ -37,10 +37,13 @@ type Step struct {
 	Kernel string
 	// Dispatches counts the commands that a GPU is given for the step. It is 1 on other devices.
 	Dispatches int
+	// Shares counts the steps after this one that its dispatch also runs. They have no dispatches, and their spans are empty.
+	Shares     int
 	Arithmetic Arithmetic
 	Staging    Staging
 
-	index int
+	index  int
+	leader *Step
 }
 
 // Staging is how a Linear's kernel narrows its operands before it multiplies them. The zero value is not at all.
@@ -122,7 +125,7 @@ func NewPlan(g *Graph, opts CompileOptions) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := binder{Plan: &Plan{Guard: opts.Guard}, bind: opts.Bind, values: map[binding]*Value{}}
+	b := binder{Plan: &Plan{Guard: opts.Guard, NoFuse: opts.NoFuse}, bind: opts.Bind, values: map[binding]*Value{}}
 	b.Symbols, b.Exact = Symbols(g)
 	for _, symbol := range b.Symbols {
 		if opts.Sizes[symbol] < 1 {
