@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/vkquant/vkquant/gpu/internal/driver"
 	"github.com/vkquant/vkquant/internal/hostmem"
@@ -24,7 +25,8 @@ func List(opts Options) ([]ir.Info, error) {
 	defer instance.Close()
 	var list []ir.Info
 	for i, a := range instance.Adapters() {
-		list = append(list, describe(i, &a, rememberedTiers(a, opts), 0))
+		h := hardware{a, rememberedTiers(a, opts)}
+		list = append(list, withTuning(describe(i, &a, h.tiers, 0), h.winners(opts)))
 	}
 	return list, nil
 }
@@ -53,6 +55,11 @@ func describe(index int, a *driver.Adapter, tiers []string, allocated int) ir.In
 	}
 }
 
+func withTuning(info ir.Info, winners map[string]string) ir.Info {
+	info.Limits[tunedKey] = int64(len(winners))
+	return info
+}
+
 // largestBinding also keeps every index that a shader forms within 31 bits.
 func largestBinding(a *driver.Adapter) int {
 	return min(a.Limits.MaxBinding, a.Limits.MaxAllocation, 1<<31-1)
@@ -64,11 +71,14 @@ type device struct {
 	instance  *driver.Instance
 	index     int
 	shaderDir string
+	options   Options
+	pipelines pipelineFile
+	tuned     atomic.Pointer[map[string]string]
 
 	mu     sync.Mutex // held while mapped memory is in use, so that Close cannot unmap it
 	closed bool
 	spirv  map[string][]byte
-	picker picker // nil for the defaults
+	picker picker // overrides the tuning and the defaults
 }
 
 // Open opens the device at an index of List, without the tiers that fail their first-use check.
@@ -84,6 +94,12 @@ func Open(index int, opts Options) (ir.Device, error) {
 		d.instance.Close()
 		return nil, err
 	}
+	// Only now, so that checks test the defaults and the driver's compiler. Edited shaders would only fill the cache.
+	d.tuned.Store(new(d.winners(opts)))
+	if opts.ShaderDir == "" {
+		d.pipelines = d.pipelineFile(opts)
+		d.pipelines.load(d.Device)
+	}
 	return d, nil
 }
 
@@ -97,7 +113,7 @@ func openUnchecked(index int, opts Options) (*device, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &device{instance: instance, index: index, shaderDir: opts.ShaderDir, spirv: map[string][]byte{}}
+	d := &device{instance: instance, index: index, shaderDir: opts.ShaderDir, options: opts, spirv: map[string][]byte{}}
 	if d.Device, err = instance.Open(index); err == nil {
 		d.Adapter = d.Device.Adapter
 		d.tiers, err = allowedTiers(&d.Adapter, opts.Tier)
@@ -112,12 +128,21 @@ func openUnchecked(index int, opts Options) (*device, error) {
 	return d, nil
 }
 
-func (d *device) Info() ir.Info { return describe(d.index, &d.Adapter, d.tiers, d.Allocated()) }
+func (d *device) Info() ir.Info {
+	return withTuning(describe(d.index, &d.Adapter, d.tiers, d.Allocated()), d.remembered())
+}
+
+// Record ends every compilation, so the pipelines are saved here: a program may exit without closing the device.
+func (d *device) Record(commands []driver.Command, maxCostPerSubmit float64) (*driver.Recording, error) {
+	d.pipelines.save(d.Device)
+	return d.Device.Record(commands, maxCostPerSubmit)
+}
 
 func (d *device) Close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.closed = true
+	d.pipelines.save(d.Device)
 	d.instance.Close()
 	return nil
 }

@@ -4,6 +4,7 @@ package gpu
 
 import (
 	"log/slog"
+	"os"
 
 	"github.com/vkquant/vkquant/gpu/internal/driver"
 )
@@ -13,6 +14,7 @@ type Options struct {
 	Tier                string
 	Validate            bool
 	ShaderDir           string
+	Untuned             bool
 	GetInstanceProcAddr uintptr
 	Logger              *slog.Logger
 
@@ -23,6 +25,8 @@ type Options struct {
 	// For tests: stands in for the user's cache folder.
 	cacheDir string
 }
+
+func (o Options) untuned() bool { return o.Untuned || os.Getenv("VKQUANT_UNTUNED") == "1" }
 
 func (o Options) warn(message string) {
 	if o.Logger != nil {

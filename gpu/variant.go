@@ -21,10 +21,18 @@ func pick[T fmt.Stringer](d *device, s *ir.Step, work string, variants []T) T {
 			names, distinct = append(names, name), append(distinct, v)
 		}
 	}
-	if d.picker == nil {
-		return distinct[0]
+	if d.picker != nil {
+		return distinct[d.picker(s, work, names)]
 	}
-	return distinct[d.picker(s, work, names)]
+	return distinct[max(slices.Index(names, d.remembered()[work]), 0)]
+}
+
+// remembered returns the name of the variant that tuning chose for each work.
+func (d *device) remembered() map[string]string {
+	if winners := d.tuned.Load(); winners != nil {
+		return *winners
+	}
+	return nil
 }
 
 // cores returns the card's count of multiprocessors or compute units, or else a usual one for its kind.

@@ -2,14 +2,11 @@ package gpu
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -32,21 +29,7 @@ type verdictFile string
 // verdictFile names the file for the highest tier in use. The tiers below are part of the key, since they decide
 // which of its shaders run.
 func (h *hardware) verdictFile(opts Options) verdictFile {
-	dir := opts.cacheDir
-	if dir == "" {
-		var err error
-		if dir, err = os.UserCacheDir(); err != nil {
-			return ""
-		}
-	}
-	key := sha256.New()
-	fmt.Fprintln(key, h.VendorID, h.DeviceID, h.Name, h.DriverID, h.DriverVersion, h.APIVersion, h.Subgroup, h.Limits, h.tiers)
-	for _, name := range slices.Sorted(maps.Keys(shaderTiers())) {
-		code, _ := readShader(opts.ShaderDir, name) // a check that needs it will say why it is unreadable
-		fmt.Fprintln(key, name, len(code))
-		key.Write(code)
-	}
-	return verdictFile(filepath.Join(dir, "vkquant", "tiers", fmt.Sprintf("%s-%x.json", h.tiers[0], key.Sum(nil)[:12])))
+	return verdictFile(opts.cachePath("tiers", fmt.Sprintf("%s-%x.json", h.tiers[0], h.fingerprint(opts.ShaderDir)[:12])))
 }
 
 func (f verdictFile) read() (v verdict) {

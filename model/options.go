@@ -44,10 +44,11 @@ type Options struct {
 	Device string
 	// Threads is the number of CPU threads. The default is GOMAXPROCS.
 	Threads int
-	// Tier, NoFuse, Validate and ShaderDir help to find a fault, and GetInstanceProcAddr supplies a Vulkan loader.
+	// Tier, NoFuse, Validate, Untuned and ShaderDir help to find a fault, and GetInstanceProcAddr supplies a Vulkan loader.
 	// See [runtime.Options].
 	Tier                string
 	NoFuse, Validate    bool
+	Untuned             bool
 	ShaderDir           string
 	GetInstanceProcAddr uintptr
 
@@ -100,7 +101,7 @@ func (r *recipe) fitContext(c checkpoint) error {
 
 func (o Options) open(device string) (*runtime.Device, error) {
 	return runtime.Open(runtime.Options{
-		Device: device, Threads: o.Threads, Tier: o.Tier, NoFuse: o.NoFuse, Validate: o.Validate, ShaderDir: o.ShaderDir,
+		Device: device, Threads: o.Threads, Tier: o.Tier, NoFuse: o.NoFuse, Validate: o.Validate, Untuned: o.Untuned, ShaderDir: o.ShaderDir,
 		GetInstanceProcAddr: o.GetInstanceProcAddr, Logger: slog.New(withoutInfo{o.Logger.Handler()}),
 	})
 }

@@ -22,7 +22,9 @@ type backends struct {
 }
 
 func (o Options) vulkan() gpu.Options {
-	return gpu.Options{Tier: o.Tier, Validate: o.Validate, ShaderDir: o.ShaderDir, GetInstanceProcAddr: o.GetInstanceProcAddr, Logger: o.Logger}
+	return gpu.Options{
+		Tier: o.Tier, Validate: o.Validate, ShaderDir: o.ShaderDir, Untuned: o.Untuned, GetInstanceProcAddr: o.GetInstanceProcAddr, Logger: o.Logger,
+	}
 }
 
 func newBackends(opts Options) backends {

@@ -43,6 +43,8 @@ type Options struct {
 	Validate bool
 	// ShaderDir is a folder of .spv files that replace the embedded ones of the same names.
 	ShaderDir string
+	// Untuned makes a GPU ignore what [Session.Tune] found, as VKQUANT_UNTUNED=1 in the environment does.
+	Untuned bool
 	// GetInstanceProcAddr is the address of the caller's vkGetInstanceProcAddr, to use in place of the system's loader.
 	GetInstanceProcAddr uintptr
 	// Logger is told which device was chosen and why, and of any recovery.
@@ -75,7 +77,7 @@ type Info struct {
 	MaxBuffer int64
 	// ActivationGroup is positive if integer weights run fastest on int8 activations in groups of that size.
 	ActivationGroup int
-	// Limits holds other figures of the hardware, by name.
+	// Limits holds other figures of the hardware, by name. A GPU's "tuned_shapes" counts the choices that tuning made.
 	Limits map[string]int64
 }
 

@@ -4,6 +4,8 @@ set -eu
 
 VKQUANT_TEST_SKIPS=$(mktemp)
 export VKQUANT_TEST_SKIPS
+# What a developer has tuned must not change the kernels that the tests run.
+export VKQUANT_UNTUNED=1
 trap 'rm -f "$VKQUANT_TEST_SKIPS"' EXIT
 
 status=0

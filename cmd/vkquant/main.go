@@ -57,6 +57,7 @@ type shared struct {
 
 	Tier      string `group:"Finding a fault" placeholder:"NAME" help:"Force a kernel tier, one that devices lists."`
 	NoFuse    bool   `group:"Finding a fault" help:"Run each node as a kernel of its own."`
+	Untuned   bool   `group:"Finding a fault" help:"Use the default kernel variants, not those that tune chose."`
 	Validate  bool   `group:"Finding a fault" help:"Turn on Vulkan's validation layer."`
 	ShaderDir string `group:"Finding a fault" placeholder:"DIR" help:"Use the .spv files in DIR in place of the built-in ones."`
 }
@@ -72,7 +73,7 @@ func (a *app) options() model.Options {
 	return model.Options{
 		Scheme: a.scheme(), Method: cmp.Or(a.Method...), Bits: cmp.Or(a.Bits...), Calibration: a.sample.text, CalibrationTokens: a.sample.tokens,
 		Skip: a.Skip, Context: a.Context, Device: a.Device, Threads: a.Threads,
-		Tier: a.Tier, NoFuse: a.NoFuse, Validate: a.Validate, ShaderDir: a.ShaderDir,
+		Tier: a.Tier, NoFuse: a.NoFuse, Untuned: a.Untuned, Validate: a.Validate, ShaderDir: a.ShaderDir,
 		Logger: a.logger(), Progress: a.progress,
 	}
 }
@@ -83,7 +84,8 @@ func (a *app) scheme() string { return cmp.Or(a.Quant...) }
 // open opens the device for a command that runs no model.
 func (a *app) open() (*runtime.Device, error) {
 	return runtime.Open(runtime.Options{
-		Device: a.Device, Threads: a.Threads, Tier: a.Tier, NoFuse: a.NoFuse, Validate: a.Validate, ShaderDir: a.ShaderDir, Logger: a.logger(),
+		Device: a.Device, Threads: a.Threads, Tier: a.Tier, NoFuse: a.NoFuse, Untuned: a.Untuned, Validate: a.Validate, ShaderDir: a.ShaderDir,
+		Logger: a.logger(),
 	})
 }
 

@@ -28,6 +28,7 @@ type Device struct {
 	compiling sync.Mutex
 	pipelines map[string]*Pipeline
 	layouts   map[int]*layout
+	cache     pipelineCache
 
 	mu                    sync.Mutex
 	blocks                []*block
@@ -153,6 +154,7 @@ func (d *Device) destroy() {
 	for _, p := range d.pipelines {
 		d.vk.DestroyPipeline(d.handle, p.handle)
 	}
+	d.vk.DestroyPipelineCache(d.handle, d.cache.handle)
 	for _, l := range d.layouts {
 		l.destroy(d)
 	}

@@ -88,7 +88,7 @@ func (d *Device) compile(spec PipelineSpec, flags uint32) (*Pipeline, error) {
 	}
 	defer d.vk.DestroyShaderModule(d.handle, stage.Module)
 	info := vk.ComputePipelineCreateInfo{Flags: flags, Stage: *stage, Layout: p.layout.pipeline, BasePipelineIndex: -1}.New()
-	return p, check("vkCreateComputePipelines", d.vk.CreateComputePipelines(d.handle, 0, 1, info, &p.handle))
+	return p, check("vkCreateComputePipelines", d.vk.CreateComputePipelines(d.handle, d.cache.take(flags), 1, info, &p.handle))
 }
 
 func specialization(constants []uint32) *vk.SpecializationInfo {
