@@ -1,62 +1,73 @@
 package gpu
 
 import (
+	"fmt"
+	"slices"
+
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/tensor"
 )
 
-const (
-	// attentionThreads is the TILE of attention.comp, and covers the quads of the widest head.
-	attentionThreads = ir.MaxHeadDim / 4
-	// sharedHeads is the most query heads in a workgroup; their sums must stay in registers.
-	sharedHeads = 8
-	// busyGroups is about how many small workgroups keep a large card busy.
-	busyGroups = 1024
-	maxSplits  = 32
-)
+var attentionShaders = []shader{
+	{"attention_matrix", []string{tierMatrix}}, {"attention_tiled", nil}, {"attention", nil}, {"merge", nil}, {"store", nil},
+}
 
-var attentionShaders = []shader{{"attention_subgroup", []string{tierSubgroup}}, {"attention", nil}, {"merge", nil}, {"store", nil}}
+// mergeThreads and mergeBatch are the THREADS and BATCH of merge.comp.
+const mergeThreads, mergeBatch = 128, 4
 
 func (c *compiler) attention(plan *ir.Plan, s *ir.Step, op ir.Attention) kernel {
-	heads := min(op.Heads/op.KVHeads, sharedHeads)
-	for op.Heads/op.KVHeads%heads != 0 {
-		heads--
-	}
-	tokens, context := s.Output.Layout.Rows, s.Inputs[3].Shape[0]*ir.PageSize
+	w := attentionWork{Attention: op, code: s.Inputs[1].Format.Code, tokens: s.Output.Layout.Rows, context: s.Inputs[3].Shape[0] * ir.PageSize}
 	if op.Window > 0 {
-		context = min(context, op.Window)
+		w.context = min(w.context, op.Window)
 	}
-	// A few tokens cannot fill the card, so their contexts are split and merged afterwards.
-	splits := max(min(busyGroups/(tokens*op.Heads/heads), codec.CeilDiv(context, attentionThreads), maxSplits), 1)
-	stretchBytes := op.Heads * splits * (op.HeadDim + 4) * word
+	work := fmt.Sprintf("attention heads=%d/%d dim=%d %v tokens=%d context=%d", op.Heads, op.KVHeads, op.HeadDim, w.code, w.tokens, w.context)
+	v := pick(c.device, s, work, c.attentionVariants(w))
+	if v.shader == "attention_matrix" {
+		s.Arithmetic, s.Staging.Type = ir.FloatMatrixArithmetic, tensor.F16
+	}
+	stretchBytes := op.Heads * v.splits * (op.HeadDim + 4) * word
 	var stretches *ir.Slot
-	if splits > 1 {
-		stretches = plan.Reserve(s, tokens*stretchBytes)
+	if v.splits > 1 {
+		stretches = plan.Reserve(s, w.tokens*stretchBytes)
 	}
-	shader := c.reducing("attention")
-	return kernel{shader, func() []launch {
-		in, out := s.Inputs, c.rows(s.Output).written()
-		attend := launch{
-			shader: shader, reduces: true, threads: attentionThreads,
-			constants: words(int(in[1].Format.Code), op.HeadDim, heads, ir.PageSize),
-			push:      append(words(op.Heads, op.KVHeads, splits, op.Window), floatWords(op.Scale)...),
-			views: []view{
-				c.rows(in[0]), c.rows(in[1]).whole(), c.rows(in[2]).whole(),
-				c.rows(in[3]).whole(), c.rows(in[4]).by(word), c.rows(in[5]).by(word), out,
-			},
-			rows:   rowsOf(s.Output),
-			groups: func(rows int) int { return rows * op.Heads / heads * splits },
-			cost:   float64(context) * float64(4*op.Heads*op.HeadDim+2*operationsPerByte*in[1].Layout.RowBytes),
-		}
-		if splits == 1 {
+	return kernel{v.shader, func() []launch {
+		attend := c.attend(s, w, v)
+		if v.splits == 1 {
 			return []launch{attend}
 		}
 		partial := c.scratch(stretches).by(stretchBytes)
 		attend.views[len(attend.views)-1] = partial.written()
-		return []launch{attend, launch{
-			shader: "merge", push: words(op.Heads, op.HeadDim/4, splits), views: []view{partial, out}, rows: attend.rows,
-		}.perThread(c.device, op.Heads*op.HeadDim/4)}
+		return []launch{attend, c.merge(s, op, partial, v.splits)}
 	}}
+}
+
+func (c *compiler) attend(s *ir.Step, w attentionWork, v attentionVariant) launch {
+	in, tile := s.Inputs, codec.CeilDiv(v.rows, w.group())
+	return launch{
+		shader: v.shader, threads: v.threads, subgroup: v.subgroup,
+		constants: slices.Concat(words(int(w.code), w.HeadDim, w.KVHeads, w.group(), ir.PageSize, v.threads, flag(v.subnormals)), v.constants),
+		push:      append(words(v.splits, w.Window), floatWords(w.Scale)...),
+		views: []view{
+			c.rows(in[0]), c.rows(in[1]).whole(), c.rows(in[2]).whole(),
+			c.rows(in[3]).whole(), c.rows(in[4]).by(word), c.rows(in[5]).by(word), c.rows(s.Output).written(),
+		},
+		rows:   rowsOf(s.Output),
+		groups: func(tokens int) int { return v.groups(w, tokens) * v.splits },
+		cost:   float64(w.context) * float64(4*w.Heads*w.HeadDim+2*operationsPerByte*in[1].Layout.RowBytes/tile),
+	}
+}
+
+func (c *compiler) merge(s *ir.Step, op ir.Attention, partial view, splits int) launch {
+	lanes := 1
+	if splits > mergeBatch {
+		lanes = maxSplits / mergeBatch
+	}
+	return launch{
+		shader: "merge", threads: mergeThreads, constants: words(lanes), push: words(op.Heads, op.HeadDim/4, splits),
+		views: []view{partial, c.rows(s.Output).written()}, rows: rowsOf(s.Output),
+		groups: func(tokens int) int { return codec.CeilDiv(tokens*op.Heads*op.HeadDim/4*lanes, mergeThreads) },
+	}
 }
 
 func (c *compiler) store(s *ir.Step) kernel {

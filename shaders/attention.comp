@@ -1,135 +1,157 @@
 #version 450
-// Attention over paged keys and values, with an online softmax. A workgroup takes one token, HEADS query heads that
-// share a KV head, and one of p.splits stretches of the context. It walks the stretch in tiles of one key a thread:
+// Attention for few tokens. A workgroup takes one token, HEADS query heads of one KV head, and one stretch.
 //
-//   1. each thread scores its key for all heads;
-//   2. the running maxima move up, and the scores become weights in shared memory;
-//   3. threads regroup as (lane, quad), and each lane adds its share of the tile's values.
+// A team of adjacent threads reads a key or a value, a piece each, straight into registers. Each team takes four
+// positions of a tile and keeps a softmax of its own, so teams meet only at the end. For each tile:
 //
-// With one split it writes the result. Otherwise merge.comp joins what it leaves: for each (token, head, split),
-// DIM sums, then the maximum and the total weight.
-//
-// variant base:
-// variant subgroup: -DSUBGROUP
+//   1. each thread multiplies its pieces of the keys by the queries, and asks for the next keys;
+//   2. one thread for each (head, team) adds up those parts, and turns the four scores into weights;
+//   3. each thread adds its pieces of the values, and asks for the next values.
 #include "common.glsl"
-#include "codes.glsl"
+#include "attention.glsl"
 
-layout(push_constant) uniform Push {
-    Rows rows;
-    uint heads, kvHeads, splits, window;
-    float scale;
-} p;
+layout(constant_id = 19) const uint HEADS = 1;
+// The quads in a piece.
+layout(constant_id = 20) const uint WIDE = 1;
 
-layout(constant_id = 12) const uint CODE = F16;
-layout(constant_id = 13) const uint DIM = 64;
-layout(constant_id = 14) const uint HEADS = 1;
-layout(constant_id = 15) const uint PAGE = 16;
+// A slot is a (head, team). An odd stride keeps the slots of step 2 on different banks.
+const uint TEAM = QUADS / WIDE, TEAMS = THREADS / TEAM, TILE = 4 * TEAMS, SLOTS = HEADS * TEAMS, STRIDE = TEAM | 1;
 
-// TILE is also the size of the workgroup, by which older MoltenVK cannot size an array.
-const uint TILE = 64, QUADS = DIM / 4, LANES = TILE / QUADS;
-const float LOWEST = -3e38;
+shared vec4 queries[HEADS * QUADS], parts[SLOTS * STRIDE], weights[SLOTS];
+shared float peaks[SLOTS], totals[SLOTS], fades[SLOTS];
 
-layout(binding = 1) readonly buffer Q { vec4 q[]; };
-layout(binding = 2) readonly buffer Keys8 { uint keys8[]; };
-layout(binding = 2) readonly buffer Keys16 { uvec2 keys16[]; };
-layout(binding = 2) readonly buffer Keys32 { uvec4 keys32[]; };
-layout(binding = 3) readonly buffer Values8 { uint values8[]; };
-layout(binding = 3) readonly buffer Values16 { uvec2 values16[]; };
-layout(binding = 3) readonly buffer Values32 { uvec4 values32[]; };
-layout(binding = 4) readonly buffer Pages { uint pages[]; };
-layout(binding = 5) readonly buffer Firsts { uint firsts[]; };
-layout(binding = 6) readonly buffer Lengths { uint lengths[]; };
-layout(binding = 7) writeonly buffer Y { vec4 y[]; };
+uint team, member;
+uvec4 keys[4], values[4];
+vec4 sums[HEADS * WIDE];
 
-#define POOL_QUAD(pool, at) \
-    decodeQuad(CODE, CODE == F32 ? pool##32[at] : CODE == F16 ? uvec4(pool##16[at], 0, 0) : uvec4(pool##8[at]), vec4(0))
+// A team's positions share a page. Those outside the span repeat one within it, because the pool may hold anything there.
+uint pageOf(Span span, uint tile) { return pages[span.first + min(tile + 4 * team, span.end - 1) / PAGE]; }
 
-#define REDUCED HEADS
-#include "reduce.glsl"
-
-shared vec4 queries[HEADS * QUADS], laneSums[TILE];
-shared float weights[HEADS * TILE], laneTotals[TILE];
-shared uint offsets[TILE];
-
-float peaks[HEADS], totals[HEADS];
-vec4 sums[HEADS];
-
-// Steps 1 and 2. A thread beyond the tile's count reads nothing, since the pool may hold anything there.
-void weigh(uint offset, bool visible) {
-    float scores[HEADS];
-    [[unroll]] for (uint h = 0; h < HEADS; h++) scores[h] = 0.0;
-    for (uint i = 0; visible && i < QUADS; i++) {
-        vec4 key = POOL_QUAD(keys, offset + i);
-        [[unroll]] for (uint h = 0; h < HEADS; h++) scores[h] = addDot(scores[h], queries[h * QUADS + i], key);
-    }
-    [[unroll]] for (uint h = 0; h < HEADS; h++) offer(MAXIMUM, h, floatBitsToUint(visible ? scores[h] : LOWEST));
-    barrier();
-    offsets[THREAD] = offset;
-    [[unroll]] for (uint h = 0; h < HEADS; h++) {
-        float peak = max(peaks[h], uintBitsToFloat(total(MAXIMUM, h))), fade = exp(max(peaks[h] - peak, -200.0));
-        peaks[h] = peak;
-        totals[h] *= fade;
-        sums[h] *= fade;
-        weights[h * TILE + THREAD] = exp(scores[h] - peak);
-    }
-    barrier();
+uvec4 locate(uint page, Span span, uint tile, uint kvHead) {
+    uvec4 positions = clamp(tile + 4 * team + uvec4(0, 1, 2, 3), span.start, span.end - 1);
+    return ((page * PAGE + positions % PAGE) * KV_HEADS + kvHead) * TEAM + member;
 }
 
-// Step 3.
-void blend(uint count) {
-    for (uint j = THREAD / QUADS; THREAD < LANES * QUADS && j < count; j += LANES) {
-        vec4 value = POOL_QUAD(values, offsets[j] + THREAD % QUADS);
+bvec4 within(Span span, uint position) {
+    return lessThan(position + uvec4(0, 1, 2, 3) - span.start, uvec4(span.end - span.start));
+}
+
+void share(uint h, vec4 part) {
+    if (THREAD < TEAMS * TEAM) parts[(h * TEAMS + team) * STRIDE + member] = part;
+}
+
+void score() {
+    vec4 scores[HEADS];
+    [[unroll]] for (uint i = 0; i < WIDE; i++) {
+        vec4 quads[4];
+        [[unroll]] for (uint k = 0; k < 4; k++) quads[k] = pieceQuad(keys[k], i);
         [[unroll]] for (uint h = 0; h < HEADS; h++) {
-            totals[h] += weights[h * TILE + j];
-            sums[h] += weights[h * TILE + j] * value;
+            vec4 query = queries[(h * WIDE + i) * TEAM + member];
+            [[unroll]] for (uint k = 0; k < 4; k++) scores[h][k] = addDot(i == 0 ? 0.0 : scores[h][k], query, quads[k]);
+        }
+    }
+    [[unroll]] for (uint h = 0; h < HEADS; h++) share(h, scores[h]);
+}
+
+void weigh(Span span, uint tile) {
+    for (uint slot = THREAD; slot < SLOTS; slot += THREADS) {
+        vec4 scores = parts[slot * STRIDE];
+        for (uint i = 1; i < TEAM; i++) scores += parts[slot * STRIDE + i];
+        // A repeated position may raise the peak, since some team does count it.
+        float peak = max(peaks[slot], largest(scores)), faded = fade(peaks[slot], peak);
+        vec4 weight = mix(vec4(0), exp2(scores - peak), within(span, tile + slot % TEAMS * 4));
+        weights[slot] = weight;
+        fades[slot] = faded;
+        peaks[slot] = peak;
+        totals[slot] = totals[slot] * faded + sumOf(weight);
+    }
+}
+
+void blend(bvec4 seen) {
+    // Only f32 pools can store an infinity, which a weight of 0 would turn into NaN.
+    [[unroll]] for (uint k = 0; k < 4; k++) values[k] = CODE != F32 || seen[k] ? values[k] : uvec4(0);
+    [[unroll]] for (uint i = 0; i < WIDE; i++) {
+        vec4 quads[4];
+        [[unroll]] for (uint k = 0; k < 4; k++) quads[k] = pieceQuad(values[k], i);
+        [[unroll]] for (uint h = 0; h < HEADS; h++) {
+            vec4 weight = weights[h * TEAMS + team], sum = sums[h * WIDE + i] * fades[h * TEAMS + team];
+            [[unroll]] for (uint k = 0; k < 4; k++) sum = fma(vec4(weight[k]), quads[k], sum);
+            sums[h * WIDE + i] = sum;
         }
     }
 }
 
-void writeHead(uint h, uint head, uint split) {
-    laneSums[THREAD] = sums[h];
-    laneTotals[THREAD] = totals[h];
+// Brings the teams of each head under one peak, which weights then holds, and adds them up a quad at a time.
+void join(uint row, uint split) {
     barrier();
-    if (THREAD < QUADS) {
-        vec4 sum = vec4(0);
-        float weight = 0.0;
-        for (uint lane = 0; lane < LANES; lane++) {
-            sum += laneSums[lane * QUADS + THREAD];
-            weight += laneTotals[lane * QUADS];
-        }
-        if (p.splits == 1) {
-            y[head * QUADS + THREAD] = sum / weight;
-        } else {
-            uint at = (head * p.splits + split) * (QUADS + 1);
-            y[at + THREAD] = sum;
-            if (THREAD == 0) y[at + QUADS] = vec4(peaks[h], weight, 0, 0);
+    for (uint slot = THREAD; slot < SLOTS; slot += THREADS) {
+        float peak = NO_PEAK;
+        for (uint t = 0; t < TEAMS; t++) peak = max(peak, peaks[slot / TEAMS * TEAMS + t]);
+        weights[slot] = vec4(fade(peaks[slot], peak), totals[slot], peak, 0);
+    }
+    [[unroll]] for (uint i = 0; i < WIDE; i++) {
+        if (i > 0) barrier();
+        [[unroll]] for (uint h = 0; h < HEADS; h++) share(h, sums[h * WIDE + i]);
+        barrier();
+        for (uint at = THREAD; at < HEADS * TEAM; at += THREADS) {
+            uint h = at / TEAM, piece = at % TEAM;
+            vec4 sum = vec4(0);
+            float total = 0.0;
+            for (uint t = 0; t < TEAMS; t++) {
+                vec2 summary = weights[h * TEAMS + t].xy;
+                sum += summary.x * parts[(h * TEAMS + t) * STRIDE + piece];
+                total += summary.x * summary.y;
+            }
+            emit(row + h, split, piece * WIDE + i, sum * poolUnit(), weights[h * TEAMS].z, total);
         }
     }
-    barrier();
 }
 
 void main() {
-    // head counts through all tokens.
-    uint split = groupIndex() % p.splits, head = groupIndex() / p.splits * HEADS, token = head / p.heads;
+    // Neighbouring workgroups read neighbouring heads of the same positions.
+    const uint PER_TOKEN = KV_HEADS * GROUP / HEADS;
+    uint split = groupIndex() / PER_TOKEN % p.splits, token = groupIndex() / PER_TOKEN / p.splits;
+    uint head = groupIndex() % PER_TOKEN * HEADS, row = token * KV_HEADS * GROUP + head;
+    // This load does not wait for that of the sizes.
+    Span span = spanOf(min(token, p.rows.count - 1));
     if (token >= liveRows(p.rows)) return;
-    uint kvHead = head % p.heads / (p.heads / p.kvHeads), firstPage = firsts[token];
 
-    uint end = lengths[token], start = p.window > 0 ? end - min(end, p.window) : 0;
-    uint stretch = ceilDiv(end - start, p.splits * TILE) * TILE;
-    start += split * stretch;
-    end = min(end, start + stretch);
-
-    for (uint i = THREAD; i < HEADS * QUADS; i += TILE) queries[i] = q[head * QUADS + i] * p.scale;
-    [[unroll]] for (uint h = 0; h < HEADS; h++) {
-        peaks[h] = LOWEST;
-        totals[h] = 0.0;
-        sums[h] = vec4(0);
+    Span stretch = stretchOf(Span(span.first, span.start & ~3u, span.end), split, TILE);
+    if (stretch.start >= stretch.end) {
+        for (uint i = THREAD; i < HEADS * QUADS; i += THREADS) emit(row + i / QUADS, split, i % QUADS, vec4(0), NO_PEAK, 0.0);
+        return;
     }
+    span.end = stretch.end;
+
+    // Threads beyond the last team shadow it, and share nothing.
+    team = min(THREAD / TEAM, TEAMS - 1);
+    member = THREAD % TEAM;
+    uint page = pageOf(span, stretch.start + TILE);
+    uvec4 at = locate(pageOf(span, stretch.start), span, stretch.start, head / GROUP);
+    [[unroll]] for (uint k = 0; k < 4; k++) keys[k] = PIECE(keys, WIDE, at[k]);
+    [[unroll]] for (uint k = 0; k < 4; k++) values[k] = PIECE(values, WIDE, at[k]);
+
+    for (uint i = THREAD; i < HEADS * QUADS; i += THREADS) {
+        queries[(i / QUADS * WIDE + i % WIDE) * TEAM + i % QUADS / WIDE] = q[row * QUADS + i] * (p.scale * (LOG2_E * poolUnit()));
+    }
+    for (uint slot = THREAD; slot < SLOTS; slot += THREADS) {
+        peaks[slot] = NO_PEAK;
+        totals[slot] = 0.0;
+    }
+    [[unroll]] for (uint i = 0; i < HEADS * WIDE; i++) sums[i] = vec4(0);
     barrier();
-    for (; start < end; start += TILE) {
-        uint position = min(start + THREAD, end - 1), slot = pages[firstPage + position / PAGE] * PAGE + position % PAGE;
-        weigh((slot * p.kvHeads + kvHead) * QUADS, start + THREAD < end);
-        blend(min(end - start, TILE));
+
+    for (uint tile = stretch.start; tile < span.end; tile += TILE) {
+        // After the last tile, every load is of one row that is in the cache. A branch would make the loads wait.
+        at = locate(page, span, tile + TILE, head / GROUP);
+        page = pageOf(span, tile + 2 * TILE);
+        score();
+        [[unroll]] for (uint k = 0; k < 4; k++) keys[k] = PIECE(keys, WIDE, at[k]);
+        barrier();
+        weigh(span, tile);
+        barrier();
+        blend(within(span, tile + 4 * team));
+        [[unroll]] for (uint k = 0; k < 4; k++) values[k] = PIECE(values, WIDE, at[k]);
     }
-    [[unroll]] for (uint h = 0; h < HEADS; h++) writeHead(h, head + h, split);
+    join(row, split);
 }

@@ -10,47 +10,115 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// boundAttention turns the error of a score into the relative error of its weight, which applies to each value's
+const (
+	// weightRounding is the relative error of a weight that is rounded to f16's 11 bits.
+	weightRounding = 0x1p-11
+	// leastWeight is the share of the total below which a weight that is narrowed to f16 may be flushed.
+	leastWeight = 0x1p-24
+)
+
+// expectAttention turns the error of a score into the relative error of its weight, which applies to each value's
 // magnitude. Rows that a token does not see may hold anything, and play no part.
-func (e *Expected) boundAttention(op ir.Attention, in []*tensor.Tensor) error {
-	keys, err := in[1].Float32()
+//
+// A kernel that stages in f16 narrows its queries, which is repeated here, and its weights, which is bounded instead
+// because their bits depend on the order of the keys.
+func expectAttention(op ir.Attention, staging ir.Staging, in []*tensor.Tensor) (e *Expected, err error) {
+	a := attention{Attention: op, staged: staging.Type != 0, cols: width(in[1])}
+	if in = slices.Clone(in); a.staged {
+		in[0] = tensor.FromFloat32(slices.Clone(floats(in[0])), in[0].Shape...)
+		a.least = narrowQueries(floats(in[0]), op.HeadDim)
+	}
+	e = &Expected{}
+	if e.Want, err = reference.Eval(op, in); err != nil {
+		return nil, err
+	}
+	if a.keys, err = in[1].Float32(); err != nil {
+		return nil, err
+	}
+	if a.values, err = in[2].Float32(); err != nil {
+		return nil, err
+	}
+	for i, v := range a.values {
+		a.values[i] = float32(abs(v))
+	}
+	in[2] = tensor.FromFloat32(a.values, in[2].Shape...)
+	sizes, err := reference.Eval(op, in)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	values, err := in[2].Float32()
-	if err != nil {
-		return err
-	}
-	for i, v := range values {
-		values[i] = float32(abs(v))
-	}
-	sizes, err := reference.Eval(op, slices.Replace(slices.Clone(in), 2, 3, tensor.FromFloat32(values, in[2].Shape...)))
-	if err != nil {
-		return err
-	}
-	q, cols, steps := floats(in[0]), width(in[1]), float64(op.HeadDim+8)
-	worst := make([]float64, len(q))
-	e.Limit, e.typical = func(i int) float64 { return worst[i] }, make([]float64, len(q))
-	return parallel.Ranges(len(q)/op.HeadDim, len(keys)/op.KVHeads, func(lo, hi int) error {
+	a.q, a.sizes = floats(in[0]), floats(sizes)
+	worst := make([]float64, len(a.q))
+	e.Limit, e.typical = func(i int) float64 { return worst[i] }, make([]float64, len(a.q))
+	return e, parallel.Ranges(len(a.q)/op.HeadDim, len(a.keys)/op.KVHeads, func(lo, hi int) error {
 		for head := lo; head < hi; head++ {
-			rows, at := rowsSeen(op, in, head/op.Heads), head*op.HeadDim
-			var score, value float64
-			for _, row := range rows {
-				kv, sum := row*cols+head%op.Heads/(op.Heads/op.KVHeads)*op.HeadDim, 0.0
-				for i, k := range keys[kv:][:op.HeadDim] {
-					sum += abs(q[at+i]) * abs(k)
-				}
-				// A key that is not finite may only lose its own weight.
-				score, value = max(score, largest([]float64{sum * abs(op.Scale)})), max(value, largest(values[kv:][:op.HeadDim]))
-			}
-			sums := float64(2*len(rows) + 64)
-			for i := at; i < at+op.HeadDim; i++ {
-				size, lost := unit*float64(floats(sizes)[i]), flushed*(1+value)
-				worst[i], e.typical[i] = (2*steps*score+sums)*size+lost, (4*math.Sqrt(steps)*score+sums)*size+lost
-			}
+			a.bound(head, rowsSeen(op, in, head/op.Heads), worst[head*op.HeadDim:], e.typical[head*op.HeadDim:])
 		}
 		return nil
 	})
+}
+
+// attention is what the bound on an Attention is made from. Heads count through all tokens.
+type attention struct {
+	ir.Attention
+	staged bool
+	cols   int
+	// values holds magnitudes, and sizes the result that those give.
+	q, keys, values, sizes []float32
+	// least is, for each head of a staged kernel, the size below which an element of its query may be flushed.
+	least []float64
+}
+
+// bound fills in the errors allowed in one head, which sees some rows of the pools.
+func (a *attention) bound(head int, rows []int, worst, typical []float64) {
+	q := a.q[head*a.HeadDim:][:a.HeadDim]
+	var score, value, lostScore float64
+	// These sum each column's magnitudes, and hold the greatest of them that may be flushed.
+	columns, lostValues := make([]float64, len(q)), make([]float64, len(q))
+	for _, row := range rows {
+		kv := row*a.cols + head%a.Heads/(a.Heads/a.KVHeads)*a.HeadDim
+		var sum, lost float64
+		for i, k := range a.keys[kv:][:len(q)] {
+			if sum += abs(q[i]) * abs(k); !a.staged {
+				continue
+			}
+			if abs(q[i]) < a.least[head] || abs(k) < leastNormalF16 {
+				lost += abs(q[i]) * abs(k)
+			}
+			v := float64(a.values[kv+i])
+			if columns[i] += v; v < leastNormalF16 {
+				lostValues[i] = max(lostValues[i], v)
+			}
+		}
+		// A key that is not finite may only lose its own weight.
+		score, lostScore = largest([]float64{score, sum * abs(a.Scale)}), largest([]float64{lostScore, lost * abs(a.Scale)})
+		value = max(value, largest(a.values[kv:][:len(q)]))
+	}
+	u, narrowing := unit, 0.0
+	if a.staged {
+		u, narrowing = 2*unit, weightRounding+math.Expm1(2*lostScore) // matrix units may truncate their sums
+	}
+	steps, sums := float64(len(q)+8), float64(2*len(rows)+64)
+	for i := range q {
+		size := float64(a.sizes[head*len(q)+i])
+		rest := (sums*u+narrowing)*size + leastWeight*columns[i] + lostValues[i] + flushed*(1+value)
+		worst[i], typical[i] = 2*steps*score*u*size+rest, 4*math.Sqrt(steps)*score*u*size+rest
+	}
+}
+
+// narrowQueries rounds each head to 11 bits, as if divided by the power of two that puts its largest element in
+// [2¹⁴, 2¹⁵). It leaves alone what is then below f16's normal range, and returns where that begins.
+func narrowQueries(q []float32, dim int) (least []float64) {
+	for head := range slices.Chunk(q, dim) {
+		_, exponent := math.Frexp(largest(head))
+		scale := math.Ldexp(1, max(exponent-15, -126))
+		least = append(least, leastNormalF16*scale)
+		for i, v := range head {
+			if abs(v) >= leastNormalF16*scale && abs(v) <= math.MaxFloat32 {
+				head[i] = float32(float64(toElevenBits(float32(float64(v)/scale))) * scale)
+			}
+		}
+	}
+	return least
 }
 
 func rowsSeen(op ir.Attention, in []*tensor.Tensor, token int) (rows []int) {

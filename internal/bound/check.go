@@ -40,12 +40,12 @@ func Expect(ctx context.Context, op ir.Op, staging ir.Staging, sources []tensor.
 	if linear, ok := op.(ir.Linear); ok {
 		return product(ctx, linear, staging, in, sources[1])
 	}
+	if attention, ok := op.(ir.Attention); ok {
+		return expectAttention(attention, staging, in)
+	}
 	e := &Expected{}
 	if e.Want, err = reference.Stream(ctx, op, sources); err != nil {
 		return nil, err
-	}
-	if attention, ok := op.(ir.Attention); ok {
-		return e, e.boundAttention(attention, in)
 	}
 	e.Limit = tolerance(op, in)
 	return e, nil

@@ -46,7 +46,7 @@ func heads(count, kv, dim int) ir.Attention {
 }
 
 func (s *suite) attention() {
-	shapes := []ir.Attention{heads(9, 3, 64), heads(2, 2, 12), heads(10, 1, 128), heads(2, 1, 256), heads(4, 2, 80)}
+	shapes := []ir.Attention{heads(9, 3, 64), heads(2, 2, 12), heads(10, 1, 128), heads(2, 1, 256), heads(8, 2, 80), heads(7, 1, 24)}
 	batches := []batch{{[]int{3}, 3}, {[]int{700}, 1}, {[]int{16, 1, 97}, 1}, {[]int{70, 17}, 40}}
 	// A window of 5 leaves whole tiles of early keys masked.
 	windows := []int{0, 5, 300}
@@ -54,6 +54,10 @@ func (s *suite) attention() {
 		op := shapes[c[0]]
 		op.Window = windows[c[3]]
 		s.attend(op, caches[c[1]], batches[c[2]], 3*c[4])
+	}
+	if !s.Brief {
+		s.attentionEdges(heads(3, 1, 32), tensor.F16, 3)
+		s.attentionEdges(heads(3, 1, 32), tensor.F16, 36)
 	}
 }
 
@@ -127,4 +131,5 @@ func (s *suite) attentionTour() {
 	windowed.Window = 5
 	s.attend(windowed, tensor.E4M3, batch{[]int{70, 17}, 40}, 3)
 	s.attend(heads(2, 2, 12), tensor.F32, batch{[]int{16, 1, 700}, 1}, 0)
+	s.attend(heads(4, 1, 128), tensor.E4M3, batch{[]int{700}, 1}, 0)
 }
