@@ -12,61 +12,124 @@ import (
 	"github.com/vkquant/vkquant/gpu/internal/driver"
 	"github.com/vkquant/vkquant/internal/conformance"
 	"github.com/vkquant/vkquant/internal/conformance/conformancetest"
+	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/testenv"
 )
 
-// variant is one configuration of the device.
-type variant struct {
+// configuration is one way to set the device up: as a described card, or with a tier and a subgroup size of its own.
+type configuration struct {
+	card     string
 	subgroup int
 	Options
-	// brief leaves the fixed cases to another variant of the same tier.
+	// brief leaves the fixed cases to another configuration of the same tier.
 	brief bool
 }
 
-// variants crosses each tier with each subgroup size that lavapipe can run it at.
-// The minimum limits and the discrete card's memory paths each meet every tier and every size.
-func variants() []variant {
-	var all []variant
+func (c configuration) String() string {
+	if c.card != "" {
+		return c.card
+	}
+	return fmt.Sprintf("%s-%d-minimum=%v-discrete=%v", c.Tier, c.subgroup, c.minimumLimits, c.forceDiscrete)
+}
+
+// configurations has each tier once, and then the cards. A full run crosses each tier with each subgroup size that
+// lavapipe can run it at, so that the minimum limits and the discrete card's memory paths meet every tier and size.
+func configurations() []configuration {
+	var all []configuration
 	for i, tier := range []string{tierMatrix, tierDot, tierSubgroup, tierPortable} {
 		for j, subgroup := range []int{8, 4, 16} {
-			if tier != tierMatrix || subgroup == 8 {
-				opts := Options{Tier: tier, minimumLimits: (i+j)%3 != 1, forceDiscrete: (i+j)%3 != 2}
-				all = append(all, variant{subgroup, opts, j != i%3 && !testenv.Full()})
+			if j == i%3 || testenv.Full() && tier != tierMatrix {
+				all = append(all, configuration{subgroup: subgroup, Options: Options{Tier: tier, minimumLimits: (i+j)%3 != 1, forceDiscrete: (i+j)%3 != 2}})
 			}
 		}
 	}
-	return append(all, variant{8, Options{Tier: tierMatrix}, !testenv.Full()})
+	if testenv.Full() {
+		all = append(all, configuration{subgroup: 8, Options: Options{Tier: tierMatrix}})
+	}
+	for _, card := range cards {
+		all = append(all, configuration{card: card, brief: !testenv.Full()})
+	}
+	return all
 }
+
+var cards = []string{"hopper", "narrow", "rdna2", "rdna3", "xe2"}
 
 // widthVariable sets the bits in lavapipe's vectors, and so its subgroup size. It is read once in a process.
 const widthVariable = "LP_NATIVE_VECTOR_WIDTH"
 
+// open returns nil if the test has run in another process.
+func (c configuration) open(t *testing.T) *device {
+	if c.card != "" {
+		t.Parallel()
+		return openAs(t, described(c.card), Options{})
+	}
+	d := open(t, Options{unchecked: true})
+	if !d.has(c.Tier) {
+		testenv.Missing(t, "a driver with the "+c.Tier+" tier", "install micromamba, which brings a recent lavapipe")
+	}
+	if width := fmt.Sprint(32 * c.subgroup); d.Kind == driver.Software && os.Getenv(widthVariable) != width {
+		t.Parallel()
+		rerun(t, widthVariable+"="+width)
+		return nil
+	}
+	c.unchecked = true // a faulty tier must fail its cases here, not be dropped
+	if d = open(t, c.Options); d.Kind == driver.Software && d.Subgroup.Size != c.subgroup {
+		t.Fatalf("subgroups are %d wide, want %d", d.Subgroup.Size, c.subgroup)
+	}
+	return d
+}
+
 func TestConformance(t *testing.T) {
-	all := variants()
-	for i, v := range all {
-		name := fmt.Sprintf("%s-%d-minimum=%v-discrete=%v", v.Tier, v.subgroup, v.minimumLimits, v.forceDiscrete)
-		t.Run(name, func(t *testing.T) {
-			d := open(t, Options{unchecked: true})
-			if !d.has(v.Tier) {
-				testenv.Missing(t, "a driver with the "+v.Tier+" tier", "install micromamba, which brings a recent lavapipe")
-			}
-			if width := fmt.Sprint(32 * v.subgroup); d.Kind == driver.Software && os.Getenv(widthVariable) != width {
-				t.Parallel()
-				rerun(t, widthVariable+"="+width)
+	all := configurations()
+	for i, c := range all {
+		t.Run(c.String(), func(t *testing.T) {
+			d := c.open(t)
+			if d == nil {
 				return
 			}
-			v.unchecked = true // a faulty tier must fail its cases here, not be dropped
-			if d = open(t, v.Options); d.Kind == driver.Software && d.Subgroup.Size != v.subgroup {
-				t.Fatalf("subgroups are %d wide, want %d", d.Subgroup.Size, v.subgroup)
-			}
-			ran := conformancetest.Run(t, d, conformance.Options{Variant: i, Variants: len(all), Brief: v.brief, Large: i == 0})
-			if !v.brief {
+			d.picker = rotating(i)
+			ran := conformancetest.Run(t, d, conformance.Options{Variant: i, Variants: len(all), Brief: c.brief, Large: i == 0})
+			if !c.brief {
 				expectKernels(t, d, ran)
+			}
+			if testenv.Full() {
+				for _, one := range conformance.Suite(conformance.Options{Variant: i, Variants: len(all)}) {
+					t.Run("every variant/"+one.Name, func(t *testing.T) { onEveryVariant(t, d, one) })
+				}
 			}
 			if left := d.Allocated(); left != 0 {
 				t.Errorf("%d bytes are still allocated", left)
 			}
 		})
+	}
+}
+
+// rotating gives new work the variant whose name has had the least, and breaks ties from the offset on.
+// Like a tuner, it then keeps to that choice.
+func rotating(offset int) picker {
+	uses, chosen := map[string]int{}, map[string]string{}
+	return func(_ *ir.Step, work string, names []string) int {
+		if !slices.Contains(names, chosen[work]) {
+			turned := slices.Concat(names[offset%len(names):], names)
+			chosen[work] = slices.MinFunc(turned, func(a, b string) int { return uses[a] - uses[b] })
+			uses[chosen[work]]++
+			offset++
+		}
+		return slices.Index(names, chosen[work])
+	}
+}
+
+// onEveryVariant runs a case until each of its steps has had each of its variants.
+func onEveryVariant(t *testing.T, d *device, c conformance.Case) {
+	for i, most := 0, 1; i < most; i++ {
+		var taken []string
+		d.picker = func(_ *ir.Step, _ string, names []string) int {
+			most, taken = max(most, len(names)), append(taken, names[i%len(names)])
+			return i % len(names)
+		}
+		if r := c.Run(t.Context(), d); r.Err != nil {
+			t.Errorf("as %q: %v (kernels %v)", taken, r.Err, r.Suspects)
+		}
 	}
 }
 

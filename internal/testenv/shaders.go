@@ -22,7 +22,7 @@ func FreshShaders(t testing.TB, dir string) {
 		return data
 	}
 	var found []string
-	for _, pattern := range []string{"*.comp", "*.glsl", "spv/*.spv"} {
+	for _, pattern := range []string{"*.comp", "*.glsl", "spv/*.spv", "spv/emulated/*.spv"} {
 		paths, _ := fs.Glob(files, pattern)
 		for _, path := range paths {
 			found = append(found, fmt.Sprintf("%x  %s\n", sha256.Sum256(read(path)), path))

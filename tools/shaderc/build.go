@@ -39,21 +39,28 @@ func (f *folder) update(compile compiler) error {
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Join(f.dir, "spv"), 0o755); err != nil {
-		return err
-	}
 	for _, name := range f.differing(files) {
 		path := filepath.Join(f.dir, name)
 		if data, wanted := files[name]; !wanted {
 			err = os.Remove(path)
-		} else if err = os.WriteFile(path+".tmp", data, 0o644); err == nil {
-			err = os.Rename(path+".tmp", path)
+		} else {
+			err = write(path, data)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func write(path string, data []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	if err := os.WriteFile(path+".tmp", data, 0o644); err != nil {
+		return err
+	}
+	return os.Rename(path+".tmp", path)
 }
 
 // check compiles everything and compares.
@@ -100,8 +107,9 @@ func (f *folder) outputs(compile compiler) (map[string][]byte, error) {
 
 // differing lists the files to write or remove. The sums come last, so an interrupted update is never taken as whole.
 func (f *folder) differing(files map[string][]byte) []string {
-	present, _ := fs.Glob(os.DirFS(f.dir), "spv/*.spv") // the pattern is valid
-	names := slices.DeleteFunc(present, func(name string) bool { return files[name] != nil })
+	present, _ := fs.Glob(os.DirFS(f.dir), "spv/*.spv") // the patterns are valid
+	emulated, _ := fs.Glob(os.DirFS(f.dir), emulatedDir+"/*.spv")
+	names := slices.DeleteFunc(append(present, emulated...), func(name string) bool { return files[name] != nil })
 	for _, v := range f.variants {
 		if !bytes.Equal(f.read(v.output), files[v.output]) {
 			names = append(names, v.output)

@@ -105,6 +105,20 @@ func TestStaleOutputsAreRemoved(t *testing.T) {
 	}
 }
 
+func TestSubgroupVariantsAreAlsoEmulated(t *testing.T) {
+	b := newBench(t)
+	b.write("emulation.glsl", "")
+	b.write("c.comp", "// variant base: -DMATRIXLESS\n// variant fast: -DSUBGROUP\n#include \"emulation.glsl\"")
+	b.write("d.comp", "// variant base: -DMATRIX")
+	b.update("spv/c.spv", "spv/c_fast.spv", "spv/d.spv", "spv/emulated/c_fast.spv")
+	if got, _ := os.ReadFile(filepath.Join(b.dir, "spv/emulated/c_fast.spv")); !strings.Contains(string(got), "[-DSUBGROUP -DEMULATE]") {
+		t.Errorf("it was built as %q", got)
+	}
+	b.write("c.comp", "no variants")
+	b.fails((*folder).check, "spv/emulated/c_fast.spv")
+	b.update("spv/c.spv")
+}
+
 func TestAFailureChangesNothing(t *testing.T) {
 	b := newBench(t)
 	b.write("inner.glsl", "two")

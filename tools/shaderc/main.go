@@ -8,6 +8,8 @@
 //	// variant subgroup: -DSUBGROUP=1
 //
 // gives NAME.spv and NAME_subgroup.spv. The target is Vulkan 1.1 unless a variant's flags hold --target-env=.
+// A variant with -DSUBGROUP or -DMATRIX whose source includes emulation.glsl is also built with -DEMULATE, for tests,
+// into DIR/spv/emulated.
 // DIR/spv/SHA256SUMS lists every source and output, so that a test can check freshness with no compiler.
 // Only what changed is compiled; after a change of compiler, delete that file.
 package main

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -13,7 +14,11 @@ var (
 	variantLine = regexp.MustCompile(`(?m)^[ \t]*//[ \t]*variant[ \t]+(\S+):(.*)$`)
 	variantName = regexp.MustCompile(`^\w+$`)
 	includeLine = regexp.MustCompile(`(?m)^[ \t]*#[ \t]*include[ \t]*"([^"]+)"`)
+
+	spansSubgroups = regexp.MustCompile(`^-D(SUBGROUP|MATRIX)\b`)
 )
+
+const emulation, emulatedDir = "emulation.glsl", "spv/emulated"
 
 // variant is one output. Its paths are relative to the folder, with slashes.
 type variant struct {
@@ -97,6 +102,10 @@ func (f *folder) addVariants(source string) error {
 			return fmt.Errorf("variant %s gives %s, which %s already gives", name, v.output, f.variants[i].source)
 		}
 		f.variants = append(f.variants, v)
+		if slices.Contains(inputs, emulation) && slices.ContainsFunc(v.flags, spansSubgroups.MatchString) {
+			v.output, v.flags = path.Join(emulatedDir, path.Base(v.output)), append(slices.Clone(v.flags), "-DEMULATE")
+			f.variants = append(f.variants, v)
+		}
 	}
 	return nil
 }

@@ -28,7 +28,16 @@ type Adapter struct {
 	Features Features
 	// MatrixF16 and MatrixInt8 are the subgroup-scope cooperative matrices for f16×f16→f32 and s8×s8→s32.
 	MatrixF16, MatrixInt8 []MatrixShape
+	// MatrixE4M3 and MatrixE5M2 are those for two float8 factors of one type, with f32 sums.
+	MatrixE4M3, MatrixE5M2 []MatrixShape
 }
+
+// Values of VendorID and DriverID.
+const (
+	VendorAMD, VendorNVIDIA, VendorIntel = 0x1002, 0x10DE, 0x8086
+
+	DriverAMDProprietary, DriverAMDOpenSource, DriverRADV = 1, 2, 3
+)
 
 // Kind is a sort of adapter. The better sort has the lower value.
 type Kind int
@@ -105,6 +114,8 @@ type Features struct {
 	IntegerDotAccelerated bool // the packed 4×8-bit signed product is in hardware
 	MemoryModel           bool
 	CooperativeMatrix     bool
+	NearestFloat16        bool // a shader can demand that f16 results round to nearest
+	Float8                bool // conversions, and cooperative matrices
 	Timestamps            bool
 	Statistics            bool // the driver describes the code that it compiles
 }

@@ -104,6 +104,7 @@ func (p *physicalDevice) readFeatures() {
 		size      = vk.PhysicalDeviceSubgroupSizeControlFeatures{}.New()
 		dot       = vk.PhysicalDeviceShaderIntegerDotProductFeatures{}.New()
 		matrix    = vk.PhysicalDeviceCooperativeMatrixFeaturesKHR{}.New()
+		float8    = vk.PhysicalDeviceShaderFloat8FeaturesEXT{}.New()
 		compiled  = vk.PhysicalDevicePipelineExecutablePropertiesFeaturesKHR{}.New()
 	)
 	p.link(&all.Header, []optional{
@@ -117,6 +118,7 @@ func (p *physicalDevice) readFeatures() {
 		// Shaders compiled for Vulkan 1.3 need it to specialize their workgroup size.
 		{&vk.PhysicalDeviceMaintenance4Features{}.New().Header, vk.KHRMaintenance4ExtensionName, vulkan13},
 		{&matrix.Header, vk.KHRCooperativeMatrixExtensionName, never},
+		{&float8.Header, vk.EXTShaderFloat8ExtensionName, never},
 		{&compiled.Header, vk.KHRPipelineExecutablePropertiesExtensionName, never},
 	})
 	p.instance.vk.GetPhysicalDeviceFeatures2(p.handle, all)
@@ -132,6 +134,7 @@ func (p *physicalDevice) readFeatures() {
 	f.SubgroupExtendedTypes = extended.ShaderSubgroupExtendedTypes != 0
 	f.IntegerDot, f.MemoryModel = dot.ShaderIntegerDotProduct != 0, model.VulkanMemoryModel != 0
 	f.CooperativeMatrix = matrix.CooperativeMatrix != 0 && f.MemoryModel
+	f.Float8 = float8.ShaderFloat8 != 0 && float8.ShaderFloat8CooperativeMatrix != 0
 	f.Statistics = compiled.PipelineExecutableInfo != 0
 	p.Subgroup.SizeControl, p.Subgroup.FullSubgroups = size.SubgroupSizeControl != 0, size.ComputeFullSubgroups != 0
 }
@@ -162,6 +165,7 @@ func (p *physicalDevice) readProperties() {
 		dot        = vk.PhysicalDeviceShaderIntegerDotProductProperties{}.New()
 		buffer     = vk.PhysicalDeviceMaintenance4Properties{MaxBufferSize: math.MaxUint64}.New()
 		matrix     = vk.PhysicalDeviceCooperativeMatrixPropertiesKHR{}.New()
+		floats     = vk.PhysicalDeviceFloatControlsProperties{}.New()
 		nvidia     = vk.PhysicalDeviceShaderSMBuiltinsPropertiesNV{}.New()
 		amd        = vk.PhysicalDeviceShaderCoreProperties2AMD{}.New()
 	)
@@ -173,6 +177,7 @@ func (p *physicalDevice) readProperties() {
 		{&dot.Header, vk.KHRShaderIntegerDotProductExtensionName, vulkan13},
 		{&buffer.Header, vk.KHRMaintenance4ExtensionName, vulkan13},
 		{&matrix.Header, vk.KHRCooperativeMatrixExtensionName, never},
+		{&floats.Header, vk.KHRShaderFloatControlsExtensionName, vulkan12},
 		{&nvidia.Header, vk.NvShaderSmBuiltinsExtensionName, never},
 		{&amd.Header, vk.AmdShaderCoreProperties2ExtensionName, never},
 	})
@@ -215,6 +220,7 @@ func (p *physicalDevice) readProperties() {
 
 	f := &p.Features
 	f.IntegerDotAccelerated = f.IntegerDot && dot.IntegerDotProduct4x8BitPackedSignedAccelerated != 0
+	f.NearestFloat16 = floats.ShaderRoundingModeRTEFloat16 != 0
 	f.CooperativeMatrix = f.CooperativeMatrix && matrix.CooperativeMatrixSupportedStages&vk.ShaderStageComputeBit != 0
 }
 
@@ -225,16 +231,25 @@ func (p *physicalDevice) readMatrixShapes() {
 	list, _ := vk.Enumerate(*vk.CooperativeMatrixPropertiesKHR{}.New(), func(n *uint32, list *vk.CooperativeMatrixPropertiesKHR) vk.Result {
 		return p.instance.vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(p.handle, n, list)
 	})
+	p.sortMatrixShapes(list)
+}
+
+// sortMatrixShapes keeps the cooperative matrices that shaders can use, by the type of their factors.
+func (a *Adapter) sortMatrixShapes(list []vk.CooperativeMatrixPropertiesKHR) {
 	for _, m := range list {
 		if m.Scope != vk.ScopeSubgroupKHR || m.SaturatingAccumulation != 0 || m.AType != m.BType || m.CType != m.ResultType {
 			continue
 		}
 		shape := MatrixShape{int(m.MSize), int(m.NSize), int(m.KSize)}
-		switch {
-		case m.AType == vk.ComponentTypeFloat16KHR && m.CType == vk.ComponentTypeFloat32KHR && p.Features.Float16:
-			p.MatrixF16 = append(p.MatrixF16, shape)
-		case m.AType == vk.ComponentTypeSint8KHR && m.CType == vk.ComponentTypeSint32KHR && p.Features.Int8:
-			p.MatrixInt8 = append(p.MatrixInt8, shape)
+		switch float := m.CType == vk.ComponentTypeFloat32KHR; {
+		case m.AType == vk.ComponentTypeFloat16KHR && float && a.Features.Float16:
+			a.MatrixF16 = append(a.MatrixF16, shape)
+		case m.AType == vk.ComponentTypeSint8KHR && m.CType == vk.ComponentTypeSint32KHR && a.Features.Int8:
+			a.MatrixInt8 = append(a.MatrixInt8, shape)
+		case m.AType == vk.ComponentTypeFloat8E4m3EXT && float && a.Features.Float8:
+			a.MatrixE4M3 = append(a.MatrixE4M3, shape)
+		case m.AType == vk.ComponentTypeFloat8E5m2EXT && float && a.Features.Float8:
+			a.MatrixE5M2 = append(a.MatrixE5M2, shape)
 		}
 	}
 }

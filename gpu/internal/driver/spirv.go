@@ -53,6 +53,15 @@ type shader struct {
 
 func (s *shader) invocations() int { return s.groupSize[0] * s.groupSize[1] * s.groupSize[2] }
 
+// Admit says why a pipeline is beyond the limits, if it is. It needs no device.
+func (l Limits) Admit(spec PipelineSpec) error {
+	s, err := inspect(spec.SPIRV, spec.Constants)
+	if err != nil {
+		return err
+	}
+	return s.fits(spec.Bindings, l)
+}
+
 func (s *shader) fits(bindings int, l Limits) error {
 	for axis, n := range s.groupSize {
 		if n < 1 || n > l.MaxGroupSize[axis] {
