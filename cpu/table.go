@@ -43,6 +43,7 @@ func table() []row {
 		{"mul", when[ir.Mul](), func(n node) func() { return buildBinary(n, n.Mul) }},
 		{"activate", when[ir.Activate](), buildActivate},
 		{"argmax", when[ir.ArgMax](), buildArgMax},
+		{"sample", when[ir.Sample](), buildSample},
 	}
 }
 

@@ -1,42 +1,16 @@
 #version 450
-// Greedy sampling: the index of each row's first greatest value, or −1 if it has a NaN. One workgroup takes a row.
+// Greedy sampling, after survey.comp: the index of each row's first greatest value, or −1 if it has a NaN.
+// One workgroup takes a row.
 #include "common.glsl"
 #include "codes.glsl"
+#include "ranks.glsl"
+#include "best.glsl"
 
-layout(push_constant) uniform Push {
-    Rows rows;
-    uint k;
-} p;
-
-layout(binding = 1) readonly buffer X { uint x[]; };
-layout(binding = 2) writeonly buffer Y { int y[]; };
-
-shared uint bestRank, bestIndex;
-
-const uint NAN_RANK = 0xFFFFFFFFu;
-
-// An integer that orders as the float does, with both zeros equal.
-uint rank(uint bits) {
-    uint magnitude = bits & ~SIGN;
-    return magnitude > INFINITY ? NAN_RANK : bits >= SIGN ? SIGN - magnitude : SIGN + magnitude;
-}
+layout(binding = 2) writeonly buffer Y { uint y[]; };
 
 void main() {
-    uint row = groupIndex(), best = 0, index = 0;
+    uint row = groupIndex(), own;
     if (row >= liveRows(p.rows)) return;
-    if (THREAD == 0) {
-        bestRank = 0;
-        bestIndex = p.k;
-    }
-    barrier();
-    for (uint i = THREAD; i < p.k; i += LOCAL) {
-        uint candidate = rank(x[row * p.k + i]);
-        index = candidate > best ? i : index;
-        best = max(best, candidate);
-    }
-    atomicMax(bestRank, best);
-    barrier();
-    if (best == bestRank) atomicMin(bestIndex, index);
-    barrier();
-    if (THREAD == 0) y[row] = bestRank == NAN_RANK ? -1 : int(bestIndex);
+    uvec2 best = bestOf(row, own);
+    if (THREAD == 0) y[row] = best.y;
 }

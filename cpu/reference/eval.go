@@ -65,6 +65,8 @@ func Stream(ctx context.Context, op ir.Op, sources []tensor.Source) (_ *tensor.T
 		return activate(op, in), nil
 	case ir.ArgMax:
 		return argMax(in[0]), nil
+	case ir.Sample:
+		return sample(in[0], in[1], in[2]), nil
 	}
 	return nil, fmt.Errorf("the reference has no %s op", ir.Kind(op))
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// everything has each op, attribute and kind of tensor. testdata/cases/v1.safetensors holds it.
+// everything has each op but Sample, and each attribute and kind of tensor. testdata/cases/v1.safetensors holds it.
 func everything(t *testing.T) File {
 	var b ir.Builder
 	f := File{Note: "every op", Inputs: map[string]*tensor.Tensor{}}
@@ -65,6 +65,23 @@ func TestEachVersionReadsWhole(t *testing.T) {
 		if got := oracle.Must(Read(path))(t); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s holds\n%v", path, got.Graph)
 		}
+	}
+}
+
+func TestSampleReadsBack(t *testing.T) {
+	var b ir.Builder
+	draw := ir.NewDraw(1.1, 0.7, 20, 0.8, 0.1)
+	want := File{Inputs: map[string]*tensor.Tensor{
+		"x": oracle.Seeded(1, 1, 1, 8), "draws": tensor.FromInt32(draw.Words(), 1, ir.DrawWords), "seen": tensor.FromInt32([]int32{5}, 1, 1),
+	}}
+	input := func(name string) *ir.Node {
+		return b.Add(name, ir.Input{Type: ir.Type{Format: want.Inputs[name].Format, Shape: ir.Fixed(want.Inputs[name].Shape...)}})
+	}
+	want.Graph = oracle.Must(b.Finish(b.Add("sample", ir.Sample{}, input("x"), input("draws"), input("seen"))))(t)
+	path := filepath.Join(t.TempDir(), "case")
+	oracle.Must(0, Write(t.Context(), path, want))(t)
+	if got := oracle.Must(Read(path))(t); !reflect.DeepEqual(got, want) {
+		t.Errorf("the file holds\n%v", got.Graph)
 	}
 }
 

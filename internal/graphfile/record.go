@@ -144,6 +144,7 @@ func (r record) decode(value *tensor.Tensor) (ir.Op, error) {
 		"Mul":       ir.Mul{},
 		"Activate":  ir.Activate{Function: named(r.Function, ir.SiLU, ir.Times), Cap: r.Cap, Gated: r.Gated},
 		"ArgMax":    ir.ArgMax{},
+		"Sample":    ir.Sample{},
 	}[r.Op]
 	if op == nil {
 		return nil, fmt.Errorf("the op %q is unknown", r.Op)

@@ -14,6 +14,8 @@ type indexCheck struct {
 	rows            int
 	paged           bool
 	firsts, lengths int
+	// draws says that the input is not indices, but a Draw for each row.
+	draws bool
 }
 
 func (p *Plan) noteIndices(s *Step) {
@@ -24,6 +26,8 @@ func (p *Plan) noteIndices(s *Step) {
 		checks = []indexCheck{{target: s.Inputs[0], rows: input(1)}}
 	case Store:
 		checks = []indexCheck{{target: s.Inputs[0], rows: input(2)}}
+	case Sample:
+		checks = []indexCheck{{target: s.Inputs[0], rows: input(1), draws: true}}
 	case Attention:
 		for _, pool := range s.Inputs[1:3] {
 			checks = append(checks, indexCheck{target: pool, rows: input(3), paged: true, firsts: input(4), lengths: input(5)})
@@ -63,7 +67,11 @@ func (p *Plan) Check(call *Call) error {
 		return err
 	}
 	for _, c := range p.ranges {
-		if err := p.checkIndices(c, call); err != nil {
+		check := p.checkIndices
+		if c.draws {
+			check = p.checkDraws
+		}
+		if err := check(c, call); err != nil {
 			return err
 		}
 	}
@@ -74,6 +82,15 @@ func checkLengths(values []*Value, data [][]byte, sizes []int) error {
 	for i, v := range values {
 		if want := 4 * v.Elements(sizes); len(data[i]) != want {
 			return fmt.Errorf("%s of shape %v needs %d bytes, not %d", v.Name, v.LiveShape(sizes), want, len(data[i]))
+		}
+	}
+	return nil
+}
+
+func (p *Plan) checkDraws(c indexCheck, call *Call) error {
+	for row := range c.target.Leading(call.Sizes) {
+		if d := DrawAt(codec.View[int32](call.Inputs[c.rows]), row); !d.valid() {
+			return fmt.Errorf("%s[%d] has a setting out of range: %+v", p.Inputs[c.rows].Name, row, d)
 		}
 	}
 	return nil

@@ -37,6 +37,8 @@ func (p *Plan) Cost(s *Step, call *Call) (bytes, operations int64) {
 		return bytes, 0
 	case ArgMax:
 		return bytes, int64(first.Elements(call.Sizes))
+	case Sample:
+		return bytes, 3 * int64(first.Elements(call.Sizes))
 	case Quantize:
 		return bytes, 2 * count
 	case RoPE:

@@ -1,6 +1,7 @@
 package ir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -276,4 +277,13 @@ func (ArgMax) infer(in []*Node) (Type, error) {
 		return Type{}, err
 	}
 	return Type{Index, in[0].Type.Shape[:1]}, fixedWidth(in[0])
+}
+
+func (Sample) infer(in []*Node) (Type, error) {
+	if err := expect(in, matrix, indices, indices); err != nil {
+		return Type{}, err
+	}
+	x := in[0].Type
+	return Type{Index, x.Shape[:1]}, cmp.Or(fixedWidth(in[0]),
+		shaped(withWidth(x.Shape, Dim{Size: DrawWords}), in[1]), shaped(withWidth(x.Shape, Dim{Size: SeenWords(x.Width().Size)}), in[2]))
 }

@@ -132,3 +132,8 @@ type Activate struct {
 
 // ArgMax (x) gives the int32 index of the first greatest value in each row of a matrix, or −1 if the row has a NaN.
 type ArgMax struct{}
+
+// Sample (x, draws, seen) chooses an int32 index from each row of a matrix of logits, or −1 if the row has a NaN.
+// Each row has a Draw, which says how, and a bit for each index that counts as a repeat, 32 to an int32.
+// The result is the same on every device.
+type Sample struct{}
