@@ -11,15 +11,17 @@ import (
 )
 
 // BenchPrefill times repeats of a prompt of random tokens, as llama-bench does: after one pass to warm up,
-// each from an empty cache to the last token's logits.
+// each from an empty cache to the last token's logits. Only the index of their greatest leaves the device.
 func (m *Model) BenchPrefill(ctx context.Context, tokens, repeats int) ([]time.Duration, error) {
 	return m.bench(ctx, tokens, tokens, repeats, m.prefill)
 }
 
-// BenchDecode times repeats of feeding random tokens one at a time, as llama-bench does: after one token to warm up,
-// each from an empty cache, with logits computed at every step.
+// BenchDecode times repeats of greedy decoding, each from an empty cache and one random token, after two tokens to warm up.
+// Every step computes logits, as in llama-bench. But that feeds random tokens, chooses none, and waits for each step
+// before it submits the next. This runs as [Model.Generate] does: the device chooses each token, and a GPU is given the
+// next step before the last is read.
 func (m *Model) BenchDecode(ctx context.Context, tokens, repeats int) ([]time.Duration, error) {
-	return m.bench(ctx, tokens, 1, repeats, func(ctx context.Context, ids []int) error { return m.decode(ctx, ids, tokens) })
+	return m.bench(ctx, tokens, min(tokens, 2), repeats, func(ctx context.Context, ids []int) error { return m.decode(ctx, ids, tokens) })
 }
 
 func (m *Model) bench(ctx context.Context, tokens, warmUp, repeats int, pass func(context.Context, []int) error) ([]time.Duration, error) {
@@ -80,11 +82,12 @@ func (m *Model) prefill(ctx context.Context, ids []int) error {
 	}
 	s := m.engine.Start(len(ids))
 	defer s.Close()
-	_, _, err := s.Next(ctx, ids, true)
+	_, _, err := s.Next(ctx, ids, false)
 	return err
 }
 
-// decode takes the pages for room tokens at the start, so that every step runs the program that the first compiled.
+// decode makes a step for each id, though it feeds only the first. It takes the pages for room tokens at the start,
+// so that every step runs the program that the first compiled.
 func (m *Model) decode(ctx context.Context, ids []int, room int) error {
 	if m.IsEncoder() {
 		return errNoDecodeSteps
@@ -92,8 +95,9 @@ func (m *Model) decode(ctx context.Context, ids []int, room int) error {
 	s := m.engine.Start(room)
 	defer s.Close()
 	err := s.Reserve(ctx, room)
+	reply := s.Continue(ctx, ids[:1], len(ids), nil)
 	for i := 0; i < len(ids) && err == nil; i++ {
-		_, _, err = s.Next(ctx, ids[i:i+1], false)
+		_, err = reply.Next()
 	}
 	return err
 }

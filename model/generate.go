@@ -55,7 +55,8 @@ type Reply struct {
 	Messages []Message
 	// CachedTokens counts the prompt's tokens that were already in the cache.
 	CachedTokens int
-	// PrefillTime is the time to the first token, and DecodeTime that of all later ones. Neither includes Stream.
+	// PrefillTime is the time to the first token, and DecodeTime that of all later ones. They leave out Stream,
+	// except that DecodeTime counts it while a GPU has the next token in hand. So it never overstates the speed.
 	PrefillTime, DecodeTime time.Duration
 }
 
@@ -103,8 +104,8 @@ func (m *Model) newGenerator(req Request) (g *generator, err error) {
 		return nil, err
 	}
 	g.limit = len(g.PromptTokens) + min(req.MaxTokens, m.info.Context-len(g.PromptTokens))
-	if settings := t.generation.settings(req.Sampling); settings.NeedsLogits() {
-		g.sampler = sample.New(settings, req.Sampling.seed(), g.PromptTokens)
+	if settings := t.generation.settings(req.Sampling); !settings.Greedy() {
+		g.sampler = sample.New(settings, req.Sampling.seed(), m.info.Vocabulary, g.PromptTokens)
 	}
 	return g, nil
 }
@@ -136,22 +137,22 @@ type generator struct {
 
 func (g *generator) run(ctx context.Context, s *engine.Sequence) error {
 	g.CachedTokens = s.Len()
-	input, clock := g.PromptTokens[s.Len():], &g.PrefillTime
-	for g.Finish == "" {
-		start := time.Now()
-		id, logits, err := s.Next(ctx, input, g.sampler != nil)
+	reply := s.Continue(ctx, g.PromptTokens[s.Len():], g.limit-len(g.PromptTokens), g.sampler)
+	var start time.Time
+	for clock := &g.PrefillTime; g.Finish == ""; clock = &g.DecodeTime {
+		if !reply.Ahead() {
+			start = time.Now()
+		}
+		id, err := reply.Next()
 		if err != nil {
 			return err
 		}
-		if g.sampler != nil {
-			id = g.sampler.Pick(logits)
-		}
-		*clock += time.Since(start)
+		end := time.Now()
+		*clock, start = *clock+end.Sub(start), end
 		g.Tokens = append(g.Tokens, id)
 		if err := g.emit(id); err != nil {
 			return err
 		}
-		input, clock = g.Tokens[len(g.Tokens)-1:], &g.DecodeTime
 	}
 	return nil
 }

@@ -134,5 +134,5 @@ func (n *net) head(x, embed *ir.Node, tied bool, softCap float32) {
 		logits.Name, logits.Origins = engine.Logits+".uncapped", []string{engine.Logits + ".uncapped"}
 		logits = n.Add(engine.Logits, ir.Activate{Function: ir.SoftCap, Cap: softCap}, logits)
 	}
-	n.outputs = []*ir.Node{logits, n.Add(engine.Best, ir.ArgMax{}, logits)}
+	n.outputs = append([]*ir.Node{logits}, engine.DeclareChoices(&n.Builder, logits, n.vocab.Size)...)
 }

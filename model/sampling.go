@@ -27,7 +27,7 @@ type Sampling struct {
 	MinP *float64
 	// RepeatPenalty above 1 discourages every token of the prompt and the reply so far.
 	RepeatPenalty *float64
-	// Seed makes a reply repeatable on one device. The default is random.
+	// Seed makes a reply repeatable on one device, and on any that gives the same logits. The default is random.
 	Seed *uint64
 }
 

@@ -54,7 +54,7 @@ func (s *Session) runAll(ctx context.Context, inputs map[string]*tensor.Tensor) 
 }
 
 // RunInto computes only the outputs named, into the tensors given, whose shapes and formats it sets.
-// It reuses their memory, so repeated runs of like sizes allocate nothing.
+// It reuses their memory, so repeated runs of like sizes allocate nothing. Inputs that the run does not need may be left out.
 func (s *Session) RunInto(ctx context.Context, inputs, outputs map[string]*tensor.Tensor) error {
 	return s.use(ctx, func() error { return s.run(ctx, inputs, outputs) })
 }
@@ -62,6 +62,10 @@ func (s *Session) RunInto(ctx context.Context, inputs, outputs map[string]*tenso
 func (s *Session) run(ctx context.Context, inputs, outputs map[string]*tensor.Tensor) error {
 	if err := s.checkInputs(inputs); err != nil {
 		return err
+	}
+	queue := ir.QueueOf(ctx)
+	if queue != nil && queue.Follows && !s.follows(inputs, outputs) {
+		return ir.ErrCannotFollow
 	}
 	p, err := s.program(inputs, outputs)
 	if err != nil {
@@ -82,9 +86,13 @@ func (s *Session) run(ctx context.Context, inputs, outputs map[string]*tensor.Te
 		*t = tensor.Tensor{Shape: append(t.Shape[:0], v.Shape...), Format: v.Format, Data: slices.Grow(t.Data[:0], bytes)[:bytes]}
 		t.Shape[0], p.call.Outputs[i] = v.Leading(p.call.Sizes), t.Data
 	}
-	if observe, ok := ctx.Value(observerKey{s}).(observer); ok {
+	observe, observed := ctx.Value(observerKey{s}).(observer)
+	switch _, starts := p.Program.(ir.Starter); {
+	case observed:
 		err = observe(ctx, p, inputs)
-	} else {
+	case queue != nil && starts:
+		err = s.start(ctx, p, queue)
+	default:
 		err = p.Run(ctx, &p.call)
 	}
 	clear(p.call.Inputs)
@@ -93,11 +101,13 @@ func (s *Session) run(ctx context.Context, inputs, outputs map[string]*tensor.Te
 }
 
 func (s *Session) checkInputs(inputs map[string]*tensor.Tensor) error {
+	given := 0
 	for _, n := range s.inputs {
 		t := inputs[n.Name]
 		if t == nil {
-			return fmt.Errorf("input %s (%v) is missing", n.Name, n.Type)
+			continue // compile says so if it is needed
 		}
+		given++
 		if _, err := t.Layout(); err != nil {
 			return fmt.Errorf("input %s: %w", n.Name, err)
 		}
@@ -113,7 +123,7 @@ func (s *Session) checkInputs(inputs map[string]*tensor.Tensor) error {
 			}
 		}
 	}
-	if len(inputs) > len(s.inputs) {
+	if len(inputs) > given {
 		for name := range inputs {
 			if !slices.ContainsFunc(s.inputs, func(n *ir.Node) bool { return n.Name == name }) {
 				return fmt.Errorf("the graph has no input %q", name)
@@ -126,7 +136,7 @@ func (s *Session) checkInputs(inputs map[string]*tensor.Tensor) error {
 // size returns a symbol's value, from the first input that has it.
 func (s *Session) size(symbol string, inputs map[string]*tensor.Tensor) int {
 	for _, n := range s.inputs {
-		if axis := slices.Index(n.Type.Shape, ir.Dim{Symbol: symbol}); axis >= 0 {
+		if axis := slices.Index(n.Type.Shape, ir.Dim{Symbol: symbol}); axis >= 0 && inputs[n.Name] != nil {
 			return inputs[n.Name].Shape[axis]
 		}
 	}
@@ -170,6 +180,11 @@ func (s *Session) serves(p *program, inputs, outputs map[string]*tensor.Tensor) 
 			return false
 		}
 	}
+	for _, v := range plan.Inputs {
+		if inputs[v.Name] == nil {
+			return false
+		}
+	}
 	for i, symbol := range plan.Symbols {
 		if plan.Capacity[i] != capacity(s.size(symbol, inputs), plan.Exact[i]) {
 			return false
@@ -182,6 +197,11 @@ func (s *Session) compile(inputs, outputs map[string]*tensor.Tensor) (*program, 
 	g, err := ir.Prune(s.graph, slices.Sorted(maps.Keys(outputs)))
 	if err != nil {
 		return nil, err
+	}
+	for _, n := range s.inputs {
+		if inputs[n.Name] == nil && slices.Contains(g.Nodes, n) {
+			return nil, fmt.Errorf("input %s (%v) is missing", n.Name, n.Type)
+		}
 	}
 	symbols, exact := ir.Symbols(g)
 	sizes := map[string]int{}

@@ -21,6 +21,7 @@ type Session struct {
 	stateRows map[string]int
 	stateLost bool       // the device was lost, and this session's caller has not been told
 	programs  []*program // the most recently used first
+	started   *program   // the last to start a run; it may since have been closed
 }
 
 type binding struct {

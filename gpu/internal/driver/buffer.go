@@ -150,6 +150,7 @@ func (b *Buffer) Close() {
 	d := b.device
 	d.turn.take()
 	defer d.turn.give()
+	d.settle()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	b.destroy()

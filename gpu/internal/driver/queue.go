@@ -93,15 +93,20 @@ func (d *Device) execute(ctx context.Context, buffers []vk.CommandBuffer) error 
 	}
 }
 
+// submit signals the fence, unless that is nil.
 func (d *Device) submit(cb *vk.CommandBuffer, fence *vk.Fence) error {
 	// Not made in Open: RADV without its GPU has no fences, and is still of use for compiling pipelines.
-	if *fence == 0 {
+	if fence != nil && *fence == 0 {
 		if err := check("vkCreateFence", d.vk.CreateFence(d.handle, vk.FenceCreateInfo{}.New(), fence)); err != nil {
 			return err
 		}
 	}
+	var signal vk.Fence
+	if fence != nil {
+		signal = *fence
+	}
 	d.scratch.submit.PCommandBuffers = cb
-	r := d.vk.QueueSubmit(d.queue, 1, d.scratch.submit, *fence)
+	r := d.vk.QueueSubmit(d.queue, 1, d.scratch.submit, signal)
 	if r == vk.ErrorDeviceLost {
 		return d.lose("vkQueueSubmit", r)
 	}

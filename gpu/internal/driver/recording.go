@@ -14,7 +14,9 @@ type Recording struct {
 	commands    commandPool
 	descriptors vk.DescriptorPool
 	uses        []use
-	stamps      *stamps // nil unless it is timed
+	stamps      *stamps  // nil unless it is timed
+	fence       vk.Fence // of a started run
+	started     bool
 	closed      bool
 }
 
@@ -171,6 +173,14 @@ func (r *Recording) Run(ctx context.Context) error {
 
 // run is Run for a caller that has the turn.
 func (r *Recording) run(ctx context.Context) error {
+	if err := r.ready(); err != nil {
+		return err
+	}
+	return r.device.execute(ctx, r.commands.buffers)
+}
+
+// ready waits for a started run, and reports why the commands cannot be submitted, if so.
+func (r *Recording) ready() error {
 	if r.closed {
 		return fmt.Errorf("the recording is %w", ErrClosed)
 	}
@@ -179,7 +189,7 @@ func (r *Recording) run(ctx context.Context) error {
 			return fmt.Errorf("%s: %w", u.label, errBufferClosed)
 		}
 	}
-	return r.device.execute(ctx, r.commands.buffers)
+	return r.finish()
 }
 
 // Submits returns how many command buffers a run submits.
@@ -200,6 +210,8 @@ func (r *Recording) destroy() {
 		return
 	}
 	d := r.device
+	_ = r.finish()
+	d.vk.DestroyFence(d.handle, r.fence)
 	d.vk.DestroyCommandPool(d.handle, r.commands.handle)
 	d.vk.DestroyDescriptorPool(d.handle, r.descriptors)
 	if r.stamps != nil {

@@ -16,6 +16,7 @@ const stagingBytes = 8 << 20
 func (d *Device) Write(b *Buffer, offset int, data []byte) error {
 	d.turn.take()
 	defer d.turn.give()
+	d.settle()
 	if err := cmp.Or(d.usable(), d.checkRange(b, offset, len(data))); err != nil {
 		return fmt.Errorf("writing a buffer: %w", err)
 	}
@@ -38,6 +39,7 @@ func (d *Device) Write(b *Buffer, offset int, data []byte) error {
 func (d *Device) Read(b *Buffer, offset int, data []byte) error {
 	d.turn.take()
 	defer d.turn.give()
+	d.settle()
 	if err := cmp.Or(d.usable(), d.checkRange(b, offset, len(data))); err != nil {
 		return fmt.Errorf("reading a buffer: %w", err)
 	}

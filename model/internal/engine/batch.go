@@ -7,13 +7,15 @@ import (
 
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/model/internal/sample"
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// The names of the graph's outputs: the logits of the chosen rows, and their ArgMax.
+// The names of the graph's outputs: the logits of the chosen rows, their ArgMax, and their Sample.
 const (
-	Logits = "head"
-	Best   = "best"
+	Logits  = "head"
+	Best    = "best"
+	Sampled = "sampled"
 )
 
 // minTable is the shortest page table that a step is given, so that short sequences share one program.
@@ -45,11 +47,31 @@ func Declare(b *ir.Builder) Inputs {
 	}
 }
 
+// DeclareChoices adds the outputs Best and Sampled, and the inputs that only the second needs.
+func DeclareChoices(b *ir.Builder, logits *ir.Node, vocabulary int) []*ir.Node {
+	input := func(name string, words int) *ir.Node {
+		return b.Add(name, ir.Input{Type: ir.Type{Format: ir.Index, Shape: []ir.Dim{{Symbol: "rows"}, {Size: words}}}})
+	}
+	return []*ir.Node{
+		b.Add(Best, ir.ArgMax{}, logits),
+		b.Add(Sampled, ir.Sample{}, logits, input("draws", ir.DrawWords), input("seen", ir.SeenWords(vocabulary))),
+	}
+}
+
+// wanted is what a step must give.
+type wanted struct {
+	rows    int             // how many of its last tokens need a choice
+	logits  bool            // whether their logits leave the device too
+	sampler *sample.Sampler // for one row, if the choice is not the likeliest token
+}
+
 // batch holds the values of a step's inputs and outputs. Its memory is reused from step to step.
 type batch struct {
 	ids, positions, slots, firsts, lengths, pages, rows []int32
 
-	logits, best    tensor.Tensor
+	draw ir.Draw
+
+	logits, chosen  tensor.Tensor
 	inputs, outputs map[string]*tensor.Tensor
 }
 
@@ -96,25 +118,46 @@ func (b *batch) bindInputs() {
 	b.bind("rows", b.rows)
 }
 
-// run computes the batch. The logits leave the device only if they are wanted.
-func (b *batch) run(ctx context.Context, session Session, wantLogits bool) error {
+// run computes the batch, or starts to if ctx has a queue. The sampler moves on only if that succeeds.
+func (b *batch) run(ctx context.Context, session Session, want wanted) error {
 	b.bindInputs()
 	clear(b.outputs)
-	b.logits.Data, b.best.Data = b.logits.Data[:0], b.best.Data[:0]
-	if len(b.rows) > 0 {
-		b.outputs[Best] = &b.best
-		if wantLogits {
-			b.outputs[Logits] = &b.logits
-		}
+	// With rows, the choices are left as they are: a started run may yet fill them in.
+	if b.logits.Data = b.logits.Data[:0]; want.rows == 0 {
+		b.chosen.Data = b.chosen.Data[:0]
 	}
-	if err := session.RunInto(ctx, b.inputs, b.outputs); err != nil {
-		return err
+	choice := Best
+	if want.sampler != nil {
+		choice, b.draw = Sampled, want.sampler.Draw()
+		b.draw.Last = b.ids[len(b.ids)-1]
+		b.bindRow("draws", b.draw.Words())
+		b.bindRow("seen", want.sampler.Seen())
+	} else {
+		delete(b.inputs, "draws")
+		delete(b.inputs, "seen")
 	}
-	if slices.Contains(codec.View[int32](b.best.Data), -1) {
+	if want.rows > 0 {
+		b.outputs[choice] = &b.chosen
+	}
+	if want.logits {
+		b.outputs[Logits] = &b.logits
+	}
+	err := session.RunInto(ctx, b.inputs, b.outputs)
+	if err == nil && want.sampler != nil {
+		want.sampler.Advance()
+	}
+	return err
+}
+
+// check looks at the choices of a run that has ended.
+func (b *batch) check() error {
+	if slices.Contains(codec.View[int32](b.chosen.Data), -1) {
 		return ErrNaN
 	}
 	return nil
 }
+
+func (b *batch) choice() int { return int(codec.View[int32](b.chosen.Data)[0]) }
 
 func (b *batch) bind(name string, values []int32) {
 	t := b.inputs[name]
@@ -122,5 +165,11 @@ func (b *batch) bind(name string, values []int32) {
 		t = tensor.FromInt32(nil)
 		b.inputs[name] = t
 	}
-	t.Shape[0], t.Data = len(values), codec.Bytes(values)
+	t.Shape, t.Data = append(t.Shape[:0], len(values)), codec.Bytes(values)
+}
+
+func (b *batch) bindRow(name string, values []int32) {
+	b.bind(name, values)
+	t := b.inputs[name]
+	t.Shape = append(t.Shape[:0], 1, len(values))
 }

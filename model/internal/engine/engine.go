@@ -41,6 +41,8 @@ type Engine struct {
 	demand int     // the most pages that the open sequences may come to hold
 	kept   history // a closed sequence's cache, until one resumes it or needs its pages
 	losses int     // how often the device has been lost, and the cache with it
+	// running has started a step and not read it. It is settled before the session is used for anything else.
+	running *Continuation
 }
 
 // history is a run of tokens and the pages that hold their keys and values.
@@ -52,7 +54,7 @@ type history struct {
 
 func (c Config) long(tokens int) bool { return c.ShortLimit > 0 && tokens > c.ShortLimit }
 
-// New returns an engine for a session whose graph has the inputs of Declare and the outputs Logits and Best.
+// New returns an engine for a session whose graph has the inputs of Declare and the outputs Logits, Best and Sampled.
 func New(session Session, config Config) *Engine {
 	return &Engine{session: session, config: config}
 }
@@ -89,12 +91,17 @@ func (e *Engine) extend(ctx context.Context, h *history, tokens int) error {
 			return err
 		}
 	}
-	h.pages, e.free = append(h.pages, e.free[:count]...), e.free[count:]
+	e.take(h, count)
 	return nil
+}
+
+func (e *Engine) take(h *history, pages int) {
+	h.pages, e.free = append(h.pages, e.free[:pages]...), e.free[pages:]
 }
 
 // grow doubles the pool, since each move costs a copy and new programs, but not past what can be needed.
 func (e *Engine) grow(ctx context.Context, need int) error {
+	e.settle()
 	size := max(need, pagesFor(e.config.FirstPool), min(2*e.size, e.demand))
 	err := e.session.GrowState(ctx, size*ir.PageSize)
 	if errors.Is(err, ir.ErrOutOfMemory) && size > need {
@@ -109,7 +116,7 @@ func (e *Engine) grow(ctx context.Context, need int) error {
 
 func (e *Engine) noteLoss(err error) error {
 	if errors.Is(err, ir.ErrDeviceLost) {
-		e.losses++
+		e.losses, e.running = e.losses+1, nil
 		e.cut(&e.kept, 0)
 	}
 	return err

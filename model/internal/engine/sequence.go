@@ -55,6 +55,9 @@ func (s *Sequence) Close() {
 	e := s.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if e.running != nil && e.running.sequence == s {
+		e.settle() // a step started in vain, which wrote only past the sequence's tokens
+	}
 	if s.keep && s.losses == e.losses {
 		e.cut(&s.history, len(s.tokens))
 		e.kept, s.history = s.history, e.kept
@@ -91,18 +94,23 @@ func (s *Sequence) prepare(ctx context.Context, count int) error {
 // Next appends at least one token and returns the likeliest to follow, with all the logits if they are wanted.
 // They are the caller's to change, until the next call.
 func (s *Sequence) Next(ctx context.Context, tokens []int, wantLogits bool) (best int, logits []float32, err error) {
-	if err := s.prepare(ctx, len(tokens)); err != nil {
+	if err := s.next(ctx, tokens, wanted{rows: 1, logits: wantLogits}); err != nil {
 		return 0, nil, err
+	}
+	return s.batch.choice(), codec.View[float32](s.batch.logits.Data), nil
+}
+
+// next appends at least one token. Only the last chunk has outputs.
+func (s *Sequence) next(ctx context.Context, tokens []int, want wanted) error {
+	if err := s.prepare(ctx, len(tokens)); err != nil {
+		return err
 	}
 	for chunk := s.engine.config.Chunk; len(tokens) > chunk; tokens = tokens[chunk:] {
-		if err := s.step(ctx, tokens[:chunk], 0, false); err != nil {
-			return 0, nil, err
+		if err := s.step(ctx, tokens[:chunk], wanted{}); err != nil {
+			return err
 		}
 	}
-	if err := s.step(ctx, tokens, 1, wantLogits); err != nil {
-		return 0, nil, err
-	}
-	return int(codec.View[int32](s.batch.best.Data)[0]), codec.View[float32](s.batch.logits.Data), nil
+	return s.step(ctx, tokens, want)
 }
 
 // Feed appends tokens that need no logits.
@@ -115,7 +123,7 @@ func (s *Sequence) Feed(ctx context.Context, tokens []int) error {
 
 func (s *Sequence) feed(ctx context.Context, tokens []int) error {
 	for chunk := range slices.Chunk(tokens, s.engine.config.Chunk) {
-		if err := s.step(ctx, chunk, 0, false); err != nil {
+		if err := s.step(ctx, chunk, wanted{}); err != nil {
 			return err
 		}
 	}
@@ -141,7 +149,7 @@ func (s *Sequence) ScoreSteps(ctx context.Context, tokens []int, visit func(posi
 	}
 	for chunk := range slices.Chunk(tokens, s.engine.config.ScoredChunk) {
 		position := len(s.tokens)
-		if err := s.step(ctx, chunk, len(chunk), true); err != nil {
+		if err := s.step(ctx, chunk, wanted{rows: len(chunk), logits: true}); err != nil {
 			return err
 		}
 		rows := slices.Chunk(codec.View[float32](s.batch.logits.Data), s.batch.logits.Shape[1])
@@ -152,21 +160,34 @@ func (s *Sequence) ScoreSteps(ctx context.Context, tokens []int, visit func(posi
 	return nil
 }
 
-func (s *Sequence) step(ctx context.Context, tokens []int, scored int, wantLogits bool) error {
+func (s *Sequence) step(ctx context.Context, tokens []int, want wanted) error {
 	e := s.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if err := ctx.Err(); err != nil {
+	e.settle()
+	if err := s.usable(ctx); err != nil {
 		return err
 	}
-	if s.losses != e.losses {
-		return fmt.Errorf("%w, and the KV cache with it", ir.ErrDeviceLost)
+	if err := s.run(ctx, tokens, want); err != nil {
+		return err
 	}
-	s.batch.reset()
-	s.batch.add(s, tokens, scored)
-	if err := s.batch.run(ctx, e.session, wantLogits); err != nil {
-		return e.noteLoss(err)
+	if err := s.batch.check(); err != nil {
+		return err
 	}
 	s.tokens = append(s.tokens, tokens...)
 	return nil
+}
+
+func (s *Sequence) usable(ctx context.Context) error {
+	if ctx.Err() == nil && s.losses != s.engine.losses {
+		return fmt.Errorf("%w, and the KV cache with it", ir.ErrDeviceLost)
+	}
+	return ctx.Err()
+}
+
+// run gives the session the tokens that come after the sequence's own.
+func (s *Sequence) run(ctx context.Context, tokens []int, want wanted) error {
+	s.batch.reset()
+	s.batch.add(s, tokens, want.rows)
+	return s.engine.noteLoss(s.batch.run(ctx, s.engine.session, want))
 }

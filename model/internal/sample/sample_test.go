@@ -3,13 +3,25 @@ package sample
 import (
 	"math"
 	"math/rand/v2"
-	"slices"
+	"sort"
 	"strings"
 	"testing"
 
+	"github.com/vkquant/vkquant/cpu/reference"
+	"github.com/vkquant/vkquant/internal/codec"
+	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/oracle"
 	"github.com/vkquant/vkquant/internal/testenv"
 	"github.com/vkquant/vkquant/internal/textfile"
+	"github.com/vkquant/vkquant/tensor"
 )
+
+func pick(t *testing.T, logits []float32, draw ir.Draw, seen []int32) int32 {
+	out := oracle.Must(reference.Eval(ir.Sample{}, []*tensor.Tensor{
+		tensor.FromFloat32(logits, 1, len(logits)), tensor.FromInt32(draw.Words(), 1, ir.DrawWords), tensor.FromInt32(seen, 1, len(seen)),
+	}))(t)
+	return codec.View[int32](out.Data)[0]
+}
 
 func TestProbabilitiesAreTransformers(t *testing.T) {
 	var file struct {
@@ -29,16 +41,24 @@ func TestProbabilitiesAreTransformers(t *testing.T) {
 	logits, prompt := file.Sampling.Logits, file.Sampling.Prompt
 	for _, c := range file.Sampling.Cases {
 		weights, counts := make([]float64, len(logits)), make([]float64, len(logits))
-		list := New(c.Settings, 0, prompt).weigh(slices.Clone(logits))
-		for _, candidate := range list {
-			weights[candidate.id] = candidate.score / total(list)
+		s := New(c.Settings, 0, len(logits), prompt)
+		// Each token takes one run of the random numbers.
+		for draw, first := s.Draw(), 0; first < 1<<32; {
+			at := func(random int) int32 {
+				draw.Random = uint32(random)
+				return pick(t, logits, draw, s.Seen())
+			}
+			id := at(first)
+			run := sort.Search(1<<32-first, func(i int) bool { return at(first+i) != id })
+			weights[id], first = weights[id]+float64(run)/(1<<32), first+run
 		}
-		for seed := range uint64(draws) {
-			counts[New(c.Settings, seed, prompt).Pick(slices.Clone(logits))]++
+		for range draws {
+			counts[pick(t, logits, s.Draw(), s.Seen())]++
+			s.Advance()
 		}
 		for id, p := range c.Probabilities {
-			// Five deviations of a binomial count, and one draw for the rarest.
-			if math.Abs(weights[id]-p) > 1e-5*p || math.Abs(counts[id]-p*draws) > 5*math.Sqrt(draws*p*(1-p))+math.Ceil(p) {
+			// Weights are whole multiples of 2⁻³¹ of the greatest. Counts get five deviations, and one draw for the rarest.
+			if math.Abs(weights[id]-p) > 1e-5*p+math.Ceil(p)*0x1p-30 || math.Abs(counts[id]-p*draws) > 5*math.Sqrt(draws*p*(1-p))+math.Ceil(p) {
 				t.Errorf("%+v: token %d has probability %v and %v of %d draws, want %v", c.Settings, id, weights[id], counts[id], draws, p)
 			}
 		}
@@ -50,7 +70,8 @@ func TestExtremeLogitsAndSettings(t *testing.T) {
 	for _, logits := range [][]float32{{-inf, 3, -inf}, {0, inf, 3e38}, {-3e38, 3e38, 0}} {
 		for _, temperature := range []float64{0, 1e-300, 1} {
 			settings := Settings{RepeatPenalty: 1, Temperature: temperature, TopK: math.MaxInt, TopP: 0.5}
-			if id := New(settings, 0, nil).Pick(logits); id != 1 {
+			s := New(settings, 0, len(logits), nil)
+			if id := pick(t, logits, s.Draw(), s.Seen()); id != 1 {
 				t.Errorf("%v at temperature %v gave %d", logits, temperature, id)
 			}
 		}
