@@ -243,16 +243,16 @@ func TestNaNInAQueuedStep(t *testing.T) {
 	spoilt := func(token int) string {
 		dir := folder(t, "llama", nil)
 		editTensors(t, dir, func(all tensors) {
-			const one, vast = 0x3F80, 0x7F7F // as bf16
+			const large, vast = 0x4280, 0x7F7F // as bf16
 			table := all["model.embed_tokens.weight"]
 			for row := range table.Shape[0] {
 				first := &codec.View[uint16](table.Data)[row*table.Shape[1]]
 				if *first = 0; row == token {
-					clear(codec.View[uint16](table.Data)[row*table.Shape[1]:][:table.Shape[1]])
-					*first = one
+					*first = large
 				}
 			}
 			codec.View[uint16](all["model.layers.0.input_layernorm.weight"].Data)[0] = vast
+			codec.View[uint16](all["model.norm.weight"].Data)[0] = 0 // which hides the column from the tied head
 		})
 		return dir
 	}
