@@ -5,13 +5,16 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 )
 
 // randomPrefix starts the name of a model with seeded weights, which needs no download.
 const randomPrefix = "random:"
 
-// randomConfig returns the config of a well-known shape.
+const mostRandomLayers = 256
+
+// randomConfig returns the config of a well-known shape. As in llama3-8b,layers=4, the name may set the count of layers.
 func randomConfig(name string) (config, error) {
 	type keys = map[string]any
 	shape := func(modelType string, vocab, hidden, inner, layers, heads, kvHeads, positions int, theta float32, more keys) keys {
@@ -37,9 +40,18 @@ func randomConfig(name string) (config, error) {
 		"minilm-l6":    {"model_type": "bert", "hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6},
 		"gpt2":         {"model_type": "gpt2"},
 	}
-	chosen := shapes[strings.ToLower(name)]
+	base, option, hasOption := strings.Cut(strings.ToLower(name), ",")
+	chosen := shapes[base]
 	if chosen == nil {
 		return config{}, fmt.Errorf("there is no model %s%s: the shapes are %s", randomPrefix, name, strings.Join(slices.Sorted(maps.Keys(shapes)), ", "))
+	}
+	if hasOption {
+		count, ok := strings.CutPrefix(option, "layers=")
+		layers, err := strconv.Atoi(count)
+		if !ok || err != nil || layers < 1 || layers > mostRandomLayers {
+			return config{}, fmt.Errorf("%s%s: only layers=N may follow the shape, with N from 1 to %d", randomPrefix, name, mostRandomLayers)
+		}
+		chosen["num_hidden_layers"], chosen["n_layer"] = layers, layers
 	}
 	text, err := json.Marshal(chosen)
 	if err != nil {
