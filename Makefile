@@ -9,7 +9,7 @@ SHADER_DIRS := ../shaders ../gpu/internal/driver/testdata
 PLATFORMS := darwin/arm64 windows/amd64
 CARDS := navi21 gfx1100
 
-.PHONY: build vulkan test test-full test-race lint generate shader-stats
+.PHONY: build vulkan test test-full test-race lint generate shader-stats gpu-kit
 
 build:
 	go build ./cmd/vkquant
@@ -39,7 +39,7 @@ lint: $(VENV)/.complete
 	$(GOLANGCI) run ./...
 	cd tools && go vet ./... && go test ./... && $(GOLANGCI) run ./...
 	$(VENV)/bin/ruff check --no-cache tools
-	$(VENV)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null tools/oracles
+	$(VENV)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null tools/oracles tools/gpukit
 	go -C tools run ./shaderc -check $(SHADER_DIRS)
 	go -C tools run ./vkgen -check
 	go -C tools run ./asmgen -check
@@ -57,6 +57,10 @@ shader-stats:
 		RADV_FORCE_FAMILY=$$card tools/with-radv.sh "$(CACHE)/bin/shader-stats.$$$$" -test.run '^TestShaderStats$$' -stats.card $$card \
 			-stats.scheme '$(value SCHEME)' -stats.work '$(value WORK)' -stats.kernel '$(value KERNEL)' -stats.isa '$(ISA)' || failed=1; \
 	done && exit $$failed
+
+# One archive that tests and times a GPU, with no network or Go there. LLAMA_BENCH names a Vulkan llama-bench to carry.
+gpu-kit:
+	@tools/gpukit/pack.sh dist/gpu-kit.tar.gz "$(LLAMA_BENCH)"
 
 $(VENV)/.complete:
 	python3 -m venv --clear $(VENV)
