@@ -52,8 +52,8 @@ func llamaLayer(t *testing.T, d *device, s llamaScheme) *ir.Graph {
 	resolved := scheme.Resolve(stored, d.Info().ActivationGroup)
 
 	var b ir.Builder
-	input := func(name, symbol string) *ir.Node {
-		return b.Add(name, ir.Input{Type: ir.Type{Format: ir.Index, Shape: []ir.Dim{{Symbol: symbol}}}})
+	input := func(name, symbol string, more ...ir.Dim) *ir.Node {
+		return b.Add(name, ir.Input{Type: ir.Type{Format: ir.Index, Shape: append([]ir.Dim{{Symbol: symbol}}, more...)}})
 	}
 	param := func(name string, f tensor.Format, shape ...int) *ir.Node {
 		return b.Add(name, ir.Param{Source: outlined{f, shape}})
@@ -92,7 +92,8 @@ func llamaLayer(t *testing.T, d *device, s llamaScheme) *ir.Graph {
 	x = b.Add("mlp.residual", ir.Add{}, x, linear("down", h, llamaHidden, llamaInner))
 
 	logits := linear("head", norm("norm", b.Add("scored", ir.Gather{}, x, rows)), llamaVocab, llamaHidden)
-	g, err := b.Finish(b.Add("best", ir.ArgMax{}, logits))
+	draws, seen := input("draws", "rows", ir.Dim{Size: ir.DrawWords}), input("seen", "rows", ir.Dim{Size: ir.SeenWords(llamaVocab)})
+	g, err := b.Finish(b.Add("best", ir.ArgMax{}, logits), b.Add("sampled", ir.Sample{}, logits, draws, seen))
 	check(t, err)
 	return g
 }
