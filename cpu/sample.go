@@ -66,11 +66,7 @@ func choose(room []candidate, logits []float32, peak float32, d *ir.Draw) int32 
 			list[i].weight = d.Weight(logits[c.id()], peak)
 		}
 	} else {
-		for id, logit := range logits {
-			if weight := d.Weight(logit, peak); weight > 0 {
-				list = append(list, newCandidate(id, logit, weight))
-			}
-		}
+		list = weigh(room, logits, peak, d)
 	}
 	if d.TopP != ir.WholeShare {
 		list = through(list, ir.Share(total(list)-1, d.TopP))
@@ -78,8 +74,50 @@ func choose(room []candidate, logits []float32, peak float32, d *ir.Draw) int32 
 	if d.LeastWeight > 1 {
 		list = slices.DeleteFunc(list, func(c candidate) bool { return c.weight < d.LeastWeight })
 	}
-	list = through(list, ir.Share(total(list), d.Random))
+	list = through(narrow(list, d.Random))
 	return list[len(list)-1].id()
+}
+
+// narrow returns what is left of a draw: the candidates of about the weight of its answer, and the target among them.
+// Two light passes cost less than selecting from a whole vocabulary.
+func narrow(list []candidate, random uint32) ([]candidate, uint64) {
+	const perHalving = 32
+	var bands [32 * perHalving]uint64
+	band := func(c candidate) int { // the heaviest first
+		zeros := bits.LeadingZeros32(c.weight | 1)
+		return zeros*perHalving + int(^(c.weight<<zeros)/(1<<31/perHalving)%perHalving)
+	}
+	var all uint64
+	for _, c := range list {
+		bands[band(c)] += uint64(c.weight)
+		all += uint64(c.weight)
+	}
+	at, target := 0, ir.Share(all, random)
+	for ; target >= bands[at]; at++ {
+		target -= bands[at]
+	}
+	kept := list[:0]
+	for _, c := range list {
+		if band(c) == at {
+			kept = append(kept, c)
+		}
+	}
+	return kept, target
+}
+
+// weigh lists the tokens that count towards top-p, or else those that min-p keeps.
+func weigh(room []candidate, logits []float32, peak float32, d *ir.Draw) []candidate {
+	count, least := 0, uint64(d.LeastWeight)
+	if d.TopP != ir.WholeShare {
+		least = 1
+	}
+	for id, logit := range logits {
+		weight := d.Weight(logit, peak)
+		room[count] = newCandidate(id, logit, weight)
+		_, light := bits.Sub64(uint64(weight), least, 0)
+		count += 1 - int(light)
+	}
+	return room[:count]
 }
 
 // greatest appends the k greatest logits. Whenever it has 2k it keeps half, whose least bars later entries.

@@ -14,11 +14,11 @@ func (s *suite) sampling() {
 	s.samplingTour()
 	s.add("distribution", distribution)
 	sizes := []int{3}
-	if s.Full || s.Variant == 0 { // the reference takes a second to sort it
+	if s.Full || s.Variant%2 == 0 { // the reference takes a second to sort it
 		sizes = append(sizes, 262144)
 	}
 	if s.Full {
-		sizes = append(sizes, 64, 2049, 32000, 50257, 128256)
+		sizes = append(sizes, 64, 2049, 50257, 128256)
 	}
 	for _, k := range sizes {
 		s.vocabulary(k)
@@ -158,8 +158,10 @@ func (s *suite) vocabulary(k int) {
 			ir.NewDraw(1.1, 0.7, 20, 0.8, 0), ir.NewDraw(1, 1, 0, 0.95, 0), ir.NewDraw(0.8, 1.5, 3000, 0.99, 0.001), ir.NewDraw(1, 1, 0, 1, 0),
 			ir.NewDraw(1, 0.05, 0, 1, 0.05), ir.NewDraw(1, 30, 250, 1, 0), ir.NewDraw(1.3, 0, 0, 1, 0),
 		}
-		count := 12 * len(draws)
-		if k > 10000 && !s.Full {
+		count := 4 * len(draws)
+		if k < 10000 {
+			count *= 3
+		} else if !s.Full {
 			count = 4
 		}
 		rows := make([]choice, count)

@@ -101,8 +101,8 @@ func (d *Draw) Weight(logit, peak float32) uint32 {
 	y = float32(x*y) - 0.0554085597
 	y = float32(x*y) + 0.240214691
 	y = float32(x*y) - 0.693146944
-	y = max(float32(x*y)+1, 0.5)
-	return uint32(y*PeakWeight) >> (steps >> stepBits)
+	y = float32(x*y) + 1
+	return max(uint32(y*PeakWeight), PeakWeight/2) >> (steps >> stepBits)
 }
 
 // Share returns ⌊weight × fraction / 2³²⌋.
