@@ -28,7 +28,7 @@ var layers = [][]string{
 	{"graph", "internal/excerpt", "internal/graphfile", "internal/plant", "internal/shadow", "internal/stopwatch"},
 	{"cpu/reference"},
 	{"cpu/...", "internal/bound"},
-	{"shaders", "internal/conformance/..."},
+	{"shaders", "internal/conformance/...", "internal/tune"},
 	{"gpu/..."},
 	{"runtime"},
 	{"train", "internal/report"},

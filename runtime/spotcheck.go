@@ -6,7 +6,6 @@ import (
 
 	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/bound"
-	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
@@ -20,9 +19,9 @@ func (k *kernel) spotCheck(ctx context.Context, s *ir.Step, weights, x, result *
 	if err != nil {
 		return nil, err
 	}
-	for _, m := range patches(k.M, tokens) {
-		got, _ := result.ReadRows(m[0], m[1])
+	for _, m := range slab.Patches(k.M, tokens) {
 		if k.Kind == opEmbedding {
+			got, _ := result.ReadRows(m[0], m[1])
 			ids := tensor.FromInt32(indices(x)[m[0]:m[1]])
 			if wrong := bound.Check(s.Op, s.Staging, []*tensor.Tensor{weights, ids}, got); wrong != nil {
 				return fmt.Errorf("from token %d on, %w", m[0], wrong), nil
@@ -35,29 +34,15 @@ func (k *kernel) spotCheck(ctx context.Context, s *ir.Step, weights, x, result *
 				return nil, err
 			}
 		}
-		for _, n := range patches(k.N, slab.Step(l, rows)) {
+		for _, n := range slab.Patches(k.N, slab.Step(l, rows)) {
 			w, err := weights.ReadRows(n[0], n[1])
 			if err != nil {
 				return nil, err
 			}
-			var patch []float32
-			for r := range m[1] - m[0] {
-				patch = append(patch, codec.View[float32](got.Data)[r*k.N:][n[0]:n[1]]...)
-			}
-			if wrong := bound.Check(s.Op, s.Staging, []*tensor.Tensor{operand, w}, tensor.FromFloat32(patch, m[1]-m[0], n[1]-n[0])); wrong != nil {
+			if wrong := bound.Check(s.Op, s.Staging, []*tensor.Tensor{operand, w}, slab.Cut(result, m, n)); wrong != nil {
 				return fmt.Errorf("from token %d and output %d on, %w", m[0], n[0], wrong), nil
 			}
 		}
 	}
 	return nil, ctx.Err()
-}
-
-// patches returns the first, middle and last of the runs of that size that cover [0, n).
-func patches(n, size int) (spans [][2]int) {
-	for _, at := range []int{0, n / 2, n - 1} {
-		if lo := at - at%size; len(spans) == 0 || lo != spans[len(spans)-1][0] {
-			spans = append(spans, [2]int{lo, min(lo+size, n)})
-		}
-	}
-	return spans
 }

@@ -20,6 +20,7 @@ type deviceEntry struct {
 	Tiers  []string         `json:"tiers"`
 	Memory *int64           `json:"memory_bytes"`
 	Limits map[string]int64 `json:"limits"`
+	Tuned  bool             `json:"tuned"`
 	Auto   bool             `json:"auto"`
 	Reason string           `json:"reason,omitempty"`
 }
@@ -41,6 +42,7 @@ func (*devicesCommand) Run(a *app) error {
 	for _, info := range infos {
 		e := deviceEntry{ID: info.ID, Name: info.Name, Kind: info.Kind, Tiers: info.Tiers, Limits: map[string]int64{}}
 		maps.Copy(e.Limits, info.Limits)
+		e.Tuned = info.Limits["tuned_shapes"] > 0
 		if info.Memory > 0 {
 			e.Memory = &info.Memory
 		}

@@ -35,6 +35,7 @@ type commandLine struct {
 	Devices  devicesCommand  `cmd:"" help:"List the devices, and say which one auto picks."`
 	Info     infoCommand     `cmd:"" help:"Describe a model's layers, formats and memory."`
 	Bench    benchCommand    `cmd:"" help:"Time prefill and decode, or one kernel."`
+	Tune     tuneCommand     `cmd:"" help:"Find the fastest kernel variants for a model on this GPU, and remember them."`
 
 	Compare      compareCommand      `cmd:"" help:"Check a device's numerics node by node, and name the first that is wrong."`
 	Profile      profileCommand      `cmd:"" help:"Time each shader and layer."`

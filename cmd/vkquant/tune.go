@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jedib0t/go-pretty/v6/table"
+
+	"github.com/vkquant/vkquant/internal/report"
+	"github.com/vkquant/vkquant/model"
+	"github.com/vkquant/vkquant/runtime"
+)
+
+type tuneCommand struct {
+	Model  string        `arg:"" optional:"" help:"${model} Default: ${default_model}."`
+	Budget time.Duration `default:"5m" help:"Stop this long after the model has loaded, and keep what was found."`
+	Reset  bool          `help:"First forget the device's tuning and cached pipelines. With no model, do only that."`
+	All    bool          `help:"List every variant, not only the winners."`
+}
+
+// tuneReport is the JSON. Its model is empty if none was loaded.
+type tuneReport struct {
+	subject
+	*runtime.Tuning
+}
+
+func (c *tuneCommand) Run(a *app) error {
+	if c.Budget <= 0 {
+		return fmt.Errorf("--budget must be positive, such as 90s, not %v", c.Budget)
+	}
+	ctx, stop := interruptible()
+	defer stop()
+	device, done, err := c.prepare(a)
+	if err != nil {
+		return err
+	}
+	if done != "" {
+		if a.say(done); !a.JSON {
+			return nil
+		}
+		return a.printJSON(tuneReport{Tuning: &runtime.Tuning{
+			Device: device.ID, DeviceName: device.Name, DeviceKind: device.Kind, OK: true, Complete: true, Shapes: []runtime.TunedShape{},
+		}})
+	}
+	opts := a.options()
+	opts.Device = device.ID // auto would move a model that is too large to the CPU
+	m, err := model.Load(ctx, c.Model, opts)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	if device.Kind == "software" {
+		a.say(device.ID + " is a software driver: the checks hold, but its timings mean nothing for a GPU")
+	}
+	budget, cancel := context.WithTimeout(ctx, c.Budget)
+	defer cancel()
+	t, err := m.Tune(budget)
+	if err != nil {
+		return err
+	}
+	if a.JSON {
+		err = a.printJSON(tuneReport{subject{m.Info().Name, m.Info().Scheme}, t})
+	} else {
+		err = a.printTables(c.tables(t)...)
+	}
+	if !t.Complete && budget.Err() != nil {
+		a.say("stopped before all shapes were tuned: what was found is kept, and a larger --budget goes further")
+	}
+	switch {
+	case err != nil:
+		return err
+	case !t.OK:
+		return errDiffers
+	}
+	return ctx.Err()
+}
+
+// prepare chooses the device and resets it if asked. If that is all there is to do, done says so.
+func (c *tuneCommand) prepare(a *app) (info runtime.Info, done string, err error) {
+	d, err := runtime.Open(runtime.Options{Device: a.Device, Threads: a.Threads, Tier: a.Tier, ShaderDir: a.ShaderDir})
+	if err != nil {
+		return info, "", err
+	}
+	defer d.Close()
+	if info = d.Info(); !strings.HasPrefix(info.ID, "gpu") {
+		return info, fmt.Sprintf("nothing to tune: only a GPU's kernels have variants, and the device is %s (%s)", info.ID, d.Reason()), nil
+	}
+	if c.Reset {
+		if err = d.ResetTuning(); c.Model == "" {
+			done = fmt.Sprintf("forgot the tuning and cached pipelines of %s (%s)", info.ID, info.Name)
+		}
+	}
+	return info, done, err
+}
+
+func (c *tuneCommand) tables(t *runtime.Tuning) [][]table.Row {
+	rows, faults, changed := []table.Row{{"shape", "default", "time", "winner", "time", "gain"}}, []table.Row{}, 0
+	for _, s := range t.Shapes {
+		first := s.Variants[0]
+		row := table.Row{s.Name, first.Name, variantTime(first), "none"}
+		var others []table.Row
+		for i, v := range s.Variants {
+			switch {
+			case v.Name == s.Winner && i == 0:
+				row[3] = "the default"
+			case v.Name == s.Winner:
+				row, changed = append(row[:3], v.Name, variantTime(v), variantGain(first, v)), changed+1
+			case c.All && i > 0:
+				others = append(others, table.Row{"", "", "", "  " + v.Name, variantTime(v), variantGain(first, v)})
+			}
+			if v.Wrong != "" {
+				faults = append(faults, table.Row{printable(fmt.Sprintf("WRONG: %s for %s: %s", v.Name, s.Name, v.Wrong))})
+			} else if v.Skipped != "" {
+				faults = append(faults, table.Row{printable(fmt.Sprintf("skipped: %s for %s: %s", v.Name, s.Name, v.Skipped))})
+			}
+		}
+		rows = append(append(rows, row), others...)
+	}
+	if len(t.Shapes) == 0 {
+		rows = nil
+	}
+	summary := fmt.Sprintf("%d shapes were tuned, and %d of them left their default", len(t.Shapes), changed)
+	if !t.OK {
+		summary += ". Some variants are wrong on this driver: please report this, with the output of tune --json"
+	}
+	return [][]table.Row{deviceRows(t.Device, t.DeviceName, t.DeviceKind, nil), rows, append(faults, table.Row{}, table.Row{summary})}
+}
+
+func variantTime(v runtime.TunedVariant) string {
+	switch {
+	case v.Wrong != "":
+		return "WRONG"
+	case v.Skipped != "":
+		return "skipped"
+	case v.Seconds == 0:
+		return "untimed"
+	}
+	return report.Duration(v.Seconds)
+}
+
+func variantGain(first, v runtime.TunedVariant) string {
+	if first.Seconds == 0 || v.Seconds == 0 {
+		return ""
+	}
+	return percent(1 - v.Seconds/first.Seconds)
+}
