@@ -43,7 +43,7 @@ type KernelSpeed struct {
 	ScaledFrom *Op    `json:"scaled_from"`
 	Kernel     string `json:"kernel"`
 	Work
-	// QuantizeSeconds is the kernel before it that quantizes the input, if there is one.
+	// QuantizeSeconds is the kernel before it that quantizes the input, if that is a dispatch of its own.
 	QuantizeSeconds float64 `json:"quantize_seconds"`
 	WeightBytes     int64   `json:"weight_bytes"`
 	// Failure says how the result was wrong, and is empty if it was right.
@@ -51,16 +51,21 @@ type KernelSpeed struct {
 }
 
 // CoreOps lists the core kernels at the shapes of Llama-3-8B, for 1, 8, 64, 512 and 4,096 tokens.
-// With a scheme, it lists the linear and the embedding in that scheme alone.
+// Weights in fp8 and int8 with float activations take one shape. With a scheme, it lists the linear and the embedding
+// in that scheme alone.
 func CoreOps(scheme string) (ops []Op) {
-	kinds := []Op{{Kind: opMatMul}, {Kind: opLinear}, {Kind: opLinear, Scheme: "int8,act=int8"}, {Kind: opEmbedding}}
+	kinds := []Op{
+		{Kind: opMatMul}, {Kind: opLinear}, {Kind: opLinear, Scheme: "int8,act=int8"},
+		{Kind: opLinear, Scheme: "e4m3,act=none", N: 14336, K: 4096}, {Kind: opLinear, Scheme: "int8,act=none", N: 14336, K: 4096},
+		{Kind: opEmbedding, N: 128256, K: 4096},
+	}
 	if scheme != "" {
-		kinds = []Op{{Kind: opLinear, Scheme: scheme}, {Kind: opEmbedding, Scheme: scheme}}
+		kinds = []Op{{Kind: opLinear, Scheme: scheme}, {Kind: opEmbedding, Scheme: scheme, N: 128256, K: 4096}}
 	}
 	for _, op := range kinds {
 		shapes := [][2]int{{4096, 4096}, {1024, 4096}, {14336, 4096}, {4096, 14336}}
-		if op.Kind == opEmbedding {
-			shapes = [][2]int{{128256, 4096}}
+		if op.N > 0 {
+			shapes = [][2]int{{op.N, op.K}}
 		}
 		for _, shape := range shapes {
 			for _, op.M = range []int{1, 8, 64, 512, 4096} {
@@ -204,15 +209,22 @@ func (b *bencher) measure(ctx context.Context, op Op) (speed KernelSpeed, err er
 			return speed, err
 		}
 		run := r.runs[0]
+		var span ir.Span
+		var leader *ir.Step
 		for i, s := range run.plan.Steps {
-			span := run.call.Timing.Steps[i]
+			// A product that shares the dispatch of its input's quantizer answers for all of that time.
+			if s.Dispatches > 0 {
+				span, leader = run.call.Timing.Steps[i], s
+			}
 			switch _, quantizes := s.Op.(ir.Quantize); {
-			case repeat == 0:
+			case repeat == 0 || s.Shares > 0:
 			case quantizes:
 				quantizing = append(quantizing, (span.End - span.Start).Seconds())
 			default:
 				bytes, flops := run.plan.Cost(s, &run.call)
-				calls, last = append(calls, newWork(s, bytes, flops, (span.End-span.Start).Seconds(), b.ceilings)), s
+				dispatch := *s
+				dispatch.Dispatches = leader.Dispatches
+				calls, last = append(calls, newWork(&dispatch, bytes, flops, (span.End-span.Start).Seconds(), b.ceilings)), s
 			}
 		}
 	}

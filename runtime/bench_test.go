@@ -60,6 +60,17 @@ func TestOpsCompareAndBench(t *testing.T) {
 	}
 }
 
+func TestCoreOpsHoldTheHeadlineKernels(t *testing.T) {
+	for _, op := range []Op{
+		{"linear", 1, 14336, 4096, "e4m3,act=none"}, {"linear", 1, 14336, 4096, "int8,act=none"}, {"linear", 1, 14336, 4096, ""},
+		{"matmul", 4096, 4096, 4096, ""}, {"linear", 4096, 4096, 4096, "int8,act=int8"},
+	} {
+		if oracle.Must(newKernel(op, Info{}))(t); !slices.Contains(CoreOps(""), op) {
+			t.Errorf("%v is missing", op)
+		}
+	}
+}
+
 func TestASlowDeviceScalesDown(t *testing.T) {
 	d := measured(t, "cpu")
 	b := &bencher{device: d, opts: BenchOptions{ScaleDown: true}, ceilings: d.ceilings, rates: map[Op]float64{}}
