@@ -169,12 +169,12 @@ func (h *hardware) tiledAttention(w attentionWork) (tilings []attentionVariant) 
 		return nil
 	}
 	vectors, team := w.HeadDim/perVector, threadsFor(w.HeadDim/8, 8, 16)
-	for _, t := range []struct{ threads, down, each int }{{128, 4, 4}, {128, 4, 2}, {64, 4, 2}, {128, 2, 2}, {64, 4, 1}, {64, 2, 1}} {
+	for _, t := range []struct{ threads, down, keys int }{{128, 4, 32}, {256, 4, 32}, {128, 4, 64}, {64, 4, 32}, {128, 2, 32}, {64, 4, 16}, {64, 2, 16}} {
 		// A thread holds its share of the next tile in registers.
 		const mostLoads = 8
-		if rows, keys := t.threads/team*t.down, team*t.each; keys*vectors <= mostLoads*t.threads {
+		if rows, keys := t.threads/team*t.down, t.keys; keys*vectors <= mostLoads*t.threads {
 			tilings = append(tilings, attentionVariant{
-				shader: "attention_tiled", threads: t.threads, rows: rows, keys: keys, constants: words(team, t.down, t.each),
+				shader: "attention_tiled", threads: t.threads, rows: rows, keys: keys, constants: words(team, t.down, keys/team),
 				sharedBytes: word*rows*(w.HeadDim+keys+team) + vectorBytes*keys*(vectors|1) + runBytes(w, rows),
 			})
 		}

@@ -4,9 +4,9 @@
 // A team of adjacent threads reads a key or a value, a piece each, straight into registers. Each team takes four
 // positions of a tile and keeps a softmax of its own, so teams meet only at the end. For each tile:
 //
-//   1. each thread multiplies its pieces of the keys by the queries, and asks for the next keys;
+//   1. each thread asks for the values, multiplies its pieces of the keys by the queries, and asks for the next keys;
 //   2. one thread for each (head, team) adds up those parts, and turns the four scores into weights;
-//   3. each thread adds its pieces of the values, and asks for the next values.
+//   3. each thread adds its pieces of the values.
 #include "common.glsl"
 #include "attention.glsl"
 
@@ -54,7 +54,7 @@ void score() {
 }
 
 void weigh(Span span, uint tile) {
-    for (uint slot = THREAD; slot < SLOTS; slot += THREADS) {
+    DEAL(slot, SLOTS, THREAD, THREADS) {
         vec4 scores = parts[slot * STRIDE];
         for (uint i = 1; i < TEAM; i++) scores += parts[slot * STRIDE + i];
         // A repeated position may raise the peak, since some team does count it.
@@ -84,7 +84,7 @@ void blend(bvec4 seen) {
 // Brings the teams of each head under one peak, which weights then holds, and adds them up a quad at a time.
 void join(uint row, uint split) {
     barrier();
-    for (uint slot = THREAD; slot < SLOTS; slot += THREADS) {
+    DEAL(slot, SLOTS, THREAD, THREADS) {
         float peak = NO_PEAK;
         for (uint t = 0; t < TEAMS; t++) peak = max(peak, peaks[slot / TEAMS * TEAMS + t]);
         weights[slot] = vec4(fade(peaks[slot], peak), totals[slot], peak, 0);
@@ -93,7 +93,7 @@ void join(uint row, uint split) {
         if (i > 0) barrier();
         [[unroll]] for (uint h = 0; h < HEADS; h++) share(h, sums[h * WIDE + i]);
         barrier();
-        for (uint at = THREAD; at < HEADS * TEAM; at += THREADS) {
+        DEAL(at, HEADS * TEAM, THREAD, THREADS) {
             uint h = at / TEAM, piece = at % TEAM;
             vec4 sum = vec4(0);
             float total = 0.0;
@@ -118,7 +118,7 @@ void main() {
 
     Span stretch = stretchOf(Span(span.first, span.start & ~3u, span.end), split, TILE);
     if (stretch.start >= stretch.end) {
-        for (uint i = THREAD; i < HEADS * QUADS; i += THREADS) emit(row + i / QUADS, split, i % QUADS, vec4(0), NO_PEAK, 0.0);
+        DEAL(i, HEADS * QUADS, THREAD, THREADS) emit(row + i / QUADS, split, i % QUADS, vec4(0), NO_PEAK, 0.0);
         return;
     }
     span.end = stretch.end;
@@ -126,15 +126,16 @@ void main() {
     // Threads beyond the last team shadow it, and share nothing.
     team = min(THREAD / TEAM, TEAMS - 1);
     member = THREAD % TEAM;
-    uint page = pageOf(span, stretch.start + TILE);
+    // Queries come first because some cards finish their loads in order, and the first values wait for the barrier.
+    vec4 query[(HEADS * QUADS + THREADS - 1) / THREADS];
+    [[unroll]] for (uint n = 0; n * THREADS < HEADS * QUADS; n++) query[n] = q[row * QUADS + min(THREAD + n * THREADS, HEADS * QUADS - 1)];
     uvec4 at = locate(pageOf(span, stretch.start), span, stretch.start, head / GROUP);
+    uint page = pageOf(span, stretch.start + TILE);
     [[unroll]] for (uint k = 0; k < 4; k++) keys[k] = PIECE(keys, WIDE, at[k]);
-    [[unroll]] for (uint k = 0; k < 4; k++) values[k] = PIECE(values, WIDE, at[k]);
-
-    for (uint i = THREAD; i < HEADS * QUADS; i += THREADS) {
-        queries[(i / QUADS * WIDE + i % WIDE) * TEAM + i % QUADS / WIDE] = q[row * QUADS + i] * (p.scale * (LOG2_E * poolUnit()));
+    DEAL(i, HEADS * QUADS, THREAD, THREADS) {
+        queries[(i / QUADS * WIDE + i % WIDE) * TEAM + i % QUADS / WIDE] = query[dealt / THREADS] * (p.scale * (LOG2_E * poolUnit()));
     }
-    for (uint slot = THREAD; slot < SLOTS; slot += THREADS) {
+    DEAL(slot, SLOTS, THREAD, THREADS) {
         peaks[slot] = NO_PEAK;
         totals[slot] = 0.0;
     }
@@ -142,16 +143,16 @@ void main() {
     barrier();
 
     for (uint tile = stretch.start; tile < span.end; tile += TILE) {
-        // After the last tile, every load is of one row that is in the cache. A branch would make the loads wait.
+        [[unroll]] for (uint k = 0; k < 4; k++) values[k] = PIECE(values, WIDE, at[k]);
+        score();
+        // After the last tile these all read one row that is in the cache. A branch would make them wait.
         at = locate(page, span, tile + TILE, head / GROUP);
         page = pageOf(span, tile + 2 * TILE);
-        score();
         [[unroll]] for (uint k = 0; k < 4; k++) keys[k] = PIECE(keys, WIDE, at[k]);
         barrier();
         weigh(span, tile);
         barrier();
         blend(within(span, tile + 4 * team));
-        [[unroll]] for (uint k = 0; k < 4; k++) values[k] = PIECE(values, WIDE, at[k]);
     }
     join(row, split);
 }

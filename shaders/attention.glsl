@@ -28,16 +28,21 @@ const uint QUADS = DIM / 4;
 const float LOG2_E = 1.44269504;
 
 layout(binding = 1) readonly buffer Q { vec4 q[]; };
-layout(binding = 2) readonly buffer Keys4 { uint keys4[]; };
-layout(binding = 2) readonly buffer Keys8 { uvec2 keys8[]; };
-layout(binding = 2) readonly buffer Keys16 { uvec4 keys16[]; };
-layout(binding = 3) readonly buffer Values4 { uint values4[]; };
-layout(binding = 3) readonly buffer Values8 { uvec2 values8[]; };
-layout(binding = 3) readonly buffer Values16 { uvec4 values16[]; };
+// The pools are not declared readonly, which would let Mesa move a load that is meant to be early down to its use.
+layout(binding = 2) buffer Keys4 { uint keys4[]; };
+layout(binding = 2) buffer Keys8 { uvec2 keys8[]; };
+layout(binding = 2) buffer Keys16 { uvec4 keys16[]; };
+layout(binding = 3) buffer Values4 { uint values4[]; };
+layout(binding = 3) buffer Values8 { uvec2 values8[]; };
+layout(binding = 3) buffer Values16 { uvec4 values16[]; };
 layout(binding = 4) readonly buffer Pages { uint pages[]; };
 layout(binding = 5) readonly buffer Firsts { uint firsts[]; };
 layout(binding = 6) readonly buffer Lengths { uint lengths[]; };
 layout(binding = 7) writeonly buffer Y { vec4 y[]; };
+
+// A loop whose turns are dealt out among some threads, of which this one is me. It unrolls, so that its loads overlap.
+#define DEAL(i, count, me, threads) \
+    [[unroll]] for (uint dealt = 0, i = me; dealt < count; dealt += threads, i += threads) if (dealt + threads <= count || i < count)
 
 // A piece is the quads of a pool's row that one load brings, at most 16 bytes. at counts pieces.
 #define PIECE(pool, quads, at) \

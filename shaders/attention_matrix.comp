@@ -50,7 +50,7 @@ uvec2 narrowed(vec4 v) { return packQuad(mix(v, toElevenBits(v), lessThan(floatB
 void prepare() {
     uint first = rowOf(ROW) * QUADS;
     uvec4 sizes = uvec4(0);
-    for (uint v = PART; v < VECTORS; v += SHARE) {
+    DEAL(v, VECTORS, PART, SHARE) {
         sizes = max(sizes, max(floatBitsToUint(q[first + 2 * v]) & ~SIGN, floatBitsToUint(q[first + 2 * v + 1]) & ~SIGN));
     }
     // Biased exponents are whole numbers that a float holds.
@@ -61,7 +61,7 @@ void prepare() {
     [[unroll]] for (uint part = 0; part < SHARE; part++) exponent = max(exponent, max(uint(shares[part * ROWS + ROW]), 15) - 14);
     unit = uintBitsToFloat(exponent << 23) * (abs(p.scale) * LOG2_E);
     float shrink = uintBitsToFloat(254 - exponent << 23 | floatBitsToUint(p.scale) & SIGN);
-    for (uint v = PART; v < ACROSS; v += SHARE) {
+    DEAL(v, ACROSS, PART, SHARE) {
         uint at = first + 2 * min(v, VECTORS - 1);
         staged[ROW * STRIDE + v] = v < VECTORS ? uvec4(narrowed(q[at] * shrink), narrowed(q[at + 1] * shrink)) : uvec4(0);
     }
@@ -103,9 +103,7 @@ float weigh(bool masked, uint from, uint count) {
         total *= faded;
         atomicMax(moved, tilesDone);
     }
-    [[unroll]] for (uint first = 0; first < KEYS / 8; first += SHARE) {
-        uint v = first + PART;
-        if (first + SHARE > KEYS / 8 && v >= KEYS / 8) continue;
+    DEAL(v, KEYS / 8, PART, SHARE) {
         uvec2 halves[2];
         [[unroll]] for (uint i = 0; i < 2; i++) {
             precise vec4 below = productQuad(2 * v + i) * unit - peak;
@@ -120,7 +118,7 @@ float weigh(bool masked, uint from, uint count) {
 }
 
 void rescale(float faded) {
-    for (uint i = PART; i < FN; i += SHARE) fades[TOP * FN + i * FM + ROW - TOP] = faded;
+    DEAL(i, FN, PART, SHARE) fades[TOP * FN + i * FM + ROW - TOP] = faded;
     syncLanes();
     Sums factors;
     loadSums(factors, fades, TOP * FN, FM, BY_COLUMNS);
@@ -147,10 +145,11 @@ void write(Pass pass) {
     [[unroll]] for (uint part = 0; part < SHARE; part++) total += shares[part * ROWS + ROW];
     [[unroll]] for (uint d = 0; d < PADDED / FN; d++) {
         storeSumBits(sums[d], scores, TOP * SCORE_STRIDE + d * FN % KEYS / 4, SCORE_STRIDE);
-        if ((d + 1) * FN % KEYS != 0 && d + 1 < PADDED / FN) continue;
-        syncLanes();
-        for (uint i = PART; i < KEYS / 4; i += SHARE) finish(pass, ROW, d * FN / KEYS * (KEYS / 4) + i, productQuad(i), peak, total);
-        syncLanes();
+        if ((d + 1) * FN % KEYS == 0 || d + 1 == PADDED / FN) {
+            syncLanes();
+            DEAL(i, KEYS / 4, PART, SHARE) finish(pass, ROW, d * FN / KEYS * (KEYS / 4) + i, productQuad(i), peak, total);
+            syncLanes();
+        }
     }
 }
 

@@ -63,10 +63,9 @@ void advance(Span span, uint tile) {
 
 #define GET_TILE(pieces, pool) [[unroll]] for (uint n = 0; n < LOADS; n++) pieces[n] = PIECE(pool, WIDE, places[n]);
 
-// A piece as shared memory holds it: zeros beyond the head. Only f32 pools can store an infinity, which a weight of 0
+// Piece i of a tile as shared memory holds it: zeros beyond the head. Only f32 pools can store an infinity, which a weight of 0
 // would turn into NaN, so theirs are zeros beyond the span too.
-uvec4 widened(uvec4 piece, Span span, uint tile, uint n) {
-    uint i = THREAD + n * THREADS;
+uvec4 widened(uvec4 piece, Span span, uint tile, uint i) {
     if (CODE == E4M3) {
         vec4 a = pieceQuad(piece, 0) * poolUnit(), b = pieceQuad(piece, 1) * poolUnit();
         piece = uvec4(packHalf2x16(a.xy), packHalf2x16(a.zw), packHalf2x16(b.xy), packHalf2x16(b.zw));
@@ -75,10 +74,7 @@ uvec4 widened(uvec4 piece, Span span, uint tile, uint n) {
 }
 
 #define PUT_TILE(array, first, pieces, span, tile) \
-    [[unroll]] for (uint n = 0; n < LOADS; n++) { \
-        uint i = THREAD + n * THREADS; \
-        if ((n + 1) * THREADS <= KEYS * ACROSS || i < KEYS * ACROSS) array[first + i / ACROSS * STRIDE + i % ACROSS] = widened(pieces[n], span, tile, n); \
-    }
+    DEAL(i, KEYS * ACROSS, THREAD, THREADS) array[first + i / ACROSS * STRIDE + i % ACROSS] = widened(pieces[dealt / THREADS], span, tile, i);
 
 void finish(Pass pass, uint r, uint quad, vec4 sum, float peak, float total) {
     if (!takesPart(pass, r) || quad >= QUADS) return;

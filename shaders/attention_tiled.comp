@@ -29,7 +29,7 @@ vec4 sums[DOWN * COLUMNS * WIDE];
 vec4 stagedQuad(uvec4 vector, uint i) { return CODE == F32 ? uintBitsToFloat(vector) : halfQuad(vector, i); }
 
 void prepare() {
-    for (uint i = THREAD; i < ROWS * QUADS; i += THREADS) queries[i] = q[rowOf(i / QUADS) * QUADS + i % QUADS] * (p.scale * LOG2_E);
+    DEAL(i, ROWS * QUADS, THREAD, THREADS) queries[i] = q[rowOf(i / QUADS) * QUADS + i % QUADS] * (p.scale * LOG2_E);
 }
 
 void score() {
