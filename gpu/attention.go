@@ -2,7 +2,6 @@ package gpu
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
@@ -45,8 +44,7 @@ func (c *compiler) attention(plan *ir.Plan, s *ir.Step, op ir.Attention) kernel 
 func (c *compiler) attend(s *ir.Step, w attentionWork, v attentionVariant) launch {
 	in, tile := s.Inputs, codec.CeilDiv(v.rows, w.group())
 	return launch{
-		shader: v.shader, threads: v.threads, subgroup: v.subgroup,
-		constants: slices.Concat(words(int(w.code), w.HeadDim, w.KVHeads, w.group(), ir.PageSize, v.threads, flag(v.subnormals)), v.constants),
+		shader: v.shader, threads: v.threads, subgroup: v.subgroup, constants: v.specialized(w),
 		push:      append(words(v.splits, w.Window), floatWords(w.Scale)...),
 		views: []view{
 			c.rows(in[0]), c.rows(in[1]).whole(), c.rows(in[2]).whole(),

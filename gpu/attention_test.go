@@ -2,58 +2,103 @@ package gpu
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
+	"github.com/vkquant/vkquant/gpu/internal/driver"
 	"github.com/vkquant/vkquant/internal/conformance"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/testenv"
+	"github.com/vkquant/vkquant/shaders"
 	"github.com/vkquant/vkquant/tensor"
 )
 
-type attentionShape struct {
-	heads, kvHeads, dim int
-	code                tensor.DType
-	queries             int
+func describedHardware(name string) *hardware {
+	a := described(name)
+	return &hardware{a, offeredTiers(&a)}
 }
 
-// everyAttentionVariant runs the hard cases of a shape on each variant that the device offers for them.
-func everyAttentionVariant(t *testing.T, d *device, s attentionShape) {
-	for _, c := range conformance.AttentionEdges(s.heads, s.kvHeads, s.dim, s.code, s.queries) {
-		for i, count := 0, 1; i < count; i++ {
-			var name string
-			d.picker = func(step *ir.Step, _ string, names []string) int {
-				if _, ok := step.Op.(ir.Attention); !ok {
-					return 0
-				}
-				count, name = len(names), names[i]
-				return i
-			}
-			if r := c.Run(t.Context(), d); r.Err != nil {
-				t.Errorf("%s on %s: %v", c.Name, name, r.Err)
-			}
-		}
+func attentionOf(heads, kvHeads, dim int, code tensor.DType, tokens, context int) attentionWork {
+	return attentionWork{ir.Attention{Heads: heads, KVHeads: kvHeads, HeadDim: dim}, code, tokens, context}
+}
+
+func TestAttentionsHardCasesOnCards(t *testing.T) {
+	type run struct {
+		card string
+		attentionWork
 	}
-}
-
-func TestEveryAttentionVariant(t *testing.T) {
-	shapes := []attentionShape{{4, 1, 32, tensor.E4M3, 3}, {3, 1, 24, tensor.E4M3, 36}}
+	runs := []run{{"hopper", attentionOf(4, 1, 32, tensor.E4M3, 3, 0)}, {"narrow", attentionOf(2, 1, 24, tensor.E4M3, 36, 0)}}
 	if testenv.Full() {
-		for _, queries := range []int{1, 20, 66} {
-			shapes = append(shapes,
-				attentionShape{8, 2, 128, tensor.F16, queries}, attentionShape{7, 1, 64, tensor.E4M3, queries},
-				attentionShape{2, 2, 256, tensor.F16, queries}, attentionShape{10, 1, 80, tensor.F32, queries},
-				attentionShape{13, 1, 4, tensor.E4M3, queries}, attentionShape{1, 1, 252, tensor.F32, queries})
+		for _, card := range cards {
+			runs = append(runs, run{card, attentionOf(8, 2, 128, tensor.F16, 36, 0)}, run{card, attentionOf(7, 1, 72, tensor.E4M3, 20, 0)},
+				run{card, attentionOf(1, 1, 256, tensor.F16, 66, 0)})
+		}
+		for _, tokens := range []int{1, 36} {
+			runs = append(runs, run{"rdna2", attentionOf(10, 1, 80, tensor.F32, tokens, 0)}, run{"rdna2", attentionOf(8, 1, 128, tensor.E4M3, tokens, 0)},
+				run{"rdna2", attentionOf(13, 1, 4, tensor.E4M3, tokens, 0)}, run{"rdna2", attentionOf(1, 1, 252, tensor.F32, tokens, 0)})
 		}
 	}
-	for _, s := range shapes {
-		for _, tier := range []string{tierMatrix, tierPortable} {
-			if tier == tierMatrix && (s.queries <= fewQueries || s.code == tensor.F32) {
-				continue
+	for _, r := range runs {
+		t.Run(fmt.Sprintf("%s/%d of %d×%d/%v/%d", r.card, r.Heads, r.KVHeads, r.HeadDim, r.code, r.tokens), func(t *testing.T) {
+			d := openAs(t, described(r.card), Options{})
+			for _, c := range conformance.AttentionEdges(r.Heads, r.KVHeads, r.HeadDim, r.code, r.tokens) {
+				t.Run(c.Name, func(t *testing.T) {
+					if testenv.Full() || r.tokens <= fewQueries {
+						onEveryVariant(t, d, c)
+					} else {
+						check(t, c.Run(t.Context(), d).Err)
+					}
+				})
 			}
-			t.Run(fmt.Sprint(tier, s), func(t *testing.T) {
-				offered(t, tier)
-				everyAttentionVariant(t, open(t, Options{Tier: tier, unchecked: true}), s)
-			})
+		})
+	}
+}
+
+// The driver package works out a pipeline's shared memory from its SPIR-V.
+func TestEveryAttentionVariantFitsItsCard(t *testing.T) {
+	least := describedHardware("xe2")
+	least.Limits.SharedBytes, least.Limits.MaxInvocations = 16<<10, 128
+	for _, h := range []*hardware{least, describedHardware("hopper"), describedHardware("rdna3"), describedHardware("xe2")} {
+		for dim := 4; dim <= ir.MaxHeadDim; dim += 4 {
+			for i, group := range []int{1, 3, 4, 7, 12, 16} {
+				code := []tensor.DType{tensor.F16, tensor.E4M3, tensor.F32}[(i+dim/8)%3]
+				w := attentionOf(2*group, 2, dim, code, []int{1, 32, 512}[(i/2+dim/24)%3], 256<<i)
+				for _, v := range h.attentionVariants(w) {
+					spirv, err := shaders.SPIRV(v.shader)
+					check(t, err)
+					constants := slices.Concat(words(v.threads), make([]uint32, 11), v.specialized(w))
+					spec := driver.PipelineSpec{SPIRV: spirv, Bindings: bindingsNeeded, Constants: constants, SubgroupSize: v.subgroup}
+					if err := admit(&h.Adapter, spec); err != nil {
+						t.Fatalf("%v for %+v on %s: %v", v, w, h.Name, err)
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestAttentionsDefaultsForLlama(t *testing.T) {
+	for _, c := range []struct {
+		card            string
+		code            tensor.DType
+		tokens, context int
+		shader          string
+		merged          bool
+	}{
+		{"hopper", tensor.F16, 1, 256, "attention", false},
+		{"hopper", tensor.E4M3, 1, 8192, "attention", true},
+		{"hopper", tensor.F16, 32, 8192, "attention_matrix", true},
+		{"hopper", tensor.F16, 512, 512, "attention_matrix", false},
+		{"hopper", tensor.F32, 512, 512, "attention_tiled", false},
+		{"rdna2", tensor.F16, 512, 512, "attention_tiled", false},
+	} {
+		h, w := describedHardware(c.card), attentionOf(32, 8, 128, c.code, c.tokens, c.context)
+		v := h.attentionVariants(w)[0]
+		if v.shader != c.shader || v.splits > 1 != c.merged {
+			t.Errorf("%+v got %v", c, v)
+		}
+		if v.rows < w.group() || c.merged && v.groups(w, c.tokens)*v.splits < h.cores() {
+			t.Errorf("%+v got %v, which reads the cache twice or leaves cores idle", c, v)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/vkquant/vkquant/gpu/internal/driver"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/tensor"
@@ -51,6 +52,11 @@ func (v attentionVariant) String() string {
 	return name
 }
 
+// specialized returns the shader's constants from 12 on.
+func (v attentionVariant) specialized(w attentionWork) []uint32 {
+	return append(words(int(w.code), w.HeadDim, w.KVHeads, w.group(), ir.PageSize, v.threads, flag(v.subnormals)), v.constants...)
+}
+
 // groups returns how many workgroups some tokens need for each split.
 func (v attentionVariant) groups(w attentionWork, tokens int) int {
 	return codec.CeilDiv(tokens*w.group(), v.rows) * w.KVHeads
@@ -94,8 +100,8 @@ func (h *hardware) attentionVariants(w attentionWork) []attentionVariant {
 
 // keepsSubnormals reports whether the driver is known to widen f16 subnormals exactly. Vulkan lets it flush them.
 func (h *hardware) keepsSubnormals() bool {
-	const amd, apple, nvidia, intel, mesa = 0x1002, 0x106B, 0x10DE, 0x8086, 0x10005
-	return slices.Contains([]uint32{amd, apple, nvidia, intel, mesa}, h.VendorID)
+	const apple, mesa = 0x106B, 0x10005
+	return slices.Contains([]uint32{driver.VendorAMD, driver.VendorIntel, driver.VendorNVIDIA, apple, mesa}, h.VendorID)
 }
 
 func (h *hardware) fitting(variants []attentionVariant) []attentionVariant {
