@@ -27,7 +27,10 @@ func TestAttentionsHardCasesOnCards(t *testing.T) {
 		card string
 		attentionWork
 	}
-	runs := []run{{"hopper", attentionOf(4, 1, 32, tensor.E4M3, 3, 0)}, {"narrow", attentionOf(2, 1, 24, tensor.E4M3, 36, 0)}}
+	runs := []run{
+		{"hopper", attentionOf(4, 1, 32, tensor.E4M3, 3, 0)}, {"narrow", attentionOf(2, 1, 24, tensor.E4M3, 36, 0)},
+		{"rdna2", attentionOf(7, 1, 24, tensor.F32, 36, 0)},
+	}
 	if testenv.Full() {
 		for _, card := range cards {
 			runs = append(runs, run{card, attentionOf(8, 2, 128, tensor.F16, 36, 0)}, run{card, attentionOf(7, 1, 72, tensor.E4M3, 20, 0)},

@@ -46,7 +46,7 @@ func heads(count, kv, dim int) ir.Attention {
 }
 
 func (s *suite) attention() {
-	shapes := []ir.Attention{heads(9, 3, 64), heads(2, 2, 12), heads(10, 1, 128), heads(2, 1, 256), heads(8, 2, 80), heads(7, 1, 24)}
+	shapes := []ir.Attention{heads(9, 3, 64), heads(2, 2, 12), heads(10, 1, 128), heads(4, 1, 256), heads(14, 2, 80)}
 	batches := []batch{{[]int{3}, 3}, {[]int{700}, 1}, {[]int{16, 1, 97}, 1}, {[]int{70, 17}, 40}}
 	// A window of 5 leaves whole tiles of early keys masked.
 	windows := []int{0, 5, 300}
@@ -55,7 +55,7 @@ func (s *suite) attention() {
 		op.Window = windows[c[3]]
 		s.attend(op, caches[c[1]], batches[c[2]], 3*c[4])
 	}
-	if !s.Brief {
+	if s.Full || s.Variant == 0 {
 		s.attentionEdges(heads(3, 1, 32), tensor.F16, 3)
 		s.attentionEdges(heads(3, 1, 32), tensor.F16, 36)
 	}
