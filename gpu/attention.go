@@ -45,7 +45,7 @@ func (c *compiler) attend(s *ir.Step, w attentionWork, v attentionVariant) launc
 	in, tile := s.Inputs, codec.CeilDiv(v.rows, w.group())
 	return launch{
 		shader: v.shader, threads: v.threads, subgroup: v.subgroup, constants: v.specialized(w),
-		push:      append(words(v.splits, w.Window), floatWords(w.Scale)...),
+		push: append(words(v.splits, w.Window), floatWords(w.Scale)...),
 		views: []view{
 			c.rows(in[0]), c.rows(in[1]).whole(), c.rows(in[2]).whole(),
 			c.rows(in[3]).whole(), c.rows(in[4]).by(word), c.rows(in[5]).by(word), c.rows(s.Output).written(),

@@ -79,9 +79,9 @@ func (h *hardware) attentionVariants(w attentionWork) []attentionVariant {
 		matrix, tiled := h.spread(w, h.matrixAttention(w)), h.spread(w, h.tiledAttention(w))
 		switch {
 		case len(matrix) > 0 && w.tokens <= mixedQueries:
-			variants = append(matrix, variants[0])
+			variants = slices.Concat(matrix, variants[:1])
 		case len(matrix) > 0:
-			variants = append(matrix, tiled[:min(len(tiled), 1)]...)
+			variants = slices.Concat(matrix, tiled[:min(len(tiled), 1)])
 		case w.tokens <= mixedQueries:
 			variants = append(variants[:1], tiled...)
 		case len(tiled) > 0:
