@@ -96,7 +96,7 @@ func run(ctx context.Context, o options, stdout, stderr io.Writer) error {
 		return err
 	}
 	if r.Steps[0].Status != statusOK {
-		return errors.New(r.Steps[0].summary())
+		return fmt.Errorf("finding the device %s", r.Steps[0].summary())
 	}
 	k.setup = r.setup
 	var saving error

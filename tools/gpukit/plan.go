@@ -47,7 +47,7 @@ func (k *kit) plan() []step {
 	// Winners are kept by shape, so a few layers tune them all, and load in a quarter of the time.
 	few, _, _ := strings.Cut(k.model, ",")
 	tune := func(scheme string) step {
-		return k.vkquant("tune "+scheme, 45*second,
+		return k.vkquant("tune "+scheme, 60*second,
 			"tune", few+",layers=4", "-q", scheme, "--context", strconv.Itoa(z.Prefill), "--budget", budget.String())
 	}
 	// Each of these makes and quantizes the weights again, which for 8 billion takes up to 150 s of one core.
