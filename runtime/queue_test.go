@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"log/slog"
 	"slices"
 	"testing"
 
@@ -54,6 +55,7 @@ func TestStartedRuns(t *testing.T) {
 	wait(0)
 
 	oracle.Must(0, start(false, 1))(t)
+	d.opts.Logger = slog.New(slog.DiscardHandler) // the reload is a warning
 	d.inner.(interface{ InjectLoss() }).InjectLoss()
 	expectError(t, q.Waiter.Wait(), ErrDeviceLost)
 	expectError(t, start(true, 0), ir.ErrCannotFollow)
