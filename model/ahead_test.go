@@ -163,7 +163,7 @@ func TestAPromptComputesAndReadsOnlyWhatItNeeds(t *testing.T) {
 	equal(t, last, []string{"attn.norm", "attn.k", "attn.v", "attn.k_rope", "attn.k_store", "attn.v_store"})
 }
 
-func TestCallsMadeWhileAStepIsQueued(t *testing.T) {
+func TestConcurrentCallsWhileAStepIsQueued(t *testing.T) {
 	m := endless(t, Options{Device: "gpu", Scheme: exact})
 	chat := Request{Messages: []Message{{"user", "a"}}, MaxTokens: 12}
 	other := Request{Prompt: "b", MaxTokens: 4, Sampling: Sampling{Temperature: new(1.0), Seed: new(uint64(1))}}

@@ -31,8 +31,10 @@ type Draw struct {
 }
 
 const (
-	// DrawWords is the size of a Draw in int32s, and LastWord the place of its Last.
-	DrawWords, LastWord = 8, 0
+	// DrawWords is the size of a Draw in int32s.
+	DrawWords = 8
+	// LastWord is the place of its Last.
+	LastWord = 0
 	// PeakWeight is the weight of the greatest logit.
 	PeakWeight = 1 << 31
 	// WholeShare is the TopP that keeps all.

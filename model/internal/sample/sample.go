@@ -64,8 +64,12 @@ func (s *Sampler) Draw() ir.Draw { return s.draw }
 // Advance takes a new random number.
 func (s *Sampler) Advance() { s.draw.Random = s.random.Uint32() }
 
-// Note counts a token as a repeat from now on.
-func (s *Sampler) Note(id int) { s.seen[id/32] |= 1 << (id % 32) }
+// Note counts a token as a repeat from now on. It ignores an id that only a faulty device could give.
+func (s *Sampler) Note(id int) {
+	if id >= 0 && id/32 < len(s.seen) {
+		s.seen[id/32] |= 1 << (id % 32)
+	}
+}
 
 // Seen returns a bit for each token of the vocabulary, set for the repeats.
 func (s *Sampler) Seen() []int32 { return s.seen }
