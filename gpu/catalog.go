@@ -7,9 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/shaders"
-	"github.com/vkquant/vkquant/tensor"
 )
 
 // shader is a SPIR-V file and all the tiers that it needs, highest first.
@@ -45,9 +43,10 @@ func (h *hardware) ownShaders() []string {
 			delete(tiers, s.name)
 		}
 	}
-	whole := h.planesOf(tensor.Format{Code: tensor.Int8, Scale: tensor.F32}, tensor.Layout{}, ir.Plain)
-	if !fitsInt8Matrices(h, product{x: whole, w: whole}) {
-		delete(tiers, "matrix_int")
+	for i := range productKernels {
+		if k := &productKernels[i]; !h.offers(k) {
+			delete(tiers, k.shader)
+		}
 	}
 	var own []string
 	for name, tier := range tiers {

@@ -30,7 +30,11 @@ func (d *device) beginCheck(opts Options) *tierCheck {
 // run runs a case, and opens the device again if that lost it. The error is for a device that stays lost.
 func (c *tierCheck) run(ctx context.Context, one conformance.Case) (conformance.Result, error) {
 	d := c.device
+	// Matrices that the defaults avoid are still checked, since a tuner may choose them.
+	doubtful := d.DoubtfulMatrices
+	d.DoubtfulMatrices = false
 	r := one.Run(ctx, d)
+	d.DoubtfulMatrices = doubtful
 	if r.Err == nil {
 		return r, nil
 	}

@@ -11,6 +11,9 @@ import (
 
 // quickCases reach each of a tier's own shaders.
 func quickCases(tier string) []conformance.Case {
+	if tier == tierFloat8 {
+		return conformance.Float8Cases()
+	}
 	return conformance.Quick(map[string][]conformance.Probe{
 		tierSubgroup: {conformance.FewFloats, conformance.FewIntegers, conformance.FusedFloats, conformance.FusedIntegers, conformance.Norm, conformance.Attention},
 		tierDot:      {conformance.FewIntegers, conformance.FusedIntegers, conformance.ManyIntegers},
@@ -19,10 +22,14 @@ func quickCases(tier string) []conformance.Case {
 }
 
 // sift adds the optional tiers from the lowest up, and takes each off again unless keep approves of it.
+// The float8 tier's shaders need the matrices, so it goes with them.
 func (h *hardware) sift(keep func(tier string) bool) {
 	optional := h.tiers[:len(h.tiers)-1]
 	h.tiers = []string{tierPortable}
 	for _, tier := range slices.Backward(optional) {
+		if tier == tierFloat8 && !h.has(tierMatrix) {
+			break
+		}
 		if h.tiers = append([]string{tier}, h.tiers...); !keep(tier) {
 			h.tiers = h.tiers[1:]
 		}
@@ -41,6 +48,7 @@ func rememberedTiers(a driver.Adapter, opts Options) []string {
 
 // dropFaultyTiers checks the tiers that nothing is remembered of, and drops those that fail, unless they are forced.
 func (d *device) dropFaultyTiers(opts Options) (err error) {
+	d.DoubtfulMatrices = d.DoubtfulMatrices && opts.Tier != tierMatrix
 	d.sift(func(tier string) bool {
 		fault, known := d.verdictFile(opts).recall()
 		if !known && err == nil {

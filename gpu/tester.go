@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -55,6 +56,9 @@ func (t *Tester) complaint() (err error) {
 func (t *Tester) Test(ctx context.Context, tier string, cases []conformance.Case, report func(conformance.Result)) (err error) {
 	if t.tiers, err = allowedTiers(&t.Adapter, tier); err != nil {
 		return err
+	}
+	if tier == tierFloat8 { // few cards have it, so its cases are in no general list
+		cases = slices.Concat(cases, quickCases(tier))
 	}
 	clear(t.spirv) // it will then hold the shaders that these cases launch
 	c := t.beginCheck(t.opts)

@@ -6,22 +6,16 @@ import (
 	"testing"
 
 	"github.com/vkquant/vkquant/gpu/internal/driver"
-	"github.com/vkquant/vkquant/internal/ir"
-	"github.com/vkquant/vkquant/tensor"
 )
 
-// card describes a discrete GPU with every feature, as NVIDIA's list them.
-func card() *hardware {
-	a := driver.Adapter{
-		Name: "card", Kind: driver.Discrete,
-		Limits:     driver.Limits{MaxInvocations: 1024, SharedBytes: 48 << 10, OffsetAlignment: 16},
-		Subgroup:   driver.Subgroup{Size: 32, MinSize: 32, MaxSize: 32, Arithmetic: true},
-		Features:   driver.Features{Float16: true, Int8: true, IntegerDot: true, MemoryModel: true, CooperativeMatrix: true},
-		MatrixF16:  []driver.MatrixShape{{M: 16, N: 8, K: 8}, {M: 16, N: 16, K: 16}, {M: 16, N: 8, K: 16}},
-		MatrixInt8: []driver.MatrixShape{{M: 16, N: 8, K: 32}, {M: 16, N: 16, K: 32}, {M: 16, N: 16, K: 64}},
-	}
+// cardNamed is a described card with all its tiers.
+func cardNamed(name string) *hardware {
+	a := described(name)
 	return &hardware{a, offeredTiers(&a)}
 }
+
+// card has every tier but float8.
+func card() *hardware { return cardNamed("narrow") }
 
 func TestTiers(t *testing.T) {
 	a := card().Adapter
@@ -34,29 +28,53 @@ func TestTiers(t *testing.T) {
 	}
 }
 
-func TestKernelChoiceOnACard(t *testing.T) {
-	d := card()
-	scaled := func(code tensor.DType, group int) tensor.Format {
-		return tensor.Format{Code: code, Scale: tensor.F32, Model: tensor.F32, Block: tensor.Block{Rows: 1, Cols: group}}
-	}
-	for _, c := range []struct {
-		x, w   tensor.Format
-		m      int
-		shader string
-		tokens int
+func TestWhichTiersACardHas(t *testing.T) {
+	all := []string{tierFloat8, tierMatrix, tierDot, tierSubgroup, tierPortable}
+	for i, c := range []struct {
+		change func(*driver.Adapter)
+		want   []string
 	}{
-		{scaled(tensor.E4M3, 0), scaled(tensor.E5M2, 0), 512, "matrix", 128},
-		{ir.Float, tensor.Format{Code: tensor.BF16}, 64, "matrix", 64},
-		{scaled(tensor.Int8, 0), scaled(tensor.Int3, 0), 512, "matrix_int", 128},
-		{scaled(tensor.Int8, 0), scaled(tensor.Int4, 128), 512, "gemm_int_dot", 64},
-		{ir.Float, ir.Float, 16, "gemm", 16},
+		{func(*driver.Adapter) {}, all},
+		{func(a *driver.Adapter) { a.MatrixE5M2 = nil }, all},
+		{func(a *driver.Adapter) { a.Features.Float8 = false }, all[1:]},
+		{func(a *driver.Adapter) { a.MatrixE4M3 = []driver.MatrixShape{{M: 16, N: 16, K: 64}} }, all[1:]},
+		{func(a *driver.Adapter) { a.MatrixF16 = nil }, all[2:]},
+		{func(a *driver.Adapter) { a.Features.NearestFloat16 = false }, all[2:]},
+		{func(a *driver.Adapter) { a.Limits.MaxInvocations = 64 }, all[2:]},
 	} {
-		x, _ := c.x.Layout(c.m, 4096)
-		w, _ := c.w.Layout(4096, 4096)
-		p := product{x: d.planesOf(c.x, x, ir.Plain), w: d.planesOf(c.w, w, ir.Weights), m: c.m, n: 4096, k: 4096}
-		k := d.productKernel(p)
-		if tokens := k.tile(d, p).tokens; k.shader != c.shader || tokens != c.tokens {
-			t.Errorf("%d tokens of %v × %v: got %s in tiles of %d, want %s and %d", c.m, c.x, c.w, k.shader, tokens, c.shader, c.tokens)
+		a := described("hopper")
+		if c.change(&a); !slices.Equal(offeredTiers(&a), c.want) {
+			t.Errorf("change %d gave %v, want %v", i, offeredTiers(&a), c.want)
 		}
+	}
+	h := cardNamed("hopper")
+	if h.MatrixE5M2 = nil; !slices.Equal(h.ownShaders(), []string{"matrix_e4m3"}) {
+		t.Errorf("with no e5m2 matrices, the float8 tier has %v", h.ownShaders())
+	}
+}
+
+func TestFloat8NeedsF32Sums(t *testing.T) {
+	for name, passes := range map[string]bool{emulated: true, emulatedCoarsely: false} {
+		a, opts := described("hopper"), Options{cacheDir: t.TempDir()}
+		a.DriverName = name
+		d := openAs(t, a, opts)
+		for _, one := range quickCases(tierFloat8) {
+			r := one.Run(t.Context(), d)
+			// Coarse sums of random terms can stay within the bound, and those of the small terms cannot.
+			judged := passes || strings.Contains(r.Case, "small terms")
+			if !strings.HasPrefix(r.Kernels[0], "scaled_matmul/matrix_e") || judged && (r.Err == nil) != passes {
+				t.Errorf("%s: %s on %v gave %v", name, r.Case, r.Kernels, r.Err)
+			}
+		}
+		if fault, err := d.quickCheck(opts); err != nil || (fault == "") != passes {
+			t.Errorf("%s: the check gave %q and %v", name, fault, err)
+		}
+	}
+}
+
+func TestFloat8GoesWithTheMatrices(t *testing.T) {
+	h := cardNamed("hopper")
+	if h.sift(func(tier string) bool { return tier != tierMatrix }); h.has(tierFloat8) {
+		t.Errorf("the tiers are %v", h.tiers)
 	}
 }

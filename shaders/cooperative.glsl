@@ -10,22 +10,27 @@
 //
 // With -DMATRIX, a subgroup holds fragments of Sums (FM × FN) += FactorA (FM × FK) · FactorB (FK × FN). The shader
 // declares FM, FN and FK, and its launch requires a subgroup size. Factors are f16 and a Sum is a float, or they are
-// int8 and int with -DINTEGER. Which lane holds which element is the driver's secret.
+// int8 and int with -DINTEGER. -DFACTOR_E4M3 and -DFACTOR_E5M2, which need -DFLOAT8, make the factors float8.
+// Which lane holds which element is the driver's secret.
 //   loadA(a, array, at, stride, order)       from a shared array of uint or uvec4 that holds packed factors
 //   loadB(b, array, at, stride, order)
 //   loadSums(s, array, at, stride, order)    from a shared array of Sum
 //   storeSums(s, array, at, stride, order)   to one
 //   storeSumBits(s, array, at, stride)       BY_ROWS, to a shared array of uvec4
 //   zeroSums()  multiplyAdd(a, b, s)  addSums(s, t)  multiplySums(s, t)      the last two go element by element
+//   UNROLL_FRAGMENTS                         [[unroll]] for a loop over fragments, which the emulation does without
 // order is BY_ROWS or BY_COLUMNS: which of them lie together, stride apart. at and stride count the array's elements,
 // and in bytes they must be multiples of 16, or of the length of a row or column if that is less.
 
 #ifdef MATRIX
 #ifdef INTEGER
 #define Sum int
-const uint FACTOR_BITS = 8;
 #else
 #define Sum float
+#endif
+#if defined(INTEGER) || defined(FACTOR_E4M3) || defined(FACTOR_E5M2)
+const uint FACTOR_BITS = 8;
+#else
 const uint FACTOR_BITS = 16;
 #endif
 #endif
@@ -56,6 +61,10 @@ float maxLanes(float value) { return subgroupMax(value); }
 #ifdef MATRIX
 #ifdef INTEGER
 #define Factor int8_t
+#elif defined(FACTOR_E4M3)
+#define Factor floate4m3_t
+#elif defined(FACTOR_E5M2)
+#define Factor floate5m2_t
 #else
 #define Factor float16_t
 #endif
@@ -66,6 +75,7 @@ float maxLanes(float value) { return subgroupMax(value); }
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 
+#define UNROLL_FRAGMENTS [[unroll]]
 #define loadA coopMatLoad
 #define loadB coopMatLoad
 #define loadSums coopMatLoad

@@ -1,8 +1,9 @@
 // cooperative.glsl's operations from shared memory and plain arithmetic, so that a software driver can run a shader
 // with a real card's subgroups and fragments. Only tests use it. What Vulkan leaves undefined gives POISON.
 
-// Tests write the subgroup's size over this default.
+// Tests write the subgroup's size over the first default. The second is 1 for float8 sums that keep only 13 bits.
 layout(constant_id = 1000) const uint EMULATED_LANES = 32;
+layout(constant_id = 1001) const uint COARSE = 0;
 
 // NaN as an f32, f16 or float8, and large as an integer.
 const uint POISON = 0x7FFF7FFFu;
@@ -54,6 +55,7 @@ struct FactorB { uint lines[4 * 8]; };
 struct Sums { SumQuad rows[2]; };
 const uint BY_ROWS = 0, BY_COLUMNS = 1, PER_FACTOR_WORD = 32 / FACTOR_BITS;
 
+#define UNROLL_FRAGMENTS [[dont_unroll]]
 #define HELD_COLUMNS (FM * FN / 2 / EMULATED_LANES)
 #define SCATTERED_LANE ((laneIndex() * 11 + 5) % EMULATED_LANES)
 #define HELD_ROW(r) ((SCATTERED_LANE % (FM / 2) * 2 + (r)) * 3 % FM)
@@ -109,10 +111,25 @@ Sums zeroSums() { return Sums(SumQuad[2](SumQuad(0), SumQuad(0))); }
 Sums addSums(Sums s, Sums t) { return Sums(SumQuad[2](s.rows[0] + t.rows[0], s.rows[1] + t.rows[1])); }
 Sums multiplySums(Sums s, Sums t) { return Sums(SumQuad[2](s.rows[0] * t.rows[0], s.rows[1] * t.rows[1])); }
 
+#ifdef FLOAT8
+vec4 float8Quad(uint word) {
+    uvec4 codes = uvec4(word) >> uvec4(0, 8, 16, 24) & 0xFFu, magnitudes = codes & 0x7Fu;
+#ifdef FACTOR_E4M3
+    vec4 values = mix(uintBitsToFloat(magnitudes + 120 * 8 << 20), vec4(magnitudes) / 512.0, lessThan(magnitudes, uvec4(8)));
+    values = mix(values, vec4(uintBitsToFloat(POISON)), equal(magnitudes, uvec4(0x7F)));
+    return mix(values, -values, notEqual(codes, magnitudes));
+#else
+    return vec4(unpackHalf2x16(codes.x << 8 | codes.y << 24), unpackHalf2x16(codes.z << 8 | codes.w << 24));
+#endif
+}
+#endif
+
 Sum dotFactors(uint a, uint b) {
 #ifdef INTEGER
     ivec4 products = (ivec4(a) << ivec4(24, 16, 8, 0) >> 24) * (ivec4(b) << ivec4(24, 16, 8, 0) >> 24);
     return products.x + products.y + products.z + products.w;
+#elif defined(FLOAT8)
+    return dot(float8Quad(a), float8Quad(b));
 #else
     return dot(unpackHalf2x16(a), unpackHalf2x16(b));
 #endif
@@ -121,6 +138,9 @@ Sum dotFactors(uint a, uint b) {
 Sums multiplyLines(FactorA a, FactorB b, Sums s, uint columns, uint words) {
     [[dont_unroll]] for (uint k = 0; k < words; k++) {
         for (uint r = 0; r < 2; r++) for (uint c = 0; c < columns; c++) s.rows[r][c] += dotFactors(a.lines[8 * r + k], b.lines[8 * c + k]);
+#ifdef FLOAT8
+        for (uint r = 0; r < 2 * COARSE; r++) s.rows[r] = uintBitsToFloat(floatBitsToUint(s.rows[r]) & ~0x3FFu);
+#endif
     }
     return s;
 }

@@ -10,4 +10,9 @@
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_EXT_spirv_intrinsics : require
+#endif
+#ifdef FLOAT8
+#extension GL_EXT_float_e4m3 : require
+#extension GL_EXT_float_e5m2 : require
 #endif

@@ -1,137 +1,261 @@
 #version 450
-// The product for many tokens on cooperative matrices: f16 with f32 sums, or int8 with int32 sums.
-// Each thread decodes whole 32-column chunks of rows into shared memory. Four subgroups, two by two, then each
-// multiply DOWN × ACROSS fragments. Row scales wait for the end, where sums pass through shared memory
-// because a fragment's layout is the driver's secret.
+// The product for many tokens on cooperative matrices: f16 or float8 with f32 sums, or int8 with int32 sums.
+// The f16 variant reads x as stage.comp leaves it. The others need one scale a row on both sides.
 //
-// The f16 variant reads x as stage.comp leaves it. The int8 one needs one scale a row on both sides.
+// Subgroups lie DOWN × ACROSS on the tile, and each keeps the sums of its patch in fragments. While they multiply one
+// slice from shared memory, the threads load the next into registers and decode it. With two STAGES it then goes to
+// the other half of each row, so a slice takes one barrier:
+//
+//   x row 0   [ stage 0 ][ stage 1 ][spare]      an odd number of 16-byte vectors, which staggers the banks
+//   ...
+//   w row 0   [ stage 0 ][ stage 1 ][spare]
+//
+// Row scales wait for the end, where sums pass through the same memory a strip at a time.
 //
 // variant base: -DMATRIX
 // variant int: -DMATRIX -DINTEGER -DDOT
+// variant e4m3: -DMATRIX -DFLOAT8 -DFACTOR_E4M3
+// variant e5m2: -DMATRIX -DFLOAT8 -DFACTOR_E5M2
 #include "common.glsl"
 #include "product.glsl"
+#include "tile.glsl"
 
 // The device's fragment is FM × FK by FK × FN.
-layout(constant_id = 15) const uint FM = 16;
-layout(constant_id = 16) const uint FN = 16;
-layout(constant_id = 17) const uint FK = 16;
-layout(constant_id = 18) const uint DOWN = 2;
-layout(constant_id = 19) const uint ACROSS = 2;
+layout(constant_id = 18) const uint FM = 16;
+layout(constant_id = 19) const uint FN = 16;
+layout(constant_id = 20) const uint FK = 16;
+layout(constant_id = 21) const uint DOWN = 2;
+layout(constant_id = 22) const uint ACROSS = 2;
+layout(constant_id = 23) const uint LANES = 32;
+layout(constant_id = 24) const uint STAGES = 2;
+// Whether rows of y can be written 16 bytes at a time.
+layout(constant_id = 25) const bool ALIGNED = true;
 
-const uint TILE_M = 2 * DOWN * FM, TILE_N = 2 * ACROSS * FN, SLICE = 32;
+layout(binding = 6) readonly buffer ResidualQuads { vec4 residualQuads[]; };
+layout(binding = 7) writeonly buffer YQuads { uvec4 yQuads[]; };
 
-const uint PER_WORD = 32 / FACTOR_BITS;
+const uint THREADS = DOWN * ACROSS * LANES, PATCH_M = TILE_M / DOWN, PATCH_N = TILE_N / ACROSS;
+const uint HIGH = PATCH_M / FM, WIDE = PATCH_N / FN, ROWS = TILE_M + TILE_N;
 
-// The tile holds x's rows, then w's. The 16 spare bytes in each stagger the banks.
-const uint STRIDE = SLICE / PER_WORD + 4;
-shared uint tile[(TILE_M + TILE_N) * STRIDE];
-shared Sum fragments[4 * FM * FN];
+// A row's slice is VECTORS vectors. Fragments start on a vector, so if their rows are 8 bytes each vector takes two.
+const uint PER_VECTOR = 128 / FACTOR_BITS, VECTORS = SLICE / PER_VECTOR, SPREAD = FK < PER_VECTOR ? 2 : 1;
+const uint STRIDE = STAGES * VECTORS * SPREAD + 1;
+// A strip is one fragment high and a patch wide.
+const uint QUADS = PATCH_N / 4, STRIP = FM * (QUADS + 1), STRIPS = DOWN * ACROSS * STRIP;
 
-void put(uint row, uint word, uvec4 words) {
-    [[unroll]] for (uint i = 0; i < 4; i++) tile[row * STRIDE + word + i] = words[i];
+shared uvec4 tile[ROWS * STRIDE > STRIPS ? ROWS * STRIDE : STRIPS];
+shared float scales[ROWS];
+
+// Threads take a vector of x, or a run of w, at a time.
+const uint RUN_VECTORS = RUN / PER_VECTOR, RUNS = SLICE / RUN;
+const uint X_LOADS = (TILE_M * VECTORS + THREADS - 1) / THREADS, W_LOADS = (TILE_N * RUNS + THREADS - 1) / THREADS;
+
+uvec4 xHeld[X_LOADS], wHeld[W_LOADS * RUN_VECTORS];
+Fetched wFetched[W_LOADS];
+Sums sums[HIGH * WIDE];
+
+// The row and the place in it of a thread's load, with each loads a row. Adjacent threads read adjacent bytes.
+// Eight threads store at once, and rows of four vectors miss each other's banks if they go 0 4 1 5 2 6 3 7.
+uvec2 placeOf(uint load, uint each) {
+    uint item = load * THREADS + THREAD, row = item / each;
+    return uvec2(VECTORS == 4 ? row & ~7u | (row & 1) << 2 | row >> 1 & 3 : row, item % each);
 }
+
+bool hasX(uint load) { return TILE_M * VECTORS % THREADS == 0 || placeOf(load, VECTORS).x < TILE_M; }
+bool hasW(uint load) { return TILE_N * RUNS % THREADS == 0 || placeOf(load, RUNS).x < TILE_N; }
 
 #ifdef INTEGER
 #include "integer.glsl"
 
-// Each row's share of the zero-point correction. Only the thread that loads a row touches its entry.
-shared int rowSums[TILE_M + TILE_N];
+// Each row's zero point and sum, for the formula in integer.glsl. Threads keep their shares of the sums to the end.
+const bool SHIFTED = wCENTRED || xZEROS;
+shared int zeros[SHIFTED ? ROWS : 4], rowSums[SHIFTED ? ROWS : 4];
+int xSums[X_LOADS], wSums[W_LOADS];
 
-void putChunk(uint row, uint k, Chunk c) {
-    put(row, 0, c.low);
-    put(row, 4, c.high);
-    rowSums[row] = k == 0 ? c.first.sum : rowSums[row] + c.first.sum;
+int byteSum(uvec4 v) { return dot16(v, uvec4(0x01010101)); }
+
+uvec4 decodeVector(Fetched f, uint k, uint v) {
+    uvec4 bytes;
+    [[unroll]] for (uint i = 0; i < 4; i++) bytes[i] = wWiden(quadOf(wCODE, f.run, 4 * v + i).x);
+    return bytes;
 }
 
-void loadX(uint i, uint m, uint k) { putChunk(i, k, xChunk(m, k)); }
+float wRowScale(uint n) { return wScale(n, 0); }
 
-void loadW(uint j, uint n, uint k) { putChunk(TILE_M + j, k, wChunk(n, k)); }
-
-float result(int sum, uint i, uint j, uint m, uint n) {
-    return accumulated(uint(centredSum(sum, rowSums[i], xZero(m, 0), rowSums[TILE_M + j], wZero(n, 0) + W_CENTRE)), m, n);
+// Splits are joined as integers, so that the whole row is rounded once.
+uint resultOf(uint bits, uint i, uint j) {
+    int sum = SHIFTED ? centredSum(int(bits), rowSums[i], zeros[i], rowSums[j], zeros[j]) : int(bits);
+    return p.splits > 1 ? uint(sum) : floatBitsToUint(float(sum) * (scales[i] * scales[j]));
 }
 #else
-#include "staging.glsl"
+#ifdef FLOAT8
+uvec4 decodeVector(Fetched f, uint k, uint v) { return f.run.low; }
 
-// Such codes fit f16 exactly, and their scale waits for the end.
-const bool EXACT_CODES = wGROUP == 0 && wCODE != BF16 && !wOFFSETS;
-const uint RUN = wBITS == 16 ? 16 : 32;
+float wRowScale(uint n) { return wScale(n, 0); }
+#else
+#include "halves.glsl"
 
-void loadX(uint i, uint m, uint k) {
-    [[unroll]] for (uint v = 0; v < 4; v++) put(i, 4 * v, xvectors[(m * p.x.codeStride + k / 2) / 4 + v]);
+uvec4 decodeVector(Fetched f, uint k, uint v) {
+    vec3 block = halvesOf(f, k)[v / 2];
+    return uvec4(stageQuad(quadOf(wCODE, f.run, 2 * v), block), stageQuad(quadOf(wCODE, f.run, 2 * v + 1), block));
 }
 
-// The factors are already shrunk, which is exact. The product is rounded before the offset is added, on any driver.
-uvec2 stageQuad(uvec4 raw, float zero, vec2 factors) {
-    vec4 v = wDecode(raw, vec4(zero));
-    if (EXACT_CODES) return packQuad(v);
-    if (wCODE == BF16) return packQuad(v * factors.x);
-    if (!wOFFSETS) return packQuad(toElevenBits(v * factors.x));
-    precise vec4 value = v * factors.x + factors.y;
-    return packQuad(toElevenBits(value));
-}
+float wRowScale(uint n) { return EXACT_CODES ? wScale(n, 0) : p.wRestore; }
+#endif
 
-void loadW(uint j, uint n, uint k) {
-    vec2 factors[2];
-    float zeros[2];
-    [[unroll]] for (uint i = 0; i < 2; i++) {
-        factors[i] = i == 0 || wHALVES ? wFactors(n, k, i) * p.wShrink : factors[0];
-        zeros[i] = i == 0 || wHALVES ? float(wZero(n, k + 16 * i)) : zeros[0];
-    }
-    [[unroll]] for (uint start = 0; start < SLICE; start += RUN) {
-        Run run = wRun(n, k + start, RUN);
-        [[unroll]] for (uint q = 0; q < RUN / 4; q += 2) {
-            uint i = q / 4;
-            uvec2 a = stageQuad(quadOf(wCODE, run, q), zeros[i], factors[i]), b = stageQuad(quadOf(wCODE, run, q + 1), zeros[i], factors[i]);
-            put(TILE_M + j, start / 2 + 2 * q, uvec4(a, b));
-        }
-    }
-}
-
-float result(float sum, uint i, uint j, uint m, uint n) {
-    precise float scaled = sum * (EXACT_CODES ? wScale(n, 0) : p.wRestore) * xScale(m, 0);
-    return scaled;
+uint resultOf(uint bits, uint i, uint j) {
+    precise float scaled = uintBitsToFloat(bits) * scales[j] * scales[i];
+    return floatBitsToUint(scaled);
 }
 #endif
 
-void main() {
-    uvec2 origin = tileOrigin(TILE_M, TILE_N);
-    uint live = liveRows(p.rows);
-    if (origin.x >= live || origin.y >= p.n) return;
-    fillTable();
-
-    uint top = subgroupIndex() / 2 * DOWN * FM, left = subgroupIndex() % 2 * ACROSS * FN;
-    Sums sums[DOWN * ACROSS];
-    [[unroll]] for (uint f = 0; f < DOWN * ACROSS; f++) sums[f] = zeroSums();
-
-    for (uint k = 0; k < p.k; k += SLICE) {
-        // Rows beyond the edge repeat the last one, and their results are dropped.
-        for (uint j = THREAD; j < TILE_N; j += LOCAL) loadW(j, min(origin.y + j, p.n - 1), k);
-        for (uint i = LOCAL - 1 - THREAD; i < TILE_M; i += LOCAL) loadX(i, min(origin.x + i, live - 1), k);
-        barrier();
-        for (uint word = 0; word < SLICE / PER_WORD; word += FK / PER_WORD) {
-            FactorB w[ACROSS];
-            [[unroll]] for (uint a = 0; a < ACROSS; a++) {
-                loadB(w[a], tile, (TILE_M + left + a * FN) * STRIDE + word, STRIDE, BY_COLUMNS);
-            }
-            [[unroll]] for (uint d = 0; d < DOWN; d++) {
-                FactorA x;
-                loadA(x, tile, (top + d * FM) * STRIDE + word, STRIDE, BY_ROWS);
-                [[unroll]] for (uint a = 0; a < ACROSS; a++) sums[d * ACROSS + a] = multiplyAdd(x, w[a], sums[d * ACROSS + a]);
-            }
-        }
-        barrier();
+void describeRows() {
+    for (uint i = THREAD; i < ROWS; i += THREADS) {
+        scales[i] = i < TILE_M ? xScale(tokenAt(i), 0) : wRowScale(rowAt(i - TILE_M));
+#ifdef INTEGER
+        if (!SHIFTED) continue;
+        int zero = i < TILE_M ? xZero(tokenAt(i), 0) : wZero(rowAt(i - TILE_M), 0) + wCENTRE;
+        int valid = int(min(kEnd, p.k) - kFirst), padding = int(kEnd - kFirst) - valid;
+        zeros[i] = zero;
+        rowSums[i] = i < TILE_M ? 0 : -valid * zero - padding * W_PADDING;
+#endif
     }
+}
 
-    uint mine = subgroupIndex() * FM * FN;
-    [[unroll]] for (uint f = 0; f < DOWN * ACROSS; f++) {
-        storeSums(sums[f], fragments, mine, FN, BY_ROWS);
-        barrier();
-        for (uint e = laneIndex(); e < FM * FN; e += laneCount()) {
-            uint i = top + f / ACROSS * FM + e / FN, j = left + f % ACROSS * FN + e % FN;
-            uint m = origin.x + i, n = origin.y + j;
-            if (m < live && n < p.n) finish(m, n, result(fragments[mine + e], i, j, m, n));
+void fetch(uint k) {
+    [[unroll]] for (uint l = 0; l < W_LOADS; l++) {
+        uvec2 at = placeOf(l, RUNS);
+        if (hasW(l)) wFetched[l] = wFetch(rowAt(at.x), k + at.y * RUN, RUN);
+    }
+    [[unroll]] for (uint l = 0; l < X_LOADS; l++) {
+        uvec2 at = placeOf(l, VECTORS);
+        if (hasX(l)) xHeld[l] = xvectors[tokenAt(at.x) * (p.x.codeStride / 4) + at.y + k / PER_VECTOR];
+    }
+}
+
+void decode(uint k) {
+    [[unroll]] for (uint l = 0; l < W_LOADS; l++) {
+        if (!hasW(l)) continue;
+        [[unroll]] for (uint v = 0; v < RUN_VECTORS; v++) {
+            wHeld[l * RUN_VECTORS + v] = decodeVector(wFetched[l], k + placeOf(l, RUNS).y * RUN, v);
         }
+    }
+}
+
+void putVector(uint row, uint vector, uvec4 value) {
+    tile[row * STRIDE + vector * SPREAD] = value;
+    if (SPREAD == 2) tile[row * STRIDE + vector * SPREAD + 1] = value.zwxy;
+}
+
+void put(uint stage) {
+    [[unroll]] for (uint l = 0; l < X_LOADS; l++) {
+        if (!hasX(l)) continue;
+        uvec2 at = placeOf(l, VECTORS);
+        putVector(at.x, stage * VECTORS + at.y, xHeld[l]);
+#ifdef INTEGER
+        if (wCENTRED) xSums[l] += byteSum(xHeld[l]);
+#endif
+    }
+    [[unroll]] for (uint l = 0; l < W_LOADS; l++) {
+        if (!hasW(l)) continue;
+        uvec2 at = placeOf(l, RUNS);
+        [[unroll]] for (uint v = 0; v < RUN_VECTORS; v++) {
+            putVector(TILE_M + at.x, stage * VECTORS + at.y * RUN_VECTORS + v, wHeld[l * RUN_VECTORS + v]);
+#ifdef INTEGER
+            if (xZEROS) wSums[l] += byteSum(wHeld[l * RUN_VECTORS + v]);
+#endif
+        }
+    }
+}
+
+// top and left are the patch's first rows of x and of w in the tile, and k is a column of the tile.
+void multiplyStep(uint top, uint left, uint k) {
+    uint vector = k * SPREAD / PER_VECTOR;
+    FactorB w[WIDE];
+    UNROLL_FRAGMENTS for (uint a = 0; a < WIDE; a++) loadB(w[a], tile, (left + a * FN) * STRIDE + vector, STRIDE, BY_COLUMNS);
+    UNROLL_FRAGMENTS for (uint d = 0; d < HIGH; d++) {
+        FactorA x;
+        loadA(x, tile, (top + d * FM) * STRIDE + vector, STRIDE, BY_ROWS);
+        UNROLL_FRAGMENTS for (uint a = 0; a < WIDE; a++) sums[d * WIDE + a] = multiplyAdd(x, w[a], sums[d * WIDE + a]);
+    }
+}
+
+void multiply(uint top, uint left, uint stage) {
+    if (FM * FN * FK > 8 * 8 * 8) {
+        UNROLL_FRAGMENTS for (uint k = 0; k < SLICE; k += FK) multiplyStep(top, left, stage * SLICE + k);
+    } else { // only lavapipe has these, and it takes seconds to compile them unrolled
+        [[dont_unroll]] for (uint k = 0; k < SLICE; k += FK) multiplyStep(top, left, stage * SLICE + k);
+    }
+}
+
+// Writes a strip to y. A lane keeps to one quad of columns, and adjacent lanes write adjacent bytes.
+void writeStrip(uint strip, uint top, uint left) {
+    const uint ROWS_AT_ONCE = LANES / QUADS, PASSES = (FM + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
+    uint quad = laneIndex() % QUADS, first = laneIndex() / QUADS, j = left + 4 * quad, n = origin.y + j - TILE_M;
+    if (n >= p.n || first >= FM) return;
+    if (!ALIGNED) {
+        [[dont_unroll]] for (uint r = first; r < FM && origin.x + top + r < live; r += ROWS_AT_ONCE) {
+            [[dont_unroll]] for (uint c = 0; c < min(4, p.n - n); c++) {
+                finish(outputRow(origin.x + top + r), n + c, resultOf(tile[strip + r * (QUADS + 1) + quad][c], top + r, j + c));
+            }
+        }
+        return;
+    }
+    // All loads come first, since none may pass a store.
+    uint column = p.firstColumn + n;
+    vec4 biases = BIAS ? vec4(bias[column], bias[column + 1], bias[column + 2], bias[column + 3]) : vec4(0), residuals[PASSES];
+    [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
+        if (RESIDUAL) residuals[pass] = residualQuads[(tokenAt(top + first + pass * ROWS_AT_ONCE) * p.columns + column) / 4];
+    }
+    [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
+        uint r = first + pass * ROWS_AT_ONCE, m = origin.x + top + r;
+        uvec4 bits = tile[strip + r * (QUADS + 1) + quad];
+        [[unroll]] for (uint c = 0; c < 4; c++) bits[c] = resultOf(bits[c], top + r, j + c);
+        if (BIAS) bits = floatBitsToUint(uintBitsToFloat(bits) + biases);
+        if (RESIDUAL) bits = floatBitsToUint(uintBitsToFloat(bits) + residuals[pass]);
+        if (m < live) yQuads[(outputRow(m) * p.columns + column) / 4] = bits;
+    }
+}
+
+void main() {
+    if (!findTile()) return;
+    fetch(kFirst);
+    fillTable();
+    describeRows();
+    decode(kFirst);
+
+    uint top = subgroupIndex() / ACROSS * PATCH_M, left = TILE_M + subgroupIndex() % ACROSS * PATCH_N;
+    UNROLL_FRAGMENTS for (uint f = 0; f < HIGH * WIDE; f++) sums[f] = zeroSums();
+#ifdef INTEGER
+    [[unroll]] for (uint l = 0; l < X_LOADS; l++) xSums[l] = 0;
+    [[unroll]] for (uint l = 0; l < W_LOADS; l++) wSums[l] = 0;
+#endif
+    for (uint k = kFirst, stage = 0; k < kEnd; k += SLICE, stage = (stage + 1) % STAGES) {
+        put(stage);
         barrier();
+        fetch(sliceAfter(k));
+        multiply(top, left, stage);
+        decode(sliceAfter(k));
+        if (STAGES == 1) barrier();
+    }
+#ifdef INTEGER
+    [[unroll]] for (uint l = 0; l < X_LOADS; l++) {
+        if (wCENTRED && hasX(l)) atomicAdd(rowSums[placeOf(l, VECTORS).x], xSums[l]);
+    }
+    [[unroll]] for (uint l = 0; l < W_LOADS; l++) {
+        if (xZEROS && hasW(l)) atomicAdd(rowSums[TILE_M + placeOf(l, RUNS).x], wSums[l]);
+    }
+#endif
+    barrier();
+
+    uint strip = subgroupIndex() * STRIP;
+    [[dont_unroll]] for (uint d = 0; d < HIGH; d++) {
+        // Fragments stay in registers only if every index into them is a constant.
+        UNROLL_FRAGMENTS for (uint f = 0; f < HIGH * WIDE; f++) {
+            if (f / WIDE == d) storeSumBits(sums[f], tile, strip + f % WIDE * FN / 4, QUADS + 1);
+        }
+        syncLanes();
+        writeStrip(strip, top + d * FM, left);
+        syncLanes();
     }
 }

@@ -10,6 +10,8 @@ layout(push_constant) uniform Push {
     Planes x, w;
     // A power of two that brings all of w within the range of f16, and its inverse.
     float wShrink, wRestore;
+    // Each split sums a stretch of the columns.
+    uint splits, stretch;
 } p;
 
 layout(constant_id = 12) const bool BIAS = false;
@@ -29,18 +31,16 @@ layout(constant_id = 13) const bool RESIDUAL = false;
 
 layout(binding = 5) readonly buffer Bias { float bias[]; };
 layout(binding = 6) readonly buffer Residual { float residual[]; };
-layout(binding = 7) writeonly buffer Y { float y[]; };
+// The bits of floats, or of the integers that join.comp adds up.
+layout(binding = 7) writeonly buffer Y { uint y[]; };
 
-void finish(uint m, uint n, float sum) {
-    uint column = p.firstColumn + n, at = m * p.columns + column;
-    if (BIAS) sum += bias[column];
-    if (RESIDUAL) sum += residual[at];
-    y[at] = sum;
+uint indexOf(uint m, uint n) { return m * p.columns + p.firstColumn + n; }
+
+uint withAddends(uint m, uint n, uint bits) {
+    if (BIAS) bits = floatBitsToUint(uintBitsToFloat(bits) + bias[p.firstColumn + n]);
+    if (RESIDUAL) bits = floatBitsToUint(uintBitsToFloat(bits) + residual[indexOf(m, n)]);
+    return bits;
 }
 
-// The first token and weight row of this workgroup's tile. Neighbouring workgroups share weights, which are the
-// larger operand. A spare workgroup gets a row beyond n.
-uvec2 tileOrigin(uint tileM, uint tileN) {
-    uint tiles = ceilDiv(p.rows.count, tileM);
-    return uvec2(groupIndex() % tiles * tileM, groupIndex() / tiles * tileN);
-}
+void finish(uint m, uint n, uint bits) { y[indexOf(m, n)] = withAddends(m, n, bits); }
+void finish(uint m, uint n, float sum) { finish(m, n, floatBitsToUint(sum)); }

@@ -26,7 +26,7 @@ func stageInput(x *tensor.Tensor, r int, staging ir.Staging) (factor, error) {
 		return factor{}, err
 	}
 	values, err := slab.Exact(nil, packed)
-	if err != nil || staging.Type == 0 {
+	if err != nil || staging.Type != tensor.F16 {
 		return factor{values: values}, err
 	}
 	_, exponent := math.Frexp(float64(float32(largest(values))))
@@ -42,12 +42,12 @@ func stageWeights(packed *tensor.Tensor, values []float64, staging ir.Staging) f
 		for i, code := range codes {
 			scale, offset := scales[i/l.Block.Cols], offsets[i/l.Block.Cols]
 			// A kernel may sum scale × Σ code·x and offset × Σ x apart, so their cancelling narrows no bound.
-			if f.sizes[i] = float64(code)*abs(scale) + abs(offset); staging.Type != 0 {
+			if f.sizes[i] = float64(code)*abs(scale) + abs(offset); staging.Type == tensor.F16 {
 				values[i] = float64(float32(code*scale) + offset)
 			}
 		}
 	}
-	if staging.Type == 0 {
+	if staging.Type != tensor.F16 {
 		return f
 	}
 	return stage(packed, values, float64(staging.Unit))
@@ -78,8 +78,8 @@ func stage(packed *tensor.Tensor, values []float64, scale float64) factor {
 	return f
 }
 
-// toElevenBits is the shaders' function of that name, which settles ties its own way.
+// toElevenBits rounds as f16 does, ties to even, but at any exponent.
 func toElevenBits(v float32) float32 {
-	spread := float32(v * 8193)
-	return spread - float32(spread-v)
+	fraction, exponent := math.Frexp(float64(v))
+	return float32(math.Ldexp(math.RoundToEven(fraction*(1<<11)), exponent-11))
 }

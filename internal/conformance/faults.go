@@ -23,6 +23,8 @@ func (s *suite) faults() {
 		s.add(fmt.Sprint("NaN input/", m), func(t *trial) { nanInput(t, m) })
 		s.add(fmt.Sprint("infinite input/", m), func(t *trial) { infiniteInput(t, m) })
 	}
+	s.add("small terms", func(t *trial) { smallTerms(t, tensor.E4M3) })
+	s.add("shared input", sharedInput)
 	s.add("saturation", saturation)
 	s.add("tanh", tanh)
 	s.add("batch dependence", s.batchDependence)
@@ -56,6 +58,50 @@ func accumulator(t *trial, m int) {
 func longSum(t *trial, m int, w *tensor.Tensor) {
 	b := t.bench()
 	expectAll(t, b.check(b.Add("y", ir.Linear{}, b.input("x", "m", filled(m*4096, 32), 4096), b.param("w", w))), 131072, 0)
+}
+
+// Float8Cases are the scaled products that float8 matrices take, on short rows and long.
+func Float8Cases() []Case {
+	s := &suite{}
+	s.group("float8", func() {
+		for _, code := range []tensor.DType{tensor.E4M3, tensor.E5M2} {
+			for _, k := range []int{288, 4096} {
+				s.product(product{x: symmetric(code, byRow), w: symmetric(code, byRow), m: 33, n: 70, k: k, constant: true})
+			}
+			s.add(fmt.Sprint("small terms/", code), func(t *trial) { smallTerms(t, code) })
+		}
+	})
+	return s.cases
+}
+
+// smallTerms would lose what follows a large term in a sum with fewer bits than f32, as some float8 matrix units have.
+// Every row is 256 and then eighths, so every partial sum fits f32 and any order gives the same.
+func smallTerms(t *trial, code tensor.DType) {
+	const m, n, k = 33, 70, 4096
+	large, eighth := byte(0x78), byte(0x20)
+	if code == tensor.E5M2 {
+		large, eighth = 0x5C, 0x30
+	}
+	rows := func(count int) *tensor.Tensor {
+		all := unscaled(t, code, eighth, count, k)
+		for r := range count {
+			all.Data[r*k] = large
+		}
+		return all
+	}
+	b := t.bench()
+	expectAll(t, b.check(b.Add("y", ir.Linear{}, b.param("x", rows(m)), b.param("w", rows(n)))), 65536+(k-1)/64.0, 0)
+}
+
+// sharedInput would go wrong if what a kernel keeps of x for the next product were overwritten, or used for another x.
+func sharedInput(t *trial) {
+	const m, k = 20, 64
+	b, rng := t.bench(), seeded(m)
+	linear := func(name string, x *ir.Node) *ir.Node {
+		return b.Add(name, ir.Linear{}, x, b.packed(name+".weight", symmetric(tensor.E4M3, byRow), normal(rng, k, k), k))
+	}
+	x := b.input("x", "m", normal(rng, m, k), k)
+	b.check(linear("third", linear("second", linear("first", x))), linear("again", x))
 }
 
 // subgroupSum would drop or repeat terms if a kernel trusted an advertised subgroup size that is not the real one.

@@ -99,6 +99,13 @@ func (s *suite) product(p product) {
 	})
 }
 
+// Product is a case of one Linear, with a bias and a residual.
+func Product(x, w tensor.Format, m, n, k int) Case {
+	s := &suite{}
+	s.product(product{x: x, w: w, m: m, n: n, k: k, bias: true, residual: true})
+	return s.cases[0]
+}
+
 func (s *suite) linear() {
 	// Matrix-vector kernels serve the first list and GEMMs the second.
 	ms := [2][]int{{1, 2, 5}, {31, 33, 65}}
@@ -139,6 +146,7 @@ func (s *suite) defaults() {
 			s.product(p)
 		}
 	}
+	s.product(product{x: dynamic(tensor.E4M3, byRow), w: symmetric(tensor.E4M3, byRow), m: 19, n: 48, k: 2304, bias: true, residual: true, spare: 3})
 	// Enough tiles that a GPU picks its largest.
 	s.product(product{x: dynamic(tensor.Int8, byRow), w: symmetric(tensor.Int4, byRow), m: 257, n: 1537, k: 64, bias: true})
 	s.product(product{x: ir.Float, w: int4, m: 257, n: 1537, k: 64, residual: true})

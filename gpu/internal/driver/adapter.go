@@ -30,6 +30,8 @@ type Adapter struct {
 	MatrixF16, MatrixInt8 []MatrixShape
 	// MatrixE4M3 and MatrixE5M2 are those for two float8 factors of one type, with f32 sums.
 	MatrixE4M3, MatrixE5M2 []MatrixShape
+	// DoubtfulMatrices says that the driver is known to list matrices that are slower than plain arithmetic.
+	DoubtfulMatrices bool
 }
 
 // Values of VendorID and DriverID.

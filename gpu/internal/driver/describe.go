@@ -220,8 +220,18 @@ func (p *physicalDevice) readProperties() {
 
 	f := &p.Features
 	f.IntegerDotAccelerated = f.IntegerDot && dot.IntegerDotProduct4x8BitPackedSignedAccelerated != 0
+	p.DoubtfulMatrices = p.doubtsMatrices(dot.IntegerDotProduct4x8BitPackedMixedSignednessAccelerated != 0)
 	f.NearestFloat16 = floats.ShaderRoundingModeRTEFloat16 != 0
 	f.CooperativeMatrix = f.CooperativeMatrix && matrix.CooperativeMatrixSupportedStages&vk.ShaderStageComputeBit != 0
+}
+
+// doubtsMatrices knows two cases. AMD's own drivers list matrices on every card, though only those from RDNA3 on, which
+// also have a dot product of mixed signs, have the units. Intel's parts before Xe2, whose subgroups go down to 8, lose by them.
+func (a *Adapter) doubtsMatrices(mixedDot bool) bool {
+	if a.DriverID == DriverAMDProprietary || a.DriverID == DriverAMDOpenSource {
+		return !mixedDot
+	}
+	return a.VendorID == VendorIntel && a.Subgroup.MinSize < 16
 }
 
 func (p *physicalDevice) readMatrixShapes() {
