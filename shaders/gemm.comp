@@ -188,7 +188,7 @@ void main() {
     for (uint k = kFirst; k < kEnd; k += SLICE) {
         put(k);
         barrier();
-        fetch(sliceAfter(k));
+        if (hasNext(k)) fetch(k + SLICE);
         multiply(i, j);
         barrier();
     }

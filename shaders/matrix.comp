@@ -233,9 +233,9 @@ void main() {
     for (uint k = kFirst, stage = 0; k < kEnd; k += SLICE, stage = (stage + 1) % STAGES) {
         put(stage);
         barrier();
-        fetch(sliceAfter(k));
+        if (hasNext(k)) fetch(k + SLICE);
         multiply(top, left, stage);
-        decode(sliceAfter(k));
+        decode(k + SLICE);
         if (STAGES == 1) barrier();
     }
 #ifdef INTEGER

@@ -26,8 +26,9 @@ bool findTile() {
     return true;
 }
 
-// The slice to load while the one at k is multiplied. The last is loaded twice, which keeps branches out of the loop.
-uint sliceAfter(uint k) { return min(k + SLICE, kEnd - SLICE); }
+// Whether to load another slice while the one at k is multiplied. The branch also keeps a compiler from moving
+// those loads down to their use.
+bool hasNext(uint k) { return k + SLICE < kEnd; }
 
 // Rows beyond the edge repeat the last one, and their results are dropped.
 uint tokenAt(uint i) { return min(origin.x + i, live - 1); }
