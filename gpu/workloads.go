@@ -102,9 +102,8 @@ func (m meter) multiplying(shader string, products int) (workload, error) {
 // multiplyingMatrices runs a variant of peak_matrix.comp, given a word of its factors' ones and the bits of a sum.
 func (m meter) multiplyingMatrices(shader string, f driver.MatrixShape, ones uint32, bits func(sum int) uint32) (workload, error) {
 	const chains = 8
-	c, err := m.command(driver.PipelineSpec{
-		Name: shader, Constants: words(matrixSubgroups*m.Subgroup.Size, f.M, f.N, f.K), SubgroupSize: m.Subgroup.Size,
-	})
+	lanes := matrixLanes(&m.Adapter)[0]
+	c, err := m.command(driver.PipelineSpec{Name: shader, Constants: words(matrixSubgroups*lanes, f.M, f.N, f.K), SubgroupSize: lanes})
 	c.Push = []uint32{ones}
 	results := matrixSubgroups * f.M * f.N
 	return m.looping(c, 2*chains*f.K*results, results, func(rounds, _ int) uint32 { return bits(rounds * chains * f.K) }), err

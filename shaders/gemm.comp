@@ -23,6 +23,8 @@ bool within(uint load, uint each, uint rows) { return rows * each % THREADS == 0
 
 uint sums[TOKENS * ROWS];
 
+const Fetched NOTHING = Fetched(Run(uvec4(0), uvec4(0)), Packed(uvec2(0), 0), Packed(uvec2(0), 0));
+
 #ifdef INTEGER
 #include "integer.glsl"
 
@@ -38,6 +40,12 @@ shared vec4 seconds[wHALVES ? CHUNKS * PLANE : 1];
 Fetched xFetched[X_LOADS], wFetched[W_LOADS];
 // If WHOLE, zero points wait for the end.
 int xSums[TOKENS], wSums[ROWS];
+
+// With the last slice's values gone, a compiler need not copy the new ones into their registers, and wait to do so.
+void forget() {
+    [[unroll]] for (uint l = 0; l < X_LOADS; l++) xFetched[l] = NOTHING;
+    [[unroll]] for (uint l = 0; l < W_LOADS; l++) wFetched[l] = NOTHING;
+}
 
 void fetch(uint k) {
     [[unroll]] for (uint l = 0; l < W_LOADS; l++) {
@@ -127,6 +135,14 @@ shared vec4 tile[TILE_M + TILE_N][QUADS + 1];
 vec4 xHeld[X_LOADS], wHeld[W_LOADS];
 Fetched wFetched[W_LOADS];
 
+void forget() {
+    [[unroll]] for (uint l = 0; l < X_LOADS; l++) xHeld[l] = vec4(0);
+    [[unroll]] for (uint l = 0; l < W_LOADS; l++) {
+        wHeld[l] = vec4(0);
+        wFetched[l] = NOTHING;
+    }
+}
+
 void fetch(uint k) {
     [[unroll]] for (uint l = 0; l < W_LOADS; l++) {
         uvec2 at = placeOf(l, W_EACH);
@@ -176,7 +192,6 @@ void multiply(uint i, uint j) {
 
 void main() {
     if (!findTile()) return;
-    fetch(kFirst);
     fillTable();
 
     uint i = THREAD / ACROSS, j = THREAD % ACROSS;
@@ -185,11 +200,13 @@ void main() {
     [[unroll]] for (uint t = 0; t < TOKENS; t++) xSums[t] = 0;
     [[unroll]] for (uint r = 0; r < ROWS; r++) wSums[r] = 0;
 #endif
-    for (uint k = kFirst; k < kEnd; k += SLICE) {
-        put(k);
+    // Each turn loads the slice at k while it multiplies the one before.
+    for (uint k = kFirst; k <= kEnd; k += SLICE) {
+        forget();
+        if (k < kEnd) fetch(k);
+        if (k > kFirst) multiply(i, j);
         barrier();
-        if (hasNext(k)) fetch(k + SLICE);
-        multiply(i, j);
+        put(k);
         barrier();
     }
 #ifdef INTEGER

@@ -85,7 +85,8 @@ float wRowScale(uint n) { return wScale(n, 0); }
 // Splits are joined as integers, so that the whole row is rounded once.
 uint resultOf(uint bits, uint i, uint j) {
     int sum = SHIFTED ? centredSum(int(bits), rowSums[i], zeros[i], rowSums[j], zeros[j]) : int(bits);
-    return p.splits > 1 ? uint(sum) : floatBitsToUint(float(sum) * (scales[i] * scales[j]));
+    uint scaled = floatBitsToUint(float(sum) * (scales[i] * scales[j]));
+    return p.splits > 1 ? uint(sum) : scaled;
 }
 #else
 #ifdef FLOAT8
@@ -193,7 +194,7 @@ void writeStrip(uint strip, uint top, uint left) {
     const uint ROWS_AT_ONCE = LANES / QUADS, PASSES = (FM + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
     uint quad = laneIndex() % QUADS, first = laneIndex() / QUADS, j = left + 4 * quad, n = origin.y + j - TILE_M;
     if (n >= p.n || first >= FM) return;
-    if (!ALIGNED) {
+    if (!ALIGNED || origin.x + top + FM > live) {
         [[dont_unroll]] for (uint r = first; r < FM && origin.x + top + r < live; r += ROWS_AT_ONCE) {
             [[dont_unroll]] for (uint c = 0; c < min(4, p.n - n); c++) {
                 finish(outputRow(origin.x + top + r), n + c, resultOf(tile[strip + r * (QUADS + 1) + quad][c], top + r, j + c));
@@ -205,7 +206,7 @@ void writeStrip(uint strip, uint top, uint left) {
     uint column = p.firstColumn + n;
     vec4 biases = BIAS ? vec4(bias[column], bias[column + 1], bias[column + 2], bias[column + 3]) : vec4(0), residuals[PASSES];
     [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
-        if (RESIDUAL) residuals[pass] = residualQuads[(tokenAt(top + first + pass * ROWS_AT_ONCE) * p.columns + column) / 4];
+        if (RESIDUAL) residuals[pass] = residualQuads[((origin.x + top + first + pass * ROWS_AT_ONCE) * p.columns + column) / 4];
     }
     [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
         uint r = first + pass * ROWS_AT_ONCE, m = origin.x + top + r;
@@ -213,7 +214,7 @@ void writeStrip(uint strip, uint top, uint left) {
         [[unroll]] for (uint c = 0; c < 4; c++) bits[c] = resultOf(bits[c], top + r, j + c);
         if (BIAS) bits = floatBitsToUint(uintBitsToFloat(bits) + biases);
         if (RESIDUAL) bits = floatBitsToUint(uintBitsToFloat(bits) + residuals[pass]);
-        if (m < live) yQuads[(outputRow(m) * p.columns + column) / 4] = bits;
+        yQuads[(outputRow(m) * p.columns + column) / 4] = bits;
     }
 }
 
@@ -233,7 +234,8 @@ void main() {
     for (uint k = kFirst, stage = 0; k < kEnd; k += SLICE, stage = (stage + 1) % STAGES) {
         put(stage);
         barrier();
-        if (hasNext(k)) fetch(k + SLICE);
+        // The branch also keeps a compiler from moving the loads down to their use.
+        if (k + SLICE < kEnd) fetch(k + SLICE);
         multiply(top, left, stage);
         decode(k + SLICE);
         if (STAGES == 1) barrier();

@@ -26,10 +26,6 @@ bool findTile() {
     return true;
 }
 
-// Whether to load another slice while the one at k is multiplied. The branch also keeps a compiler from moving
-// those loads down to their use.
-bool hasNext(uint k) { return k + SLICE < kEnd; }
-
 // Rows beyond the edge repeat the last one, and their results are dropped.
 uint tokenAt(uint i) { return min(origin.x + i, live - 1); }
 uint rowAt(uint j) { return min(origin.y + j, p.n - 1); }
