@@ -47,7 +47,10 @@ func configurations() []configuration {
 		all = append(all, configuration{subgroup: 8, Options: Options{Tier: tierMatrix}})
 	}
 	for _, card := range cards {
-		all = append(all, configuration{card: card, brief: !testenv.Full()})
+		// Three have subgroups of 32 and 64, and fragments 16 and 8 wide, between them.
+		if testenv.Full() || card == "hopper" || card == "narrow" || card == "rdna3" {
+			all = append(all, configuration{card: card, brief: !testenv.Full()})
+		}
 	}
 	return all
 }

@@ -99,7 +99,7 @@ func TestEveryTilingIsWithinItsCardsLimits(t *testing.T) {
 // The suite's products are too small for a card's largest tiles. One core takes them for a small product too.
 func TestTheTilesOfLargeProducts(t *testing.T) {
 	for _, name := range cards {
-		if name != "hopper" && !testenv.Full() {
+		if name != "hopper" && name != "rdna2" && !testenv.Full() {
 			continue
 		}
 		t.Run(name, func(t *testing.T) {
