@@ -96,19 +96,19 @@ func (c *tuneCommand) prepare(a *app) (info runtime.Info, done string, err error
 }
 
 func (c *tuneCommand) tables(t *runtime.Tuning) [][]table.Row {
-	rows, faults, changed := []table.Row{{"shape", "default", "time", "winner", "time", "gain"}}, []table.Row{}, 0
+	rows, faults, changed := []table.Row{{"default", "time", "winner", "time", "gain", "shape"}}, []table.Row{}, 0
 	for _, s := range t.Shapes {
 		first := s.Variants[0]
-		row := table.Row{s.Name, first.Name, variantTime(first), "none"}
+		row := table.Row{first.Name, variantTime(first), "none", "", "", s.Name}
 		var others []table.Row
 		for i, v := range s.Variants {
 			switch {
 			case v.Name == s.Winner && i == 0:
-				row[3] = "the default"
+				row[2] = "the default"
 			case v.Name == s.Winner:
-				row, changed = append(row[:3], v.Name, variantTime(v), variantGain(first, v)), changed+1
+				row[2], row[3], row[4], changed = v.Name, variantTime(v), variantGain(first, v), changed+1
 			case c.All && i > 0:
-				others = append(others, table.Row{"", "", "", "  " + v.Name, variantTime(v), variantGain(first, v)})
+				others = append(others, table.Row{"", "", "  " + v.Name, variantTime(v), variantGain(first, v)})
 			}
 			if v.Wrong != "" {
 				faults = append(faults, table.Row{printable(fmt.Sprintf("WRONG: %s for %s: %s", v.Name, s.Name, v.Wrong))})

@@ -78,7 +78,7 @@ func TestTuneTables(t *testing.T) {
 		{Name: "head", Winner: "a", Variants: []runtime.TunedVariant{{Name: "a", Seconds: 1}, {Name: "b", Seconds: 2}}},
 	}}))
 	for _, want := range []string{
-		"25.0%", "[down a WRONG b untimed ]", "the default", "skipped: c for up: too large", "WRONG: a for down: element 3", "3 shapes", "2 of them", "report",
+		"25.0%", "[a WRONG b untimed  down]", "the default", "skipped: c for up: too large", "WRONG: a for down: element 3", "3 shapes", "2 of them", "report",
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("%q lacks %q", got, want)
