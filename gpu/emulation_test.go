@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -131,6 +132,24 @@ func setDefault(code []byte, constantID uint32, value int) {
 			id = words[i+1]
 		case op == opSpecConstant && words[i+2] == id:
 			binary.LittleEndian.PutUint32(code[word*(i+3):], uint32(value))
+		}
+	}
+}
+
+// peak_matrix.comp's rows are K/2 + 4 words apart, which is no multiple of 16 bytes if K is 12.
+func TestTheEmulationShowsAMisalignedLoad(t *testing.T) {
+	d := openAs(t, described("rdna3"), Options{})
+	results, err := d.NewBuffer(resultBytes, driver.Local)
+	check(t, err)
+	defer results.Close()
+	m := meter{d, results}
+	for k, legal := range map[int]bool{16: true, 12: false} {
+		w, err := m.multiplyingMatrices("peak_matrix", driver.MatrixShape{M: 16, N: 16, K: k}, 0x3C003C00,
+			func(sum int) uint32 { return math.Float32bits(float32(sum)) })
+		check(t, err)
+		check(t, m.runOnce(t.Context(), w.commands(1)))
+		if err := m.verify(w, 1); (err == nil) != legal {
+			t.Errorf("K = %d gave %v", k, err)
 		}
 	}
 }

@@ -117,7 +117,8 @@ func TestAPassIsRemembered(t *testing.T) {
 
 func TestAWrongShaderDropsItsTierAlone(t *testing.T) {
 	for name, tier := range shaderTiers() {
-		if tier == tierPortable {
+		// No software driver has float8, so TestFloat8NeedsF32Sums emulates it.
+		if tier == tierPortable || tier == tierFloat8 {
 			continue
 		}
 		t.Run(name, func(t *testing.T) {
