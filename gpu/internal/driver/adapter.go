@@ -36,9 +36,13 @@ type Adapter struct {
 
 // Values of VendorID and DriverID.
 const (
-	VendorAMD, VendorNVIDIA, VendorIntel = 0x1002, 0x10DE, 0x8086
+	VendorAMD    = 0x1002
+	VendorNVIDIA = 0x10DE
+	VendorIntel  = 0x8086
 
-	DriverAMDProprietary, DriverAMDOpenSource, DriverRADV = 1, 2, 3
+	DriverAMDProprietary = 1
+	DriverAMDOpenSource  = 2
+	DriverRADV           = 3
 )
 
 // Kind is a sort of adapter. The better sort has the lower value.
