@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,8 @@ type shard struct {
 	firstRow int
 	// peak bounds the finite magnitudes in weights that must be rescaled to fit f16.
 	peak float64
+	// hasNaN says that e4m3 codes include one, which the cheapest decoding would miss.
+	hasNaN bool
 }
 
 func (d *device) Upload(ctx context.Context, src tensor.Source, use ir.Use) (ir.Buffer, error) {
@@ -67,6 +70,7 @@ func (d *device) fill(ctx context.Context, s *shard, src tensor.Source) error {
 	return slab.Each(ctx, src, s.firstRow, s.firstRow+s.host.Rows, word, func(row int, part *tensor.Tensor) error {
 		row -= s.firstRow
 		codes, blocks := s.pack(part)
+		s.hasNaN = s.hasNaN || s.format.Code == tensor.E4M3 && (bytes.IndexByte(codes, 0x7F) >= 0 || bytes.IndexByte(codes, 0xFF) >= 0)
 		if err := d.Write(s.memory, row*s.codeStride, codes); err != nil {
 			return err
 		}

@@ -24,17 +24,14 @@ func single(name string, l func() launch) kernel {
 	return kernel{name, func() []launch { return []launch{l()} }}
 }
 
-func (c *compiler) choose(plan *ir.Plan, s *ir.Step) (kernel, error) {
-	for _, v := range s.Inputs {
-		if b, ok := v.Buffer.(*buffer); v.Buffer != nil && (!ok || b.device != c.device) {
-			return kernel{}, fmt.Errorf("%s is on another device", v.Name)
-		}
+// choose returns the kernel for the first of steps, which may share its dispatch with those that follow.
+func (c *compiler) choose(plan *ir.Plan, steps []*ir.Step) (kernel, error) {
+	if ch := c.findChain(steps, !plan.NoFuse); ch != nil {
+		return c.matvec(plan, ch), nil
 	}
+	s := steps[0]
 	switch op := s.Op.(type) {
 	case ir.Linear:
-		if s.Output.Layout.Rows <= fewTokens {
-			return c.matvec(s, op), nil
-		}
 		return c.linear(plan, s, op), nil
 	case ir.Attention:
 		return c.attention(plan, s, op), nil
@@ -78,9 +75,18 @@ func (d *device) Compile(g *ir.Graph, opts ir.CompileOptions) (ir.Program, error
 }
 
 func (p *program) build() (err error) {
+	for _, s := range p.plan.Steps {
+		for _, v := range s.Inputs {
+			if b, ok := v.Buffer.(*buffer); v.Buffer != nil && (!ok || b.device != p.device) {
+				return fmt.Errorf("node %s: %s is on another device", s.Name, v.Name)
+			}
+		}
+	}
 	kernels := make([]kernel, len(p.plan.Steps))
 	for i, s := range p.plan.Steps {
-		if kernels[i], err = p.choose(p.plan, s); err != nil {
+		if s.Follows() {
+			kernels[i] = kernel{kernels[i-1].name, func() []launch { return nil }}
+		} else if kernels[i], err = p.choose(p.plan, p.plan.Steps[i:]); err != nil {
 			return fmt.Errorf("node %s: %w", s.Name, err)
 		}
 		s.Kernel = kernels[i].name

@@ -17,6 +17,8 @@ type launch struct {
 	threads, subgroup int
 	// reduces says that the shader includes reduce.glsl.
 	reduces bool
+	// noSubgroups says that it does so without subgroup operations, even where the device has them.
+	noSubgroups bool
 	// x and w set the constants of shaders/planes.glsl, and constants those from 12 on.
 	x, w      planes
 	constants []uint32
@@ -98,9 +100,9 @@ func (l launch) perGroup(work, most int) launch {
 }
 
 // wide is the workgroup size for kernels that have no reason to prefer another.
-func (d *device) wide() int { return min(256, d.widest()) }
+func (h *hardware) wide() int { return min(256, h.widest()) }
 
-func (d *device) widest() int { return min(1024, d.Limits.MaxInvocations, d.Limits.MaxGroupSize[0]) }
+func (h *hardware) widest() int { return min(1024, h.Limits.MaxInvocations, h.Limits.MaxGroupSize[0]) }
 
 // threadsFor returns the least power of two from least on that covers work, or the greatest within most.
 func threadsFor(work, least, most int) int {
@@ -184,7 +186,7 @@ func (d *device) parts(l launch) int {
 	switch {
 	case !l.reduces:
 		return 1
-	case d.has(tierSubgroup):
+	case d.has(tierSubgroup) && !l.noSubgroups:
 		// Some drivers run narrower subgroups than they advertise, so there is room for the narrowest there are.
 		return codec.CeilDiv(l.threads, min(d.Subgroup.MinSize, 4))
 	}

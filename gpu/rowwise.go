@@ -36,16 +36,12 @@ func (c *compiler) quantize(s *ir.Step, op ir.Quantize) kernel {
 		x, y := c.place(s.Inputs[0]), c.place(s.Output)
 		xCodes, xBlocks := c.operand(x)
 		codes, blocks := c.operand(y)
-		format := float8.E4M3
-		if y.format.Code == tensor.E5M2 {
-			format = float8.E5M2
-		}
 		threads, block := c.wide(), y.host.Block
 		const maxTeams = 32 // as in quantize.comp
 		team := threadsFor(block.Rows*block.Cols/4, 256/maxTeams, threads)
 		return launch{
 			shader: "quantize", threads: threads, x: x.planes, w: y.planes, constants: words(team, flag(op.Scale != 0)),
-			push:  slices.Concat(words(x.host.Cols), x.push(), y.push(), floatWords(format.Scale(0), op.Scale, 1/op.Scale, float32(op.Zero))),
+			push:  slices.Concat(words(x.host.Cols), x.push(), y.push(), ruleWords(op)),
 			views: []view{xCodes, xBlocks, codes.written(), blocks.written()},
 			rows:  rowsOf(s.Output), step: block.Rows,
 			groups: func(rows int) int {
@@ -53,6 +49,15 @@ func (c *compiler) quantize(s *ir.Step, op ir.Quantize) kernel {
 			},
 		}
 	})
+}
+
+// ruleWords returns the push constants of shaders/rule.glsl.
+func ruleWords(op ir.Quantize) []uint32 {
+	format := float8.E4M3
+	if op.Format.Code == tensor.E5M2 {
+		format = float8.E5M2
+	}
+	return floatWords(format.Scale(0), op.Scale, 1/op.Scale, float32(op.Zero))
 }
 
 func (c *compiler) permute(s *ir.Step) kernel {

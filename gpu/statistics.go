@@ -11,11 +11,10 @@ import (
 var _ ir.Inspector = (*program)(nil)
 
 func (p *program) Statistics(s *ir.Step) (map[string]float64, error) {
-	i := slices.Index(p.plan.Steps, s)
-	if i < 0 {
+	if !slices.Contains(p.plan.Steps, s) {
 		return nil, fmt.Errorf("node %s is not a step of this program", s.Name)
 	}
-	figures, err := costliest(p.steps[i]).Statistics()
+	figures, err := costliest(p.steps[slices.Index(p.plan.Steps, p.plan.Together(s)[0])]).Statistics()
 	if err != nil {
 		return nil, fmt.Errorf("node %s: %w", s.Name, translate(err))
 	}

@@ -25,6 +25,9 @@ func (p *program) watch(ctx context.Context, call *ir.Call) error {
 }
 
 func (d *device) runOnce(ctx context.Context, commands []driver.Command) error {
+	if len(commands) == 0 {
+		return nil
+	}
 	recording, err := d.Record(commands, d.submitCost())
 	if err != nil {
 		return err

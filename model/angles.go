@@ -10,18 +10,25 @@ import (
 
 // rotate applies RoPE to queries or keys. Local says that their layer has a sliding window.
 func (n *net) rotate(name string, x *ir.Node, local bool) *ir.Node {
-	r, table := n.rope, "rope"
-	if local && n.localRope != nil {
-		r, table = n.localRope, "local_rope"
-	}
+	r := n.rotary(local)
 	if pairs := len(r.frequencies); 2*pairs < n.headDim.Size && x != nil {
 		order := pairedOrder(x.Type.Width().Size, n.headDim.Size, pairs)
 		x = n.Add(name+".paired", ir.Permute{}, x, n.Add(name+".order", ir.Param{Source: tensor.FromInt32(order)}))
 	}
+	return n.Add(name, ir.RoPE{}, x, n.angles[r])
+}
+
+// rotary returns a layer's settings, and looks up their angles if no earlier layer has. A layer calls it first,
+// so that the look-up does not come between nodes that a GPU would run as one.
+func (n *net) rotary(local bool) *rotary {
+	r, table := n.rope, "rope"
+	if local && n.localRope != nil {
+		r, table = n.localRope, "local_rope"
+	}
 	if n.angles[r] == nil {
 		n.angles[r] = n.lookUpAngles(table, r)
 	}
-	return n.Add(name, ir.RoPE{}, x, n.angles[r])
+	return r
 }
 
 // pairedOrder serves heads that turn only their first elements, i with i+pairs. It moves each partner half a head away,

@@ -70,6 +70,7 @@ func (c *decoder) buildUnder(n *net, root string) {
 	}
 	for i := 0; i < c.Layers && x != nil; i++ {
 		at := layer{fmt.Sprintf("layers.%d.", i), fmt.Sprintf("%slayers.%d.", root, i)}
+		n.rotary(c.windows.of(i) > 0)
 
 		h := c.attend(n, at, c.norm(n, at.sub("attn.norm", "input_layernorm"), x, n.hidden), c.windows.of(i))
 		next := "post_attention_layernorm"

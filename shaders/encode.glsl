@@ -31,6 +31,14 @@ float roundTo(uint code, float x) {
 
 uint packBytes(uvec4 bytes) { return bytes.x & 0xFF | (bytes.y & 0xFF) << 8 | (bytes.z & 0xFF) << 16 | bytes.w << 24; }
 
+// A quad as a KV pool holds it, saturating: one word of e4m3, two of f16 or four of f32.
+uvec4 cacheWords(uint code, vec4 v) {
+    if (code == F32) return floatBitsToUint(v);
+    uvec4 codes;
+    [[unroll]] for (uint i = 0; i < 4; i++) codes[i] = code == F16 ? encodeHalf(v[i], 0x7BFF) : encodeFloat8(E4M3, v[i]);
+    return code == F16 ? uvec4(codes.xz | codes.yw << 16, 0, 0) : uvec4(packBytes(codes), 0, 0, 0);
+}
+
 // The correctly rounded a/b, for finite a ≥ 0 and normal b > 0. A subnormal dividend or quotient gives 0.
 float divide(float a, float b) {
     uint top = floatBitsToUint(a), bottom = floatBitsToUint(b);

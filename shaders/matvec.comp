@@ -1,99 +1,89 @@
 #version 450
-// The product for a few tokens, bound by reading w. A workgroup owns ROWS weight rows. Adjacent threads take
-// adjacent runs of each, so a thread has ROWS wide loads in flight and reads each x once for all of them.
+// The product for a few tokens, bound by reading w. A workgroup is TEAMS teams of LANES threads, and a team owns ROWS
+// weight rows. Adjacent lanes take adjacent 16-byte runs, so that one pass covers a segment of each row:
 //
-//            thread 0   thread 1        thread 0
-//   w row 0  [ run    ][ run    ] ... [ run    ] ...
-//   w row 1  [ run    ][ run    ] ... [ run    ] ...
+//                     lane 0     lane 1         next segment
+//   x, in shared     [ run    ][ run    ] ... | [ run    ] ...
+//   team 0, row 0    [ run    ][ run    ] ... | [ run    ] ...
+//           row 1    [ run    ][ run    ] ... | [ run    ] ...
+//
+// The next segment's weights are on their way while this one's are multiplied. The fused variants also do the nodes
+// round the product: a norm and a quantizer before it, up to three matrices, and RoPE, a cache write or an activation.
 //
 // variant base:
 // variant subgroup: -DSUBGROUP
 // variant int: -DINTEGER
-// variant int_subgroup: -DINTEGER -DSUBGROUP
 // variant int_dot: -DINTEGER -DSUBGROUP -DDOT
+// variant fused: -DFUSED
+// variant fused_subgroup: -DFUSED -DSUBGROUP
+// variant fused_int: -DFUSED -DINTEGER
+// variant fused_int_dot: -DFUSED -DINTEGER -DSUBGROUP -DDOT
 #include "common.glsl"
-#include "product.glsl"
-
-layout(constant_id = 15) const uint ROWS = 1;
-layout(constant_id = 16) const uint TOKENS = 1;
-// The columns that a thread takes at a time.
-layout(constant_id = 17) const uint RUN = 32;
-
-#define REDUCED (ROWS * TOKENS)
-#include "reduce.glsl"
-
-// Rows and tokens beyond the edge repeat the last one, so that the loops need no branch.
-uint firstRow, lastToken;
-uint rowAt(uint r) { return min(firstRow + r, p.n - 1); }
-uint tokenAt(uint t) { return min(t, lastToken); }
-
-uint sums[REDUCED];
-
+#include "codes.glsl"
+#include "encode.glsl"
+#include "matvec_setup.glsl"
+#include "matvec_input.glsl"
 #ifdef INTEGER
-#include "integer.glsl"
-#define HOW (WHOLE ? INTEGER_SUM : SUM)
-
-void addRun(uint k) {
-    Chunk w[ROWS];
-    [[unroll]] for (uint r = 0; r < ROWS; r++) w[r] = wChunk(rowAt(r), k);
-    [[unroll]] for (uint t = 0; t < TOKENS; t++) {
-        Chunk x = xChunk(tokenAt(t), k);
-        [[unroll]] for (uint r = 0; r < ROWS; r++) sums[t * ROWS + r] = accumulate(sums[t * ROWS + r], x, w[r]);
-    }
-}
-#else
-#define HOW SUM
-
-float accumulated(uint bits, uint m, uint n) { return uintBitsToFloat(bits); }
-
-// A run is one piece, or two of 16 columns. A piece has one scale, which multiplies its sum, and one offset,
-// which multiplies the sum of x.
-const uint PIECES = wHALVES && RUN == 32 ? 2 : 1, QUADS = RUN / PIECES / 4;
-
-void addRun(uint k) {
-    Run runs[ROWS];
-    [[unroll]] for (uint r = 0; r < ROWS && !wFINE; r++) runs[r] = wRun(rowAt(r), k, RUN);
-    [[unroll]] for (uint piece = 0; piece < PIECES; piece++) {
-        float zeros[ROWS], partial[REDUCED], xSums[TOKENS];
-        [[unroll]] for (uint r = 0; r < ROWS && !wFINE; r++) zeros[r] = float(wZero(rowAt(r), k + 16 * piece));
-        [[unroll]] for (uint i = 0; i < REDUCED; i++) partial[i] = 0.0;
-        [[unroll]] for (uint t = 0; t < TOKENS; t++) xSums[t] = 0.0;
-        [[unroll]] for (uint quad = 0; quad < QUADS; quad++) {
-            uint q = piece * QUADS + quad;
-            vec4 x[TOKENS];
-            [[unroll]] for (uint t = 0; t < TOKENS; t++) {
-                x[t] = xValues(tokenAt(t), k + 4 * q);
-                if (wOFFSETS) xSums[t] += (x[t].x + x[t].y) + (x[t].z + x[t].w);
-            }
-            [[unroll]] for (uint r = 0; r < ROWS; r++) {
-                vec4 w = wFINE ? wValues(rowAt(r), k + 4 * q) : wDecode(quadOf(wCODE, runs[r], q), vec4(zeros[r]));
-                [[unroll]] for (uint t = 0; t < TOKENS; t++) partial[t * ROWS + r] = addDot(partial[t * ROWS + r], x[t], w);
-            }
-        }
-        [[unroll]] for (uint r = 0; r < ROWS; r++) {
-            vec2 factors = wFINE ? vec2(1, 0) : wFactors(rowAt(r), k, piece);
-            [[unroll]] for (uint t = 0; t < TOKENS; t++) {
-                float term = partial[t * ROWS + r] * factors.x;
-                if (wOFFSETS && !wFINE) term += xSums[t] * factors.y;
-                sums[t * ROWS + r] = floatBitsToUint(uintBitsToFloat(sums[t * ROWS + r]) + term);
-            }
-        }
-    }
-}
+#include "dot.glsl"
 #endif
 
+// Floats, or integers if WHOLE.
+uint sums[TOKENS * ROWS];
+
+#define OP(name) w##name
+#include "matvec_weights.glsl"
+#ifdef FUSED
+#define OP(name) u##name
+#include "matvec_weights.glsl"
+#define OP(name) v##name
+#include "matvec_weights.glsl"
+#endif
+
+#include "matvec_output.glsl"
+
+void fetch(uint k) {
+    if (k >= p.k) return;
+    [[unroll]] for (uint four = 0; four < ROWS / 4; four++) {
+        Place at = placeOf(THREAD / LANES * ROWS / 4 + four);
+#ifdef FUSED
+        if (MATRICES > 2 && at.matrix == 2) vFetchFour(four, at.row, p.n[2] - 1, k);
+        else if (MATRICES > 1 && at.matrix == 1) uFetchFour(four, at.row, p.n[1] - 1, k);
+        else
+#endif
+        wFetchFour(four, at.row, p.n[0] - 1, k);
+    }
+}
+
+// Matrices of one format share their code.
+void multiply(uint matrix, uint k) {
+    if (k >= p.k) return;
+#ifdef FUSED
+    if (MATRICES > 2 && !LIKE_W(v) && matrix == 2) vMultiply(k);
+    else if (MATRICES > 1 && !LIKE_W(u) && matrix == 1) uMultiply(k);
+    else
+#endif
+    wMultiply(k);
+}
+
 void main() {
-    uint live = liveRows(p.rows);
-    firstRow = groupIndex() * ROWS;
-    if (live == 0 || firstRow >= p.n) return;
-    lastToken = live - 1;
+    live = liveRows(p.rows);
+    if (live == 0 || isSpare()) return;
+    uint k = THREAD % LANES * RUN, matrix = placeOf(THREAD / LANES * ROWS / 4).matrix;
+
+    // These loads overlap the passes that a norm and a quantizer make over x.
+    fetch(k);
+    fetchTail();
     fillTable();
+    measure();
 
-    [[unroll]] for (uint i = 0; i < REDUCED; i++) sums[i] = 0;
-    for (uint k = THREAD * RUN; k < p.k; k += LOCAL * RUN) addRun(k);
-    [[unroll]] for (uint i = 0; i < REDUCED; i++) offer(HOW, i, sums[i]);
-    barrier();
-
-    uint m = THREAD / ROWS, n = firstRow + THREAD % ROWS;
-    if (m < live && n < p.n) finish(m, n, accumulated(total(HOW, THREAD), m, n));
+    [[unroll]] for (uint i = 0; i < TOKENS * ROWS; i++) sums[i] = 0;
+    for (uint first = 0; first < p.k; first += SEGMENT, k += SEGMENT) {
+        stage(first);
+        barrier();
+        [[unroll]] for (uint r = 0; r < ROWS; r++) current[r] = coming[r];
+        fetch(k + SEGMENT);
+        multiply(matrix, k);
+        barrier();
+    }
+    finish();
 }

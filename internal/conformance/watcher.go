@@ -3,7 +3,6 @@ package conformance
 import (
 	"bytes"
 	"fmt"
-	"slices"
 
 	"github.com/vkquant/vkquant/internal/bound"
 	"github.com/vkquant/vkquant/internal/ir"
@@ -53,22 +52,25 @@ func (w *watcher) judge(s *ir.Step, probe ir.Probe) error {
 	return w.guards(s, arena)
 }
 
-// guards checks that a step wrote nothing in the arena but its live result and its scratch.
+// guards checks that a step's dispatch wrote nothing in the arena but its live results and its scratch.
 func (w *watcher) guards(s *ir.Step, arena []byte) error {
 	if len(arena) == 0 {
 		return nil
 	}
-	written := slices.Clone(s.Scratch)
+	var written []*ir.Slot
 	if w.arena == nil {
 		w.arena = bytes.Repeat([]byte{0xFF}, len(arena))
 		for _, v := range w.program.Plan().Inputs {
 			written = append(written, v.Slot)
 		}
 	}
-	if out := s.Output; out.Slot != nil && out.Format.Quantized() {
-		written = append(written, out.Slot)
-	} else if out.Slot != nil {
-		written = append(written, &ir.Slot{Offset: out.Slot.Offset, Size: 4 * out.Elements(w.sizes)})
+	for _, step := range w.program.Plan().Together(s) {
+		written = append(written, step.Scratch...)
+		if out := step.Output; out.Slot != nil && out.Format.Quantized() {
+			written = append(written, out.Slot)
+		} else if out.Slot != nil {
+			written = append(written, &ir.Slot{Offset: out.Slot.Offset, Size: 4 * out.Elements(w.sizes)})
+		}
 	}
 	for _, slot := range written {
 		copy(w.arena[slot.Offset:], arena[slot.Offset:][:slot.Size])

@@ -1,0 +1,184 @@
+// Puts a segment of x in shared memory for matvec.comp, as values or as int8 codes. Threads take adjacent quads, so
+// the loads coalesce, and a workgroup pays for a norm or a quantizer once, whatever its rows.
+// The first workgroup also writes out what it makes of x, so that each node has a result to check.
+
+#ifdef INTEGER
+const uint SEGMENT_VECTORS = SEGMENT / 16;
+#else
+const uint SEGMENT_VECTORS = SEGMENT / 4;
+#endif
+// A spare vector after every eight staggers the banks for lanes that read one run each.
+const uint TOKEN_VECTORS = SEGMENT_VECTORS + SEGMENT_VECTORS / 8;
+uint vectorAt(uint t, uint i) { return t * TOKEN_VECTORS + i + i / 8; }
+
+#ifdef INTEGER
+// Words, since threads that write parts of one vector may lose each other's on Metal.
+shared uint segment[4 * TOKENS * TOKEN_VECTORS];
+
+uvec4 stagedCodes(uint t, uint i) {
+    uint at = 4 * vectorAt(t, i);
+    return uvec4(segment[at], segment[at + 1], segment[at + 2], segment[at + 3]);
+}
+#else
+shared vec4 segment[TOKENS * TOKEN_VECTORS];
+#endif
+
+// Tokens beyond the live ones repeat the last, so that the loops need no branch.
+uint tokenAt(uint t) { return min(t, live - 1); }
+
+#ifdef FUSED
+layout(binding = 16) readonly buffer NormWeight { vec4 normWeight[]; };
+layout(binding = 17) readonly buffer NormBias { vec4 normBias[]; };
+layout(binding = 18) writeonly buffer Normed { vec4 normed[]; };
+layout(binding = 19) writeonly buffer QuantizedCodes { uint quantizedCodes[]; };
+layout(binding = 20) writeonly buffer QuantizedBlocks { uint quantizedBlocks[]; };
+
+#define REDUCED TOKENS
+#include "reduce.glsl"
+#include "rule.glsl"
+
+float means[TOKENS], gains[TOKENS];
+// Each block's range as quantize.comp keeps it, and then its scale and multiplier.
+shared uint below[BLOCKS == 0 ? 4 : TOKENS * BLOCKS], above[BLOCKS == 0 ? 4 : TOKENS * BLOCKS];
+shared float zeros[(TOKENS + 3) / 4 * 4];
+
+bool writesInput() { return groupIndex() == 0 && p.firstColumn == 0; }
+
+vec4 source(uint t, uint quad) { return uintBitsToFloat(xvectors[tokenAt(t) * (p.k / 4) + quad]); }
+
+// The quantizer finds its range in one pass and its codes in another, which must see the same bits.
+vec4 normalized(uint t, uint quad) {
+    if (NORM == 0) return source(t, quad);
+    precise vec4 value = (NORM == LAYER_NORM ? source(t, quad) - means[t] : source(t, quad)) * gains[t] * normWeight[quad];
+    if (NORM == LAYER_NORM) value += normBias[quad];
+    return value;
+}
+
+// Sets each token's mean or, about that, its gain.
+void averageRows(bool squared) {
+    float results[TOKENS];
+    [[unroll]] for (uint t = 0; t < TOKENS; t++) results[t] = 0.0;
+    for (uint quad = THREAD; quad < p.k / 4; quad += LOCAL) {
+        [[unroll]] for (uint t = 0; t < TOKENS; t++) {
+            vec4 v = source(t, quad) - means[t];
+            results[t] += dot(v, squared ? v : vec4(1));
+        }
+    }
+    [[unroll]] for (uint t = 0; t < TOKENS; t++) offer(SUM, t, floatBitsToUint(results[t]));
+    barrier();
+    [[unroll]] for (uint t = 0; t < TOKENS; t++) {
+        float mean = uintBitsToFloat(total(SUM, t)) / float(p.k);
+        if (squared) gains[t] = inversesqrt(mean + p.epsilon);
+        else means[t] = mean;
+    }
+}
+
+void measureNorm() {
+    [[unroll]] for (uint t = 0; t < TOKENS; t++) means[t] = 0.0;
+    if (NORM == LAYER_NORM) {
+        averageRows(false);
+        barrier();
+    }
+    averageRows(true);
+}
+
+uint blockAt(uint t, uint k) { return t * BLOCKS + xBlock(k); }
+
+void raiseRange(uint block, uvec2 range) {
+    if (xZEROS) atomicMax(below[block], range.x);
+    atomicMax(above[block], xZEROS ? range.y : max(range.x, range.y));
+}
+
+void chooseRules() {
+    for (uint i = THREAD; i < TOKENS * BLOCKS; i += LOCAL) below[i] = above[i] = 0;
+    barrier();
+    [[unroll]] for (uint t = 0; t < TOKENS; t++) {
+        uvec2 range = uvec2(0);
+        for (uint quad = THREAD; quad < p.k / 4; quad += LOCAL) {
+            range = widenRange(xGROUP == 0 ? range : uvec2(0), floatBitsToUint(normalized(t, quad)));
+            if (xGROUP != 0) raiseRange(blockAt(t, 4 * quad), range);
+        }
+        if (xGROUP == 0) raiseRange(t, range);
+    }
+    barrier();
+    for (uint i = THREAD; i < TOKENS * BLOCKS; i += LOCAL) {
+        Rule rule = chooseRule(xCODE, xZEROS, below[i], above[i]);
+        uint t = i / max(BLOCKS, 1), at = xBlockRow(t), scale = rule.finite ? floatBitsToUint(rule.scale) : NAN;
+        below[i] = scale;
+        above[i] = floatBitsToUint(rule.multiplier);
+        if (xZEROS) zeros[t] = rule.zero;
+        if (!writesInput() || t >= live) continue;
+        quantizedBlocks[at + i - t * BLOCKS] = scale;
+        if (xZEROS) quantizedBlocks[at + p.x.zerosAt] = uint(int(rule.zero)) & 0xFF;
+    }
+    barrier();
+}
+
+Rule ruleAt(uint t, uint k) {
+    uint i = blockAt(t, k);
+    return Rule(uintBitsToFloat(below[i]), uintBitsToFloat(above[i]), xZEROS ? zeros[t] : 0.0, below[i] != NAN);
+}
+
+// The quad of x at column k: f32 values, or 8-bit codes if it is quantized.
+uvec4 make(uint t, uint k) {
+    uint at = t * (p.k / 4) + k / 4;
+    bool writes = writesInput() && t < live;
+    vec4 values = normalized(t, k / 4);
+    if (NORM != 0 && writes) normed[at] = values;
+    if (BLOCKS == 0) return floatBitsToUint(values);
+    uint codes = encodeQuad(xCODE, xZEROS, values, ruleAt(t, k));
+    if (writes) quantizedCodes[at] = codes;
+    return uvec4(codes, 0, 0, 0);
+}
+#endif
+
+const bool MAKES = NORM != 0 || BLOCKS != 0;
+
+void measure() {
+#ifdef FUSED
+    if (NORM != 0) measureNorm();
+    if (BLOCKS != 0) chooseRules();
+#endif
+}
+
+// The scale and zero point of x at column k.
+vec2 inputFactors(uint t, uint k) {
+#ifdef FUSED
+    if (BLOCKS != 0) return vec2(ruleAt(t, k).scale, ruleAt(t, k).zero);
+#endif
+    return vec2(xScale(tokenAt(t), k), xZero(tokenAt(t), k));
+}
+
+#ifdef INTEGER
+// Beyond the row it holds the zero point, so that whatever pads the weights adds nothing.
+void stageQuad(uint t, uint quad, uint k) {
+    uint codes;
+#ifdef FUSED
+    if (MAKES) codes = make(t, k).x;
+    else
+#endif
+    codes = xQuad(tokenAt(t), k).x;
+    if (RAGGED && k + 4 > p.k) codes |= uint(xZero(tokenAt(t), k) & 0xFF) * 0x01010101u << 8 * (p.k - min(k, p.k));
+    segment[4 * vectorAt(t, quad / 4) + quad % 4] = codes;
+}
+#else
+void stageQuad(uint t, uint quad, uint k) {
+    vec4 values;
+#ifdef FUSED
+    if (MAKES) values = decodeQuad(xCODE, make(t, k), vec4(BLOCKS != 0 ? inputFactors(t, k).y : 0.0)) * (BLOCKS != 0 ? inputFactors(t, k).x : 1.0);
+    else
+#endif
+    values = xValues(tokenAt(t), k);
+    segment[vectorAt(t, quad)] = values;
+}
+#endif
+
+// Stages the segment from column first on, as far as the row's last run.
+void stage(uint first) {
+    const uint THREADS = LANES * TEAMS, PASSES = (SEGMENT / 4 + THREADS - 1) / THREADS;
+    [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
+        uint quad = pass * THREADS + THREAD, k = first + 4 * quad;
+        if (quad >= SEGMENT / 4 || k >= ceilDiv(p.k, RUN) * RUN) continue;
+        [[unroll]] for (uint t = 0; t < TOKENS; t++) stageQuad(t, quad, k);
+    }
+}
