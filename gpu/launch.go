@@ -20,7 +20,9 @@ type launch struct {
 	// noSubgroups says that it does so without subgroup operations, even where the device has them.
 	noSubgroups bool
 	// x and w set the constants of shaders/planes.glsl, and constants those from 12 on.
-	x, w      planes
+	x, w planes
+	// tall says that some other operand is.
+	tall      bool
 	constants []uint32
 	push      []uint32 // what follows the Rows struct
 	views     []view   // the bindings from 1 on
@@ -198,9 +200,9 @@ func (c *compiler) pipeline(l launch) (*driver.Pipeline, error) {
 	if err != nil {
 		return nil, err
 	}
-	ragged := max(l.x.host.Cols, l.w.host.Cols)%chunk != 0
+	ragged, tall := max(l.x.host.Cols, l.w.host.Cols)%chunk != 0, l.tall || l.x.tall() || l.w.tall()
 	return c.Pipeline(driver.PipelineSpec{
 		Name: l.shader, SPIRV: code, Bindings: 1 + len(l.views), SubgroupSize: l.subgroup,
-		Constants: slices.Concat(words(l.threads, c.parts(l), flag(ragged)), l.w.constants(), l.x.constants(), words(l.w.format.Super), l.constants),
+		Constants: slices.Concat(words(l.threads, c.parts(l), flag(ragged)+2*flag(tall)), l.w.constants(), l.x.constants(), words(l.w.format.Super), l.constants),
 	})
 }

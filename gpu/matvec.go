@@ -182,7 +182,7 @@ func (m *matvecKernel) addFusion(l *launch, weights [3]planes) {
 	l.constants = append(l.constants, words(len(m.products), norm, m.blocks, flag(quantize.Scale != 0), mask(m.rotations), max(head, 8),
 		mask(m.stores), cmp.Or(cache, int(tensor.F16)), int(activate.Function), flag(activate.Gated))...)
 	for _, w := range weights[1:] {
-		w.format.Code = cmp.Or(w.format.Code, tensor.F32)
+		w.format.Code, l.tall = cmp.Or(w.format.Code, tensor.F32), l.tall || w.tall()
 		l.constants = append(append(l.constants, w.constants()...), uint32(w.format.Super))
 	}
 	l.push = slices.Concat(l.push, floatWords(epsilon, activate.Cap), ruleWords(quantize))

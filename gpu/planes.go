@@ -73,6 +73,9 @@ func (p planes) group() int {
 	return 0
 }
 
+// tall reports whether a block spans several rows.
+func (p planes) tall() bool { return p.format.Quantized() && p.host.Block.Rows > 1 }
+
 // fine reports whether a block can end within a chunk, other than at the middle of every one.
 func (p planes) fine() bool { return p.group()%chunk != 0 && p.group() != chunk/2 }
 

@@ -14,7 +14,7 @@ func (p *program) Statistics(s *ir.Step) (map[string]float64, error) {
 	if !slices.Contains(p.plan.Steps, s) {
 		return nil, fmt.Errorf("node %s is not a step of this program", s.Name)
 	}
-	figures, err := costliest(p.steps[slices.Index(p.plan.Steps, p.plan.Together(s)[0])]).Statistics()
+	figures, err := costliest(p.steps[slices.Index(p.plan.Steps, s.Leader())]).Statistics()
 	if err != nil {
 		return nil, fmt.Errorf("node %s: %w", s.Name, translate(err))
 	}

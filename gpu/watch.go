@@ -52,7 +52,12 @@ func (p probe) Read(v *ir.Value) (*tensor.Tensor, error) {
 
 func (p probe) Write(v *ir.Value, t *tensor.Tensor) error {
 	s := p.compiler.place(v)
-	return translate(p.compiler.Write(s.memory, s.offset, t.Data))
+	codes, blocks := s.pack(t)
+	err := p.compiler.Write(s.memory, s.offset, codes)
+	if err == nil && len(blocks) > 0 {
+		err = p.compiler.Write(s.memory, s.offset+s.blocksAt, blocks)
+	}
+	return translate(err)
 }
 
 func (p probe) Arena() ([]byte, error) {

@@ -226,7 +226,9 @@ func (c *comparer) step(ctx context.Context, p *program, s *ir.Step, probe ir.Pr
 		t.inexact = t.inexact || !bound.SameBits(got, expected.Want)
 	}
 	if verdict != nil {
-		c.suspect(p.graph, s, in, origins, verdict)
+		if err := c.suspect(p, s, probe, in, origins, verdict); err != nil {
+			return err
+		}
 	}
 	for _, v := range s.Inputs {
 		if v.EndsAt(s) {

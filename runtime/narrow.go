@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/vkquant/vkquant/internal/bound"
@@ -19,19 +20,49 @@ type suspect struct {
 	verdict error
 	// excerpt is kept only if it will be needed, and if the fault was in the dispatch's own result.
 	excerpt *excerpt.Excerpt
+	// dispatch has all the nodes of a dispatch that the first failure shared with other steps. Alone, it would get another kernel.
+	dispatch *excerpt.Excerpt
 }
 
-func (c *comparer) suspect(g *ir.Graph, s *ir.Step, in []tensor.Source, origins map[string]tensor.Source, verdict error) {
+func (c *comparer) suspect(p *program, s *ir.Step, probe ir.Probe, in []tensor.Source, origins map[string]tensor.Source, verdict error) (err error) {
 	isFirst := !c.spoilt
 	c.spoilt = true
 	if slices.ContainsFunc(s.Origins, c.failed) {
-		return
+		return nil
 	}
 	found := suspect{step: s, verdict: verdict}
 	if _, own := errors.AsType[*bound.Mismatch](verdict); own && c.narrows && (isFirst || len(s.Origins) > 1) {
-		found.excerpt = cut(g, s, in, origins)
+		found.excerpt = cut(p.graph, s, in, origins)
+		if steps := p.Plan().Together(s); isFirst && len(steps) > 1 {
+			found.dispatch, err = cutDispatch(p.graph, steps, probe, origins)
+		}
 	}
 	c.suspects = append(c.suspects, found)
+	return err
+}
+
+// cutDispatch is cut for all the steps of a dispatch, whose inputs outlive it.
+func cutDispatch(g *ir.Graph, steps []*ir.Step, probe ir.Probe, origins map[string]tensor.Source) (*excerpt.Excerpt, error) {
+	whole := &excerpt.Excerpt{Values: map[string]tensor.Source{}}
+	for _, s := range steps {
+		in := make([]tensor.Source, len(s.Inputs))
+		for i, v := range s.Inputs {
+			var err error
+			if in[i] = v.Source; v.Source == nil {
+				in[i], err = probe.Read(v)
+			}
+			if err != nil {
+				return nil, err
+			}
+		}
+		e := cut(g, s, in, origins)
+		maps.Copy(whole.Values, e.Values)
+		whole.Nodes = append(whole.Nodes, slices.DeleteFunc(e.Nodes, func(n *ir.Node) bool { return slices.Contains(whole.Nodes, n) })...)
+	}
+	for _, n := range whole.Nodes {
+		delete(whole.Values, n.Name)
+	}
+	return whole, nil
 }
 
 // cut returns a step's nodes, after the one that quantized its first operand if there is one.
@@ -134,7 +165,10 @@ func (c *comparer) shrink(ctx context.Context, s suspect) error {
 		}
 	}
 	kept, again := *s.excerpt, "It was not seen to fail when run alone."
-	for _, e := range append(tries, kept) {
+	if tries = append(tries, kept); s.dispatch != nil {
+		kept, tries = *s.dispatch, append(tries, *s.dispatch)
+	}
+	for _, e := range tries {
 		alone, err := c.try(ctx, e, c.session.noFuse)
 		if err != nil {
 			return err

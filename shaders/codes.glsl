@@ -45,14 +45,17 @@ uvec4 placesOf(uint bits) { return uvec4(0, 1, 2, 3) * (bits == 4 ? 8 : bits); }
 
 uvec4 fieldsOf(uint quad, uint bits) { return uvec4(quad) >> placesOf(bits) & (1u << bits) - 1; }
 
-// A quad of integer codes, counted up from the least, minus less. Converting integers runs at an eighth of the rate
-// of a multiply-add on some cards, so each code is masked where it lies into a float whose unit is its lowest bit.
+// The unsigned fields at four places of a word, minus less. Converting integers runs at an eighth of the rate of a
+// multiply-add on some cards, so each field is masked where it lies into a float whose unit is its lowest bit.
+vec4 fieldValues(uint word, uvec4 places, uint bits, vec4 less) {
+    uvec4 shift = 12 * uvec4(greaterThan(places + bits, uvec4(23))), at = places - shift, base = 150 - at << 23;
+    return uintBitsToFloat(uvec4(word) >> shift & uvec4((1u << bits) - 1) << at | base) - (uintBitsToFloat(base) + less);
+}
+
+// A quad of integer codes, counted up from the least, minus less.
 vec4 countQuad(uint code, uint quad, vec4 less) {
     uint bits = min(code, INT8);
-    if (bits == 8) quad ^= 0x80808080u;
-    uvec4 at = placesOf(bits) % 16, base = 150 - at << 23;
-    uvec4 fields = uvec4(quad) >> placesOf(bits) - at & uvec4((1u << bits) - 1) << at;
-    return uintBitsToFloat(fields | base) - (uintBitsToFloat(base) + less);
+    return fieldValues(bits == 8 ? quad ^ 0x80808080u : quad, placesOf(bits), bits, less);
 }
 
 // decode(code) − zero for each code of a quad.

@@ -41,8 +41,9 @@ uint sums[TOKENS * ROWS];
 
 #include "matvec_output.glsl"
 
+// Beyond the row it loads the last run again. After a branch, a compiler would wait for the loads to copy them.
 void fetch(uint k) {
-    if (k >= p.k) return;
+    k = min(k, (p.k - 1) / RUN * RUN);
     [[unroll]] for (uint four = 0; four < ROWS / 4; four++) {
         Place at = placeOf(THREAD / LANES * ROWS / 4 + four);
 #ifdef FUSED
@@ -67,7 +68,7 @@ void multiply(uint matrix, uint k) {
 
 void main() {
     live = liveRows(p.rows);
-    if (live == 0 || isSpare()) return;
+    if (live == 0 || groupIndex() >= groupCount()) return;
     uint k = THREAD % LANES * RUN, matrix = placeOf(THREAD / LANES * ROWS / 4).matrix;
 
     // These loads overlap the passes that a norm and a quantizer make over x.
@@ -75,6 +76,7 @@ void main() {
     fetchTail();
     fillTable();
     measure();
+    publish();
 
     [[unroll]] for (uint i = 0; i < TOKENS * ROWS; i++) sums[i] = 0;
     for (uint first = 0; first < p.k; first += SEGMENT, k += SEGMENT) {

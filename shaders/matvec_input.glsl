@@ -1,6 +1,5 @@
 // Puts a segment of x in shared memory for matvec.comp, as values or as int8 codes. Threads take adjacent quads, so
 // the loads coalesce, and a workgroup pays for a norm or a quantizer once, whatever its rows.
-// The first workgroup also writes out what it makes of x, so that each node has a result to check.
 
 #ifdef INTEGER
 const uint SEGMENT_VECTORS = SEGMENT / 16;
@@ -15,10 +14,7 @@ uint vectorAt(uint t, uint i) { return t * TOKEN_VECTORS + i + i / 8; }
 // Words, since threads that write parts of one vector may lose each other's on Metal.
 shared uint segment[4 * TOKENS * TOKEN_VECTORS];
 
-uvec4 stagedCodes(uint t, uint i) {
-    uint at = 4 * vectorAt(t, i);
-    return uvec4(segment[at], segment[at + 1], segment[at + 2], segment[at + 3]);
-}
+uvec4 stagedCodes(uint i) { return uvec4(segment[4 * i], segment[4 * i + 1], segment[4 * i + 2], segment[4 * i + 3]); }
 #else
 shared vec4 segment[TOKENS * TOKEN_VECTORS];
 #endif
@@ -42,8 +38,6 @@ float means[TOKENS], gains[TOKENS];
 shared uint below[BLOCKS == 0 ? 4 : TOKENS * BLOCKS], above[BLOCKS == 0 ? 4 : TOKENS * BLOCKS];
 shared float zeros[(TOKENS + 3) / 4 * 4];
 
-bool writesInput() { return groupIndex() == 0 && p.firstColumn == 0; }
-
 vec4 source(uint t, uint quad) { return uintBitsToFloat(xvectors[tokenAt(t) * (p.k / 4) + quad]); }
 
 // The quantizer finds its range in one pass and its codes in another, which must see the same bits.
@@ -54,14 +48,18 @@ vec4 normalized(uint t, uint quad) {
     return value;
 }
 
+// The quads of a token that a thread has in flight in a pass over the whole row.
+const uint BATCH = TOKENS > 2 ? 1 : 4;
+
 // Sets each token's mean or, about that, its gain.
 void averageRows(bool squared) {
     float results[TOKENS];
     [[unroll]] for (uint t = 0; t < TOKENS; t++) results[t] = 0.0;
-    for (uint quad = THREAD; quad < p.k / 4; quad += LOCAL) {
-        [[unroll]] for (uint t = 0; t < TOKENS; t++) {
-            vec4 v = source(t, quad) - means[t];
-            results[t] += dot(v, squared ? v : vec4(1));
+    for (uint first = THREAD; first < p.k / 4; first += BATCH * LOCAL) {
+        [[unroll]] for (uint i = 0; i < BATCH * TOKENS; i++) {
+            uint t = i % TOKENS, quad = first + i / TOKENS * LOCAL;
+            vec4 v = source(t, min(quad, p.k / 4 - 1)) - means[t];
+            results[t] += quad < p.k / 4 ? dot(v, squared ? v : vec4(1)) : 0.0;
         }
     }
     [[unroll]] for (uint t = 0; t < TOKENS; t++) offer(SUM, t, floatBitsToUint(results[t]));
@@ -94,9 +92,13 @@ void chooseRules() {
     barrier();
     [[unroll]] for (uint t = 0; t < TOKENS; t++) {
         uvec2 range = uvec2(0);
-        for (uint quad = THREAD; quad < p.k / 4; quad += LOCAL) {
-            range = widenRange(xGROUP == 0 ? range : uvec2(0), floatBitsToUint(normalized(t, quad)));
-            if (xGROUP != 0) raiseRange(blockAt(t, 4 * quad), range);
+        for (uint first = THREAD; first < p.k / 4; first += BATCH * LOCAL) {
+            vec4 values[BATCH];
+            [[unroll]] for (uint i = 0; i < BATCH; i++) values[i] = normalized(t, min(first + i * LOCAL, p.k / 4 - 1));
+            [[unroll]] for (uint i = 0; i < BATCH; i++) {
+                range = widenRange(xGROUP == 0 ? range : uvec2(0), floatBitsToUint(values[i]));
+                if (xGROUP != 0 && first + i * LOCAL < p.k / 4) raiseRange(blockAt(t, 4 * (first + i * LOCAL)), range);
+            }
         }
         if (xGROUP == 0) raiseRange(t, range);
     }
@@ -107,7 +109,7 @@ void chooseRules() {
         below[i] = scale;
         above[i] = floatBitsToUint(rule.multiplier);
         if (xZEROS) zeros[t] = rule.zero;
-        if (!writesInput() || t >= live) continue;
+        if (groupIndex() != 0 || p.firstColumn != 0 || t >= live) continue;
         quantizedBlocks[at + i - t * BLOCKS] = scale;
         if (xZEROS) quantizedBlocks[at + p.x.zerosAt] = uint(int(rule.zero)) & 0xFF;
     }
@@ -121,14 +123,8 @@ Rule ruleAt(uint t, uint k) {
 
 // The quad of x at column k: f32 values, or 8-bit codes if it is quantized.
 uvec4 make(uint t, uint k) {
-    uint at = t * (p.k / 4) + k / 4;
-    bool writes = writesInput() && t < live;
     vec4 values = normalized(t, k / 4);
-    if (NORM != 0 && writes) normed[at] = values;
-    if (BLOCKS == 0) return floatBitsToUint(values);
-    uint codes = encodeQuad(xCODE, xZEROS, values, ruleAt(t, k));
-    if (writes) quantizedCodes[at] = codes;
-    return uvec4(codes, 0, 0, 0);
+    return BLOCKS == 0 ? floatBitsToUint(values) : uvec4(encodeQuad(xCODE, xZEROS, values, ruleAt(t, k)), 0, 0, 0);
 }
 #endif
 
@@ -138,6 +134,18 @@ void measure() {
 #ifdef FUSED
     if (NORM != 0) measureNorm();
     if (BLOCKS != 0) chooseRules();
+#endif
+}
+
+// The workgroups share out the writing of what the kernel makes of x, which other nodes may read and a comparison checks.
+void publish() {
+#ifdef FUSED
+    for (uint quad = threadIndex(); MAKES && p.firstColumn == 0 && quad < p.k / 4; quad += groupCount() * LOCAL) {
+        [[unroll]] for (uint t = 0; t < TOKENS; t++) {
+            if (NORM != 0 && t < live) normed[t * (p.k / 4) + quad] = normalized(t, quad);
+            if (BLOCKS != 0 && t < live) quantizedCodes[t * (p.k / 4) + quad] = make(t, 4 * quad).x;
+        }
+    }
 #endif
 }
 
@@ -173,12 +181,12 @@ void stageQuad(uint t, uint quad, uint k) {
 }
 #endif
 
-// Stages the segment from column first on, as far as the row's last run.
+// Stages the segment from column first on. Beyond the row it repeats the last quad, so that no branch parts the loads.
 void stage(uint first) {
     const uint THREADS = LANES * TEAMS, PASSES = (SEGMENT / 4 + THREADS - 1) / THREADS;
     [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
-        uint quad = pass * THREADS + THREAD, k = first + 4 * quad;
-        if (quad >= SEGMENT / 4 || k >= ceilDiv(p.k, RUN) * RUN) continue;
+        uint quad = pass * THREADS + THREAD, k = min(first + 4 * quad, ceilDiv(p.k, RUN) * RUN - 4);
+        if (SEGMENT / 4 < THREADS && quad >= SEGMENT / 4) return;
         [[unroll]] for (uint t = 0; t < TOKENS; t++) stageQuad(t, quad, k);
     }
 }

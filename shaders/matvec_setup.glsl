@@ -103,9 +103,9 @@ bool has(uint mask, uint matrix) { return (mask >> matrix & 1) != 0; }
 
 uint rowsIn(uint matrix) { return matrix == 0 ? p.n[0] : matrix == 1 ? p.n[1] : p.n[2]; }
 
-bool isSpare() {
-    if (GATED) return groupIndex() * GROUP_ROWS / 2 >= p.n[0];
-    return groupIndex() >= ceilDiv(p.n[0], GROUP_ROWS) + ceilDiv(p.n[1], GROUP_ROWS) + ceilDiv(p.n[2], GROUP_ROWS);
+uint groupCount() {
+    if (GATED) return ceilDiv(2 * p.n[0], GROUP_ROWS);
+    return ceilDiv(p.n[0], GROUP_ROWS) + ceilDiv(p.n[1], GROUP_ROWS) + ceilDiv(p.n[2], GROUP_ROWS);
 }
 
 // Four consecutive rows, which may lie beyond the matrix.

@@ -32,7 +32,8 @@ void OP(Multiply)(uint k) {
         uint w[ROWS * WORDS];
         [[unroll]] for (uint i = 0; i < ROWS * WORDS; i++) w[i] = OP(Widen)(quadOf(OP(CODE), current[i / WORDS].run, piece * WORDS + i % WORDS).x);
         [[unroll]] for (uint t = 0; t < TOKENS; t++) {
-            Run x = Run(stagedCodes(t, THREAD % LANES * 2 + piece), stagedCodes(t, THREAD % LANES * 2 + 1));
+            uint at = vectorAt(t, THREAD % LANES * 2);
+            Run x = Run(stagedCodes(at + piece), stagedCodes(at + 1));
             vec2 ofX = inputFactors(t, k);
             int xSum = -4 * int(WORDS) * int(ofX.y);
             [[unroll]] for (uint i = 0; i < WORDS; i++) xSum += dot4(wordOf(x, i), 0x01010101);
@@ -63,6 +64,8 @@ float OP(LateScale)(uint row) { return (OP(LATE) ? OP(Scale)(row, 0) : 1.0) * (O
 
 vec4 OP(Weights)(uint r, uint quad, float zero) {
     if (OP(FINE)) return uintBitsToFloat(current[r].run.low);
+    // The two quads of a word share a shift this way.
+    if (OP(CODE) == 4) return fieldValues(wordOf(current[r].run, quad / 2), placesOf(4) + quad % 2 * 4, 4, vec4(OP(OFFSETS) ? 0.0 : zero + 8.0));
     uvec4 raw = quadOf(OP(CODE), current[r].run, quad);
     return OP(SHRUNK) ? shrunkE4M3(raw.x) : OP(Decode)(raw, vec4(zero));
 }
@@ -79,7 +82,7 @@ void OP(Multiply)(uint k) {
             vec4 w[ROWS];
             [[unroll]] for (uint r = 0; r < ROWS; r++) w[r] = OP(Weights)(r, quad, float(OP(PieceZero)(r, k, piece)));
             [[unroll]] for (uint t = 0; t < TOKENS; t++) {
-                vec4 x = segment[vectorAt(t, THREAD % LANES * RUN / 4 + quad)];
+                vec4 x = segment[vectorAt(t, THREAD % LANES * RUN / 4) + quad];
                 if (OP(OFFSETS)) xSums[t] += (x.x + x.y) + (x.z + x.w);
                 [[unroll]] for (uint r = 0; r < ROWS; r++) partial[t * ROWS + r] = addDot(partial[t * ROWS + r], x, w[r]);
             }

@@ -16,7 +16,7 @@ const bool OP(FINE) = OP(GROUP) % 32 != 0 && !OP(HALVES);
 // Whether a block can end within a quad, so that each element looks up its own.
 const bool OP(SINGLY) = OP(GROUP) % 4 != 0;
 
-uint OP(BlockRow)(uint row) { return (FIRST_ROW + row) / PLANES.blockRows * PLANES.blockStride; }
+uint OP(BlockRow)(uint row) { return (FIRST_ROW + row) / (TALL ? PLANES.blockRows : 1) * PLANES.blockStride; }
 
 uint OP(Block)(uint k) { return OP(GROUP) == 0 ? 0 : (OP(SINGLY) ? min(k, p.k - 1) : k) / max(OP(GROUP), 1); }
 

@@ -20,8 +20,9 @@
 // Groups of 16 are padded with zero bytes to an even number, so that every 32 codes have two. Strides count words.
 struct Planes { uint codeStride, blockStride, zerosAt, blockRows; };
 
-// Whether the row length is no multiple of 32.
-layout(constant_id = 2) const bool RAGGED = false;
+// Whether the row length is no multiple of 32, and whether any operand's blocks span several rows.
+layout(constant_id = 2) const uint ODDITIES = 0;
+const bool RAGGED = (ODDITIES & 1) != 0, TALL = (ODDITIES & 2) != 0;
 
 // The values of tensor.Shift.
 const uint ZERO_POINT = 1, OFFSET = 2;

@@ -22,7 +22,6 @@ type Excerpt struct {
 func (e Excerpt) Graph() (*ir.Graph, map[string]*tensor.Tensor, error) {
 	var b ir.Builder
 	copies, inputs := map[*ir.Node]*ir.Node{}, map[string]*tensor.Tensor{}
-	var last *ir.Node
 	for _, n := range e.Nodes {
 		// A quantized operand from outside becomes a constant, whose fixed shape a residual must share.
 		fixed := slices.ContainsFunc(n.Inputs, func(from *ir.Node) bool {
@@ -36,10 +35,15 @@ func (e Excerpt) Graph() (*ir.Graph, map[string]*tensor.Tensor, error) {
 			}
 			in = append(in, copies[from])
 		}
-		last = b.Add(n.Name, n.Op, in...)
-		copies[n] = last
+		copies[n] = b.Add(n.Name, n.Op, in...)
 	}
-	g, err := b.Finish(reader(&b, last))
+	var outputs []*ir.Node
+	for _, n := range e.Nodes {
+		if !slices.ContainsFunc(e.Nodes, func(later *ir.Node) bool { return slices.Contains(later.Inputs, n) }) {
+			outputs = append(outputs, reader(&b, copies[n]))
+		}
+	}
+	g, err := b.Finish(outputs...)
 	return g, inputs, err
 }
 

@@ -1,6 +1,9 @@
 package ir
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Share has the count steps after s run in its dispatch. Each still writes its own result, so that it can be checked
 // by itself, and no two of their values overlap. It must come before Allocate.
@@ -13,14 +16,14 @@ func (p *Plan) Share(s *Step, count int) {
 
 // Together returns the steps that share a dispatch with s, in order, with s among them.
 func (p *Plan) Together(s *Step) []*Step {
-	if s.leader != nil {
-		s = s.leader
-	}
-	return p.Steps[s.index:][:1+s.Shares]
+	return p.Steps[s.Leader().index:][:1+s.Leader().Shares]
 }
 
 // Follows reports whether an earlier step's dispatch has done this one's work.
 func (s *Step) Follows() bool { return s.leader != nil }
+
+// Leader returns the first step of the dispatch that runs s.
+func (s *Step) Leader() *Step { return cmp.Or(s.leader, s) }
 
 // widen stretches a slot's life over the whole of the dispatches in which it starts and ends.
 func (p *Plan) widen(slot *Slot) {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/slab"
@@ -67,8 +68,17 @@ func InLinear(ctx context.Context, node string, fault Fault) context.Context {
 }
 
 // Change returns a context under which change edits the result of each step that computes the named node.
+// What the same dispatch made of that result is made again, as a faulty kernel would have carried the fault on.
 func Change(ctx context.Context, node string, change func(s *ir.Step, probe ir.Probe, result []float32) error) context.Context {
+	changed := map[*ir.Value]bool{} // in this dispatch
 	return ir.WithTampering(ctx, func(s *ir.Step, probe ir.Probe) error {
+		if !s.Follows() {
+			clear(changed)
+		}
+		if slices.ContainsFunc(s.Inputs, func(v *ir.Value) bool { return changed[v] }) {
+			changed[s.Output] = true
+			return redo(ctx, s, probe)
+		}
 		if !slices.Contains(s.Origins, node) {
 			return nil
 		}
@@ -79,6 +89,23 @@ func Change(ctx context.Context, node string, change func(s *ir.Step, probe ir.P
 		if err := change(s, probe, codec.View[float32](result.Data)); err != nil {
 			return err
 		}
+		changed[s.Output] = true
 		return probe.Write(s.Output, result)
 	})
+}
+
+func redo(ctx context.Context, s *ir.Step, probe ir.Probe) (err error) {
+	in := make([]tensor.Source, len(s.Inputs))
+	for i, v := range s.Inputs {
+		if in[i] = v.Source; v.Source == nil {
+			if in[i], err = probe.Read(v); err != nil {
+				return err
+			}
+		}
+	}
+	result, err := reference.Stream(ctx, s.Op, in)
+	if err != nil {
+		return err
+	}
+	return probe.Write(s.Output, result)
 }
