@@ -41,6 +41,7 @@ uint sums[TOKENS * ROWS];
 
 #include "matvec_output.glsl"
 
+// Moves on to the runs that were coming, and loads those at column k.
 // Beyond the row it loads the last run again. After a branch, a compiler would wait for the loads to copy them.
 void fetch(uint k) {
     k = min(k, (p.k - 1) / RUN * RUN);
@@ -82,7 +83,6 @@ void main() {
     for (uint first = 0; first < p.k; first += SEGMENT, k += SEGMENT) {
         stage(first);
         barrier();
-        [[unroll]] for (uint r = 0; r < ROWS; r++) current[r] = coming[r];
         fetch(k + SEGMENT);
         multiply(matrix, k);
         barrier();

@@ -12,6 +12,8 @@ void OP(FetchFour)(uint four, uint row, uint last, uint k) {
     if (!OP(FINE)) runs = OP(FourRuns)(row, last, k, RUN);
     [[unroll]] for (uint r = 0; r < 4; r++) {
         if (OP(FINE)) runs[r] = Run(floatBitsToUint(OP(Values)(min(row + r, last), k)), uvec4(0));
+        // RADV 25.0 makes one copy of a loop of these, and then reads it from what the loads have overwritten.
+        current[4 * four + r] = coming[4 * four + r];
         coming[4 * four + r] = OP(WithBlocks)(runs[r], min(row + r, last), k, RUN);
     }
 }
