@@ -78,6 +78,8 @@ func (h *hardware) attentionVariants(w attentionWork) []attentionVariant {
 	if w.tokens > fewQueries {
 		matrix, tiled := h.spread(w, h.matrixAttention(w)), h.spread(w, h.tiledAttention(w))
 		switch {
+		case len(matrix) > 0 && len(tiled) > 0 && !h.prefersMatrices():
+			variants = append(tiled, matrix[0])
 		case len(matrix) > 0 && w.tokens <= mixedQueries:
 			variants = slices.Concat(matrix, variants[:1])
 		case len(matrix) > 0:
@@ -186,6 +188,11 @@ func (h *hardware) tiledAttention(w attentionWork) (tilings []attentionVariant) 
 		}
 	}
 	return tilings
+}
+
+// attendsOnMatrices reports whether attention_matrix.comp can use the device's fragments for a usual head.
+func (h *hardware) attendsOnMatrices() bool {
+	return len(h.fitting(h.matrixAttention(attentionWork{Attention: ir.Attention{Heads: 1, KVHeads: 1, HeadDim: 64}, code: tensor.F16}))) > 0
 }
 
 // matrixAttention lists the tilings of attention_matrix.comp, best first. f32 pools ask for f32 arithmetic.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/vkquant/vkquant/shaders"
 )
@@ -39,7 +40,8 @@ func shaderTiers() map[string]string {
 func (h *hardware) ownShaders() []string {
 	tiers := shaderTiers()
 	for _, s := range allShaders() {
-		if !h.runs(s) {
+		unbound := strings.HasPrefix(s.name, "matvec_fused") && h.Limits.MaxStorageBuffers < fusedBindings
+		if !h.runs(s) || unbound || s.name == "attention_matrix" && !h.attendsOnMatrices() {
 			delete(tiers, s.name)
 		}
 	}

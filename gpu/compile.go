@@ -40,7 +40,7 @@ func (c *compiler) choose(plan *ir.Plan, steps []*ir.Step) (kernel, error) {
 	case ir.Embedding, ir.Gather:
 		return c.embedding(s), nil
 	case ir.Quantize:
-		return c.quantize(s, op), nil
+		return c.quantize(plan, s, op), nil
 	case ir.Permute:
 		return c.permute(s), nil
 	case ir.RMSNorm:
@@ -71,6 +71,7 @@ func (d *device) Compile(g *ir.Graph, opts ir.CompileOptions) (ir.Program, error
 		p.free()
 		return nil, translate(err)
 	}
+	d.pipelines.save(d.Device) // a program may exit without closing the device
 	return p, nil
 }
 

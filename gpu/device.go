@@ -132,12 +132,6 @@ func (d *device) Info() ir.Info {
 	return withTuning(describe(d.index, &d.Adapter, d.tiers, d.Allocated()), d.remembered())
 }
 
-// Record ends every compilation, so the pipelines are saved here: a program may exit without closing the device.
-func (d *device) Record(commands []driver.Command, maxCostPerSubmit float64) (*driver.Recording, error) {
-	d.pipelines.save(d.Device)
-	return d.Device.Record(commands, maxCostPerSubmit)
-}
-
 func (d *device) Close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -15,7 +15,7 @@ func quickCases(tier string) []conformance.Case {
 		return conformance.Float8Cases()
 	}
 	return conformance.Quick(map[string][]conformance.Probe{
-		tierSubgroup: {conformance.FewFloats, conformance.FewIntegers, conformance.FusedFloats, conformance.FusedIntegers, conformance.Norm, conformance.Attention},
+		tierSubgroup: {conformance.FewFloats, conformance.FusedFloats, conformance.Norm},
 		tierDot:      {conformance.FewIntegers, conformance.FusedIntegers, conformance.ManyIntegers},
 		tierMatrix:   {conformance.ManyFloats, conformance.ManyWholeIntegers, conformance.ManyQueries},
 	}[tier]...)

@@ -23,7 +23,7 @@ var matvecShaders = []shader{
 // activationGroup is ir.Info's field of that name. Packed dot products are several times as fast as f32 for a prompt,
 // but matrices are faster still, and they take floats.
 func (h *hardware) activationGroup() int {
-	return chunk * flag(h.has(tierDot) && h.Features.IntegerDotAccelerated && !h.has(tierMatrix) && h.Kind != driver.Software)
+	return chunk * flag(h.has(tierDot) && h.Features.IntegerDotAccelerated && !h.prefersMatrices() && h.Kind != driver.Software)
 }
 
 // matvecKernel is a chain with its shader and shape.

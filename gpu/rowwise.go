@@ -31,24 +31,42 @@ func (c *compiler) embedding(s *ir.Step) kernel {
 	}}
 }
 
-func (c *compiler) quantize(s *ir.Step, op ir.Quantize) kernel {
-	return single("quantize", func() launch {
+// The PHASE of quantize.comp.
+const (
+	rangesAndCodes = iota
+	rangesOnly
+	codesOnly
+)
+
+func (c *compiler) quantize(plan *ir.Plan, s *ir.Step, op ir.Quantize) kernel {
+	// maxTeams is as in quantize.comp. A block of more than partElements is worth a second dispatch.
+	const maxTeams, partElements, maxParts = 32, 32 << 10, 512
+	threads, block, grid := c.wide(), s.Output.Layout.Block, s.Output.Layout.Grid
+	team, parts := threadsFor(block.Rows*block.Cols/4, 256/maxTeams, threads), min(codec.CeilDiv(block.Rows*block.Cols, partElements), maxParts)
+	if block.Rows == 1 {
+		parts = 1
+	}
+	slot := plan.Reserve(s, 2*word*max(parts*grid.Rows*grid.Cols*flag(parts > 1), 1))
+	return kernel{"quantize", func() []launch {
 		x, y := c.place(s.Inputs[0]), c.place(s.Output)
 		xCodes, xBlocks := c.operand(x)
 		codes, blocks := c.operand(y)
-		threads, block := c.wide(), y.host.Block
-		const maxTeams = 32 // as in quantize.comp
-		team := threadsFor(block.Rows*block.Cols/4, 256/maxTeams, threads)
-		return launch{
-			shader: "quantize", threads: threads, x: x.planes, w: y.planes, constants: words(team, flag(op.Scale != 0)),
-			push:  slices.Concat(words(x.host.Cols), x.push(), y.push(), ruleWords(op)),
-			views: []view{xCodes, xBlocks, codes.written(), blocks.written()},
-			rows:  rowsOf(s.Output), step: block.Rows,
-			groups: func(rows int) int {
-				return codec.CeilDiv(codec.CeilDiv(rows, block.Rows)*y.host.Grid.Cols*team, threads)
-			},
+		phase := func(phase int) launch {
+			return launch{
+				shader: "quantize", threads: threads, x: x.planes, w: y.planes, constants: words(team, flag(op.Scale != 0), phase),
+				push:  slices.Concat(words(x.host.Cols), x.push(), y.push(), words(parts), ruleWords(op)),
+				views: []view{xCodes, xBlocks, codes.written(), blocks.written(), c.scratch(slot).written()},
+				rows:  rowsOf(s.Output), step: block.Rows,
+				groups: func(rows int) int {
+					return codec.CeilDiv(codec.CeilDiv(rows, block.Rows)*grid.Cols*parts*team, threads)
+				},
+			}
 		}
-	})
+		if parts > 1 {
+			return []launch{phase(rangesOnly), phase(codesOnly)}
+		}
+		return []launch{phase(rangesAndCodes)}
+	}}
 }
 
 // ruleWords returns the push constants of shaders/rule.glsl.

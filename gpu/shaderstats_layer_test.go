@@ -75,9 +75,9 @@ func llamaLayer(t *testing.T, d *device, s llamaScheme) *ir.Graph {
 
 	const kvWidth = llamaKVHeads * llamaHeadWidth
 	x := b.Add("embed", ir.Embedding{}, param("embed.table", scheme.EmbeddingFormat(stored), llamaVocab, llamaHidden), ids)
+	angles := b.Add("rope", ir.Embedding{}, param("rope.table", ir.Float, llamaContext, llamaHeadWidth), positions)
 	h := norm("attn.norm", x)
 	q, k, v := linear("q", h, llamaHidden, llamaHidden), linear("k", h, kvWidth, llamaHidden), linear("v", h, kvWidth, llamaHidden)
-	angles := b.Add("rope", ir.Embedding{}, param("rope.table", ir.Float, llamaContext, llamaHeadWidth), positions)
 	q, k = b.Add("q_rope", ir.RoPE{}, q, angles), b.Add("k_rope", ir.RoPE{}, k, angles)
 	pool := ir.State{Code: resolved.CacheType(), Cols: kvWidth}
 	k = b.Add("k_store", ir.Store{}, b.Add("k_cache", pool), k, slots)

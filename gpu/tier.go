@@ -97,4 +97,7 @@ type hardware struct {
 	tiers []string
 }
 
+// prefersMatrices reports whether cooperative matrices are in use, and likely to be in hardware.
+func (h *hardware) prefersMatrices() bool { return h.has(tierMatrix) && !h.DoubtfulMatrices }
+
 func (h *hardware) has(tier string) bool { return slices.Contains(h.tiers, tier) }

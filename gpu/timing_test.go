@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -18,8 +19,10 @@ import (
 
 func TestTiming(t *testing.T) {
 	for _, opts := range []Options{{}, {Tier: tierPortable, forceDiscrete: true, minimumLimits: true}} {
-		for _, s := range conformancetest.Timing(t, open(t, opts)).Steps {
-			if s.Dispatches < 1 || (s.Arithmetic == ir.IntegerArithmetic) != (s.Name == "y") {
+		plan := conformancetest.Timing(t, open(t, opts))
+		for _, s := range plan.Steps {
+			multiplies := slices.ContainsFunc(plan.Together(s), func(s *ir.Step) bool { return s.Name == "y" })
+			if (s.Dispatches == 0) != s.Follows() || (s.Arithmetic == ir.IntegerArithmetic) != multiplies {
 				t.Errorf("%s on %s has %d dispatches of %s", s.Name, s.Kernel, s.Dispatches, s.Arithmetic)
 			}
 		}
@@ -46,9 +49,9 @@ func TestTimingAStepOfSeveralSubmits(t *testing.T) {
 func TestStepsNameTheirArithmetic(t *testing.T) {
 	d := open(t, Options{})
 	want := map[string]ir.Arithmetic{"matrix": ir.FloatMatrixArithmetic, "matrix_int": ir.IntMatrixArithmetic}
-	for _, k := range productKernels {
-		if want[k.shader] == "" {
-			want[k.shader] = map[bool]ir.Arithmetic{false: ir.FloatArithmetic, true: ir.IntegerArithmetic}[strings.Contains(k.shader, "_int")]
+	for _, s := range allShaders() {
+		if want[s.name] == "" {
+			want[s.name] = map[bool]ir.Arithmetic{false: ir.FloatArithmetic, true: ir.IntegerArithmetic}[strings.Contains(s.name, "_int")]
 		}
 	}
 	for _, tokens := range []int{1, 16} {
@@ -57,7 +60,7 @@ func TestStepsNameTheirArithmetic(t *testing.T) {
 			s := p.plan.Steps[len(p.plan.Steps)-1]
 			_, shader, _ := strings.Cut(s.Kernel, "/")
 			// Only that kernel stages x.
-			if s.Arithmetic != want[shader] || s.Dispatches != 1+flag(shader == "matrix") {
+			if s.Arithmetic != want[shader] || s.Leader().Dispatches != 1+flag(shader == "matrix") {
 				t.Errorf("%s has %d dispatches of %s", s.Kernel, s.Dispatches, s.Arithmetic)
 			}
 		}

@@ -129,6 +129,39 @@ func TestAnyNodeCanBeBlamedAndReplayed(t *testing.T) {
 	}
 }
 
+// The faults lie in the middle of dispatches that run several nodes, whose other nodes must all pass.
+func TestAFaultWithinAFusedDispatch(t *testing.T) {
+	m := load(t, testenv.Data(t, "models/llama"), Options{Device: "gpu", Scheme: "int4", Context: 64})
+	for kind, fault := range plant.Faults() {
+		for _, layer := range []string{"layers.1.attn.k", "layers.0.mlp.up", "head"} {
+			t.Run(kind+"/"+layer, func(t *testing.T) {
+				c := compare(plant.InLinear(t.Context(), layer, fault), t, m, CompareOptions{Tokens: []int{7}, Decode: 1}, layer)
+				if i := slices.IndexFunc(c.Nodes, func(n runtime.NodeComparison) bool { return n.Name == layer }); !strings.Contains(c.Nodes[i].Kernel, "fused") {
+					t.Errorf("it ran on %s", c.Nodes[i].Kernel)
+				}
+			})
+		}
+	}
+
+	// A fault that only the fused kernel has needs all its nodes to show again.
+	const layer = "layers.0.attn.k"
+	ctx := plant.Change(t.Context(), layer, func(s *ir.Step, _ ir.Probe, result []float32) error {
+		if s.Follows() {
+			result[1]++
+		}
+		return nil
+	})
+	path := filepath.Join(t.TempDir(), "case")
+	must(t, compare(ctx, t, m, CompareOptions{Tokens: []int{7}}, layer).Case.Save(t.Context(), path))
+	saved, err := runtime.ReadCase(path)
+	must(t, err)
+	again, err := m.device.Compare(ctx, saved, runtime.CompareOptions{})
+	must(t, err)
+	if blames(t, again, layer); len(again.Nodes) < 8 || !strings.Contains(saved.Note, "fails again") {
+		t.Errorf("the case has %d nodes, and the note %q", len(again.Nodes), saved.Note)
+	}
+}
+
 func TestANaNIsBlamedOnlyWhereItArose(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, device string) {
 		for _, scheme := range []string{"int4,act=int8", "fp8,kv=e4m3"} {

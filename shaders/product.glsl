@@ -43,4 +43,3 @@ uint withAddends(uint m, uint n, uint bits) {
 }
 
 void finish(uint m, uint n, uint bits) { y[indexOf(m, n)] = withAddends(m, n, bits); }
-void finish(uint m, uint n, float sum) { finish(m, n, floatBitsToUint(sum)); }

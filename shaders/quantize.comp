@@ -1,5 +1,6 @@
 #version 450
 // Quantization. A team of threads takes each block: it finds the range, then reads the block again and writes its codes.
+// A large block is shared among p.parts workgroups, which leave their ranges in one dispatch and write codes in the next.
 #include "common.glsl"
 #include "codes.glsl"
 #include "encode.glsl"
@@ -9,6 +10,7 @@ layout(push_constant) uniform Push {
     Rows rows;
     uint k;
     Planes source, target;
+    uint parts;
     // As rule.glsl says.
     float greatestMultiplier, scale, multiplier, zero;
 } p;
@@ -16,6 +18,8 @@ layout(push_constant) uniform Push {
 // The target's format is in the constants of w.
 layout(constant_id = 12) const uint TEAM = 8;
 layout(constant_id = 13) const bool STATIC = false;
+const uint BOTH = 0, RANGES = 1, CODES = 2;
+layout(constant_id = 14) const uint PHASE = BOTH;
 
 #define OP(name) x##name
 #define BINDING 1
@@ -26,6 +30,7 @@ layout(constant_id = 13) const bool STATIC = false;
 
 layout(binding = 3) writeonly buffer Codes { uint codes[]; };
 layout(binding = 4) writeonly buffer TargetBlocks { uint blocks[]; };
+layout(binding = 5) buffer Ranges { uvec2 ranges[]; };
 
 // Each block's range.
 const uint MAX_TEAMS = 32;
@@ -33,21 +38,28 @@ shared uint below[MAX_TEAMS], above[MAX_TEAMS];
 
 void main() {
     uint padded = ceilDiv(p.k, 32) * 32, width = wGROUP == 0 ? padded : wGROUP, across = ceilDiv(padded, width);
-    uint team = THREAD / TEAM, member = THREAD % TEAM, block = threadIndex() / TEAM;
+    uint parts = PHASE == BOTH ? 1 : p.parts, members = parts * TEAM;
+    uint team = THREAD / TEAM, member = threadIndex() % members, block = threadIndex() / members;
     uint top = block / across * p.target.blockRows, left = block % across * width, live = liveRows(p.rows);
     uint rowQuads = min(width, padded - left) / 4, quads = min(live - min(top, live), p.target.blockRows) * rowQuads;
+    uint firstRange = (p.rows.first / p.target.blockRows * across + block) * parts;
 
-    if (member == 0) below[team] = above[team] = 0;
+    if (THREAD % TEAM == 0) below[team] = above[team] = 0;
     barrier();
     uvec2 range = uvec2(0);
-    for (uint q = member; q < quads; q += TEAM) range = widenRange(range, xQuad(top + q / rowQuads, left + q % rowQuads * 4));
+    for (uint q = member; PHASE != CODES && q < quads; q += members) range = widenRange(range, xQuad(top + q / rowQuads, left + q % rowQuads * 4));
+    for (uint i = THREAD; PHASE == CODES && quads > 0 && i < parts; i += TEAM) range = max(range, ranges[firstRange + i]);
     atomicMax(below[team], range.x);
     atomicMax(above[team], range.y);
     barrier();
     if (quads == 0) return;
+    if (PHASE == RANGES) {
+        if (THREAD == 0) ranges[firstRange + member / TEAM] = uvec2(below[team], above[team]);
+        return;
+    }
 
     Rule rule = chooseRule(wCODE, wZEROS, below[team], above[team]);
-    for (uint q = member; q < quads; q += TEAM) {
+    for (uint q = member; q < quads; q += members) {
         uint row = top + q / rowQuads, k = left + q % rowQuads * 4;
         uint bytes = encodeQuad(wCODE, wZEROS, uintBitsToFloat(xQuad(row, k)), rule);
         codes[row * p.target.codeStride + k / 4] = RAGGED && k + 4 > p.k ? bytes & (1u << 8 * (p.k - min(k, p.k))) - 1 : bytes;

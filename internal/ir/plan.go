@@ -46,11 +46,12 @@ type Step struct {
 	leader *Step
 }
 
-// Staging is how a Linear's kernel narrows its operands before it multiplies them. The zero value is not at all.
+// Staging is how a kernel narrows its operands for matrix units. The zero value is not at all, and with a float8 type
+// the codes are multiplied as they are. docs/numerics.md has the rule for Attention.
 //
-// With F16, codes that have one scale a row, and f16 weights, are taken as they are. Any other row of x is divided by
-// the power of two that puts its largest value in [2¹⁴, 2¹⁵), other weights by at most Unit, and both round to 11 bits.
-// Weights with offsets are never taken as they are: what is divided is f32(f32(code × scale) + offset).
+// With F16, a Linear's codes that have one scale a row, and f16 weights, are taken as they are. Any other row of x is
+// divided by the power of two that puts its largest value in [2¹⁴, 2¹⁵), other weights by at most Unit, and both round to
+// 11 bits. Weights with offsets are never taken as they are: what is divided is f32(f32(code × scale) + offset).
 type Staging struct {
 	Type tensor.DType
 	Unit float32

@@ -17,7 +17,7 @@ type Device struct {
 	lost   atomic.Bool
 	closed bool // changes under all three locks
 
-	// The queue is idle whenever nobody has the turn.
+	// Whenever nobody has the turn, the queue is idle but for recordings that were started.
 	turn         turn
 	queue        vk.Queue
 	fences       [2]vk.Fence

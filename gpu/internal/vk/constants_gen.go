@@ -22,6 +22,7 @@ const (
 	KHRMaintenance4ExtensionName                        = "VK_KHR_maintenance4"
 	KHRCooperativeMatrixExtensionName                   = "VK_KHR_cooperative_matrix"
 	KHRPipelineExecutablePropertiesExtensionName        = "VK_KHR_pipeline_executable_properties"
+	KHRShaderFloatControlsExtensionName                 = "VK_KHR_shader_float_controls"
 	EXTShaderFloat8ExtensionName                        = "VK_EXT_shader_float8"
 	NvShaderSmBuiltinsExtensionName                     = "VK_NV_shader_sm_builtins"
 	AmdShaderCoreProperties2ExtensionName               = "VK_AMD_shader_core_properties2"
