@@ -43,6 +43,7 @@ lint: $(VENV)/.complete
 	go -C tools run ./shaderc -check $(SHADER_DIRS)
 	go -C tools run ./vkgen -check
 	go -C tools run ./asmgen -check
+	$(MAKE) shader-stats >/dev/null
 
 generate:
 	go -C tools run ./shaderc $(SHADER_DIRS)
