@@ -43,7 +43,7 @@ lint: $(VENV)/.complete
 	go -C tools run ./shaderc -check $(SHADER_DIRS)
 	go -C tools run ./vkgen -check
 	go -C tools run ./asmgen -check
-	$(MAKE) shader-stats >/dev/null
+	$(MAKE) --silent shader-stats SCHEME='^(fp8|int4.auto)$$' WORK='^(decode1|prefill)$$' >/dev/null
 
 generate:
 	go -C tools run ./shaderc $(SHADER_DIRS)

@@ -25,7 +25,7 @@ import (
 
 func main() {
 	check := flag.Bool("check", false, "write nothing: compile everything, and fail if a file differs")
-	bin := flag.String("bin", "", "the folder of glslc and spirv-val (default: the pinned ones, through toolchain.sh)")
+	bin := flag.String("bin", "", "the folder of glslc, spirv-opt and spirv-val (default: the pinned ones, through toolchain.sh)")
 	flag.Parse()
 	if flag.NArg() == 0 {
 		fmt.Fprintln(os.Stderr, "usage: go -C tools run ./shaderc [-check] [-bin FOLDER] DIR...")
@@ -67,6 +67,13 @@ func run(bin string, dirs []string, check bool) error {
 	return nil
 }
 
+// passes are the usual optimizations, less unrolling. That would copy every format's code many times over, where a driver
+// first drops what its constants switch off, and so compiles several times as fast.
+const passes = `--eliminate-dead-branches --merge-return --inline-entry-points-exhaustive --eliminate-dead-functions
+	--eliminate-dead-code-aggressive --private-to-local --eliminate-local-single-block --eliminate-local-single-store
+	--scalar-replacement=100 --ssa-rewrite --ccp --eliminate-dead-branches --simplify-instructions --redundancy-elimination
+	--vector-dce --eliminate-dead-inserts --eliminate-dead-code-aggressive --merge-blocks --strip-debug`
+
 // glslc returns the compiler that runs the programs in bin.
 func glslc(bin string) compiler {
 	return func(dir string, v variant) ([]byte, error) {
@@ -77,7 +84,8 @@ func glslc(bin string) compiler {
 		defer os.RemoveAll(scratch)
 		out := filepath.Join(scratch, "out.spv")
 		for _, args := range [][]string{
-			append([]string{"glslc", "-O", "--target-env=" + v.target, "-o", out, v.source}, v.flags...),
+			append([]string{"glslc", "--target-env=" + v.target, "-o", out, v.source}, v.flags...),
+			append([]string{"spirv-opt", "--target-env=" + v.target, "-o", out, out}, strings.Fields(passes)...),
 			{"spirv-val", "--target-env", v.target, out},
 		} {
 			cmd := exec.Command(filepath.Join(bin, args[0]), args[1:]...)
