@@ -64,8 +64,15 @@ func (s *Session) run(ctx context.Context, inputs, outputs map[string]*tensor.Te
 		return err
 	}
 	queue := ir.QueueOf(ctx)
-	if queue != nil && queue.Follows && !s.follows(inputs, outputs) {
-		return ir.ErrCannotFollow
+	if queue != nil && queue.Follows {
+		if !s.follows(inputs, outputs) {
+			return ir.ErrCannotFollow
+		}
+	} else if s.stale {
+		s.stale = false
+		if err := s.dropPrograms(0); err != nil {
+			return err
+		}
 	}
 	p, err := s.program(inputs, outputs)
 	if err != nil {
@@ -221,7 +228,8 @@ func (s *Session) compile(inputs, outputs map[string]*tensor.Tensor) (*program, 
 	}}, nil
 }
 
-// dropPrograms closes all but the keep most recently used.
+// dropPrograms closes all but the keep most recently used, and so abandons their started runs. A call that is not in
+// step with those runs sets stale instead.
 func (s *Session) dropPrograms(keep int) error {
 	var errs []error
 	for len(s.programs) > keep {

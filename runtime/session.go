@@ -22,6 +22,7 @@ type Session struct {
 	stateLost bool       // the device was lost, and this session's caller has not been told
 	programs  []*program // the most recently used first
 	started   *program   // the last to start a run; it may since have been closed
+	stale     bool       // the programs predate a tuning, but one may have a started run that is still to be read
 }
 
 type binding struct {

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/tune"
@@ -89,10 +91,35 @@ func (s *Session) Tune(ctx context.Context, phases []TunePhase) (*Tuning, error)
 	}
 	s = s.lock()
 	defer s.device.mu.Unlock()
-	if err := cmp.Or(err, s.dropPrograms(0)); err != nil {
+	if s.stale = s.stale || tunable; err != nil {
 		return nil, err
 	}
 	return result, nil
+}
+
+// TuneOp is [Session.Tune] for an op as [Device.Bench] runs it, on copies that no cache holds. It stops after budget,
+// which counts from when those are loaded.
+func (d *Device) TuneOp(ctx context.Context, op Op, budget time.Duration) (*Tuning, error) {
+	if ctx == nil {
+		return nil, errNilContext
+	}
+	b := &bencher{device: d, info: d.Info()}
+	defer b.unload()
+	k, err := b.scale(op)
+	if err == nil {
+		err = b.load(ctx, k)
+	}
+	if err != nil {
+		return nil, err
+	}
+	x, copies := k.input(rand.New(rand.NewPCG(2, 0))), b.session.graph.Outputs
+	inputs, outputs := map[string]*tensor.Tensor{}, map[string]*tensor.Tensor{}
+	for i, n := range copies[:min(int(pastCaches/(k.weightBytes+k.valueBytes()))+1, len(copies))] {
+		inputs[b.session.inputs[i].Name], outputs[n.Name] = x, &tensor.Tensor{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, budget)
+	defer cancel()
+	return b.session.Tune(ctx, []TunePhase{{Run: func(ctx context.Context) error { return b.session.RunInto(ctx, inputs, outputs) }}})
 }
 
 // tuning returns an observer that makes each run through the tuner, and remembers what that has found so far.

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/vkquant/vkquant/internal/bound"
+	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
 	"github.com/vkquant/vkquant/internal/testenv"
@@ -72,6 +73,27 @@ func TestTuneIsRememberedUntilReset(t *testing.T) {
 	failure := errors.New("the phase's own")
 	if _, err := s.Tune(t.Context(), []TunePhase{{Run: func(context.Context) error { return failure }}}); !errors.Is(err, failure) {
 		t.Errorf("a failing phase gave %v", err)
+	}
+}
+
+func TestTuneSparesStartedRuns(t *testing.T) {
+	s := oracle.Must(device(t, "gpu").Load(t.Context(), rotation(t)))(t)
+	q, out := &ir.Queue{Feedback: []ir.Place{{Input: "ids"}}}, tensors{"next": {}}
+	start := func(follows bool) {
+		q.Follows = follows
+		oracle.Must(0, s.RunInto(ir.WithQueue(t.Context(), q), tensors{"ids": tensor.FromInt32([]int32{1})}, out))(t)
+	}
+	start(false)
+	old := s.started
+	oracle.Must(s.Tune(t.Context(), []TunePhase{{Run: func(context.Context) error { return nil }}}))(t)
+	start(true)
+	for _, want := range []int32{2, 0} {
+		if oracle.Must(0, q.Waiter.Wait())(t); codec.View[int32](out["next"].Data)[0] != want {
+			t.Errorf("got %v, want %d", out["next"].Data, want)
+		}
+	}
+	if start(false); s.started == old {
+		t.Error("a program from before the tuning is still in use")
 	}
 }
 
