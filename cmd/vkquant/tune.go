@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,11 +11,12 @@ import (
 
 	"github.com/vkquant/vkquant/internal/report"
 	"github.com/vkquant/vkquant/model"
+	"github.com/vkquant/vkquant/quant"
 	"github.com/vkquant/vkquant/runtime"
 )
 
 type tuneCommand struct {
-	Model  string        `arg:"" optional:"" help:"${model} Default: ${default_model}."`
+	Model  string        `arg:"" optional:"" help:"${model} Default: ${default_model}. ${op}"`
 	Budget time.Duration `default:"5m" help:"Stop this long after the model has loaded, and keep what was found."`
 	Reset  bool          `help:"First forget the device's tuning and cached pipelines. With no model, do only that."`
 	All    bool          `help:"List every variant, not only the winners."`
@@ -32,7 +34,8 @@ func (c *tuneCommand) Run(a *app) error {
 	}
 	ctx, stop := interruptible()
 	defer stop()
-	device, done, err := c.prepare(a)
+	var of subject
+	device, done, err := c.prepare(ctx, a, &of)
 	if err != nil {
 		return err
 	}
@@ -44,28 +47,24 @@ func (c *tuneCommand) Run(a *app) error {
 			Device: device.ID, DeviceName: device.Name, DeviceKind: device.Kind, OK: true, Complete: true, Shapes: []runtime.TunedShape{},
 		}})
 	}
-	opts := a.options()
-	opts.Device = device.ID // auto would move a model that is too large to the CPU
-	m, err := model.Load(ctx, c.Model, opts)
-	if err != nil {
-		return err
-	}
-	defer m.Close()
 	if device.Kind == "software" {
 		a.say(device.ID + " is a software driver: the checks hold, but its timings mean nothing for a GPU")
 	}
-	budget, cancel := context.WithTimeout(ctx, c.Budget)
-	defer cancel()
-	t, err := m.Tune(budget)
+	var t *runtime.Tuning
+	if isOp(c.Model) {
+		t, err = c.tuneOp(ctx, a)
+	} else {
+		t, err = c.tuneModel(ctx, a, device.ID, &of)
+	}
 	if err != nil {
 		return err
 	}
 	if a.JSON {
-		err = a.printJSON(tuneReport{subject{m.Info().Name, m.Info().Scheme}, t})
+		err = a.printJSON(tuneReport{of, t})
 	} else {
 		err = a.printTables(c.tables(t)...)
 	}
-	if !t.Complete && budget.Err() != nil {
+	if !t.Complete && t.OK {
 		a.say("stopped before all shapes were tuned: what was found is kept, and a larger --budget goes further")
 	}
 	switch {
@@ -77,22 +76,89 @@ func (c *tuneCommand) Run(a *app) error {
 	return ctx.Err()
 }
 
-// prepare chooses the device and resets it if asked. If that is all there is to do, done says so.
-func (c *tuneCommand) prepare(a *app) (info runtime.Info, done string, err error) {
+func (c *tuneCommand) tuneModel(ctx context.Context, a *app, device string, of *subject) (*runtime.Tuning, error) {
+	opts := a.options()
+	opts.Device = device // auto would move a model that is too large to the CPU
+	m, err := model.Load(ctx, c.Model, opts)
+	if err != nil {
+		return nil, err
+	}
+	defer m.Close()
+	*of = subject{m.Info().Name, m.Info().Scheme}
+	ctx, cancel := context.WithTimeout(ctx, c.Budget)
+	defer cancel()
+	return m.Tune(ctx)
+}
+
+func (c *tuneCommand) tuneOp(ctx context.Context, a *app) (*runtime.Tuning, error) {
+	op, err := a.parseOp(c.Model)
+	if err != nil {
+		return nil, err
+	}
+	d, err := a.open()
+	if err != nil {
+		return nil, err
+	}
+	defer d.Close()
+	return d.TuneOp(ctx, op, c.Budget)
+}
+
+// prepare chooses the device, checks the arguments, and resets the device if asked. If that is all there is to do, done
+// says so.
+func (c *tuneCommand) prepare(ctx context.Context, a *app, of *subject) (info runtime.Info, done string, err error) {
 	d, err := runtime.Open(runtime.Options{Device: a.Device, Threads: a.Threads, Tier: a.Tier, ShaderDir: a.ShaderDir})
 	if err != nil {
 		return info, "", err
 	}
 	defer d.Close()
-	if info = d.Info(); !strings.HasPrefix(info.ID, "gpu") {
-		return info, fmt.Sprintf("nothing to tune: only a GPU's kernels have variants, and the device is %s (%s)", info.ID, d.Reason()), nil
+	info = d.Info()
+	onGPU := strings.HasPrefix(info.ID, "gpu")
+	switch {
+	case isOp(c.Model):
+		*of, err = c.checkOp(a, d)
+	case c.Model == "" && a.scheme() != "":
+		_, err = quant.ParseScheme(a.scheme())
+	case c.Model != "" && (c.Reset || !onGPU): // otherwise loading it is the next thing
+		_, err = model.Describe(ctx, c.Model, a.options())
 	}
-	if c.Reset {
+	switch {
+	case err != nil:
+	case !onGPU:
+		done = c.nothingToDo(a, d)
+	case c.Reset:
 		if err = d.ResetTuning(); c.Model == "" {
 			done = fmt.Sprintf("forgot the tuning and cached pipelines of %s (%s)", info.ID, info.Name)
 		}
 	}
 	return info, done, err
+}
+
+func (c *tuneCommand) checkOp(a *app, d *runtime.Device) (subject, error) {
+	op, err := a.parseOp(c.Model)
+	if err != nil {
+		return subject{}, err
+	}
+	one, err := d.OpCase(op)
+	if err != nil {
+		return subject{}, err
+	}
+	return subject{c.Model, one.Scheme}, nil
+}
+
+// nothingToDo explains a device that is not a GPU.
+func (c *tuneCommand) nothingToDo(a *app, d *runtime.Device) string {
+	verb := "tune"
+	if c.Reset {
+		verb = "reset"
+	}
+	text := fmt.Sprintf("nothing to %s: only a GPU's kernels have variants, and the device is %s (%s)", verb, d.Info().ID, d.Reason())
+	if a.Device == "" || a.Device == "auto" {
+		all, _ := runtime.Devices(runtime.Options{}) // only for the hint
+		if slices.ContainsFunc(all, func(i runtime.Info) bool { return i.Kind == "software" }) {
+			text += fmt.Sprintf("; to %s a software driver, pass -d gpu", verb)
+		}
+	}
+	return text
 }
 
 func (c *tuneCommand) tables(t *runtime.Tuning) [][]table.Row {

@@ -3,6 +3,8 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -32,7 +34,10 @@ func TestTuneWithoutAGPU(t *testing.T) {
 	if got := decode[runtime.Tuning](t, "", "tune", "llama", "--reset"); got.Device != "cpu" || !got.OK || got.Shapes == nil {
 		t.Errorf("got %+v", got)
 	}
-	for _, args := range [][]string{{"--budget", "0"}, {"--budget", "-1s"}, {"--budget", "soon"}, {"-d", "gpu"}} {
+	for _, args := range [][]string{
+		{"--budget", "0"}, {"--budget", "-1s"}, {"--budget", "soon"}, {"-d", "gpu"},
+		{"nosuch/x.gguf"}, {"llama", "-q", "bogus"}, {"-q", "bogus"}, {"op:conv"}, {"op:matmul", "-q", "int4"},
+	} {
 		if r := finish(t, command(t, append([]string{"tune"}, args...)...), ""); r.status != exitFailure || len(r.stderr) != 1 {
 			t.Errorf("%q gave %+v", args, r)
 		}
@@ -46,6 +51,36 @@ func TestTuneKeepsToItsBudgetAndResets(t *testing.T) {
 		t.Errorf("got %+v", r)
 	}
 	if r, _ := tuneOnGPU(t, 0, "--reset"); !said(r, "forgot") || said(r, "loading") {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestTuneChecksBeforeItResets(t *testing.T) {
+	testenv.OwnCache(t)
+	const op = "op:linear,m=1,n=64,k=256"
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	kept := func() bool {
+		cache, err := os.UserCacheDir()
+		must(t, err)
+		files, _ := os.ReadDir(filepath.Join(cache, "vkquant", "tuning"))
+		return len(files) > 0
+	}
+	budget := "1ns"
+	if testenv.Full() {
+		budget = "5m" // it compiles every variant
+	}
+	r, got := tuneOnGPU(t, 0, op, "-q", "f32", "--budget", budget)
+	if whole := got.Complete && len(got.Shapes) == 1; !got.OK || whole != testenv.Full() || !kept() || !strings.Contains(r.stdout, op) {
+		t.Fatalf("got %+v", r)
+	}
+	for _, args := range [][]string{{"nosuch/x.gguf"}, {"random:tiny", "-q", "bogus"}, {"-q", "bogus"}, {op, "-q", "bogus"}} {
+		if r := onGPU(t, append([]string{"tune", "--reset", "-d", "gpu", "--tier", "portable"}, args...)...); r.status != exitFailure || !kept() {
+			t.Errorf("%q gave %+v, or lost the tuning", args, r)
+		}
+	}
+	// Auto passes over a software driver.
+	r = onGPU(t, "tune", "--reset")
+	if r.status != 0 || said(r, "-d gpu") != kept() {
 		t.Errorf("got %+v", r)
 	}
 }

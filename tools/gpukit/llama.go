@@ -48,11 +48,7 @@ func (k *kit) llamaBench(t blockType, limit time.Duration) step {
 		if err != nil {
 			return output{}, err
 		}
-		info, err := command(ctx, nil, filepath.Join(k.dir, "vkquant"), "info", k.model, "--json")
-		if err != nil {
-			return info, err
-		}
-		m := last[shape](info.Values)
+		m := k.shape
 		if m.Family != "llama" {
 			return output{}, absent("the kit writes GGUF files of Llama's shapes only")
 		}

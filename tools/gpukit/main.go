@@ -92,11 +92,19 @@ func run(ctx context.Context, o options, stdout, stderr io.Writer) error {
 		fmt.Fprintf(stderr, "%5.1f s  %s\n", result.Seconds, result.summary())
 		return r.save(o.out)
 	}
-	if err := do(step{"devices", 45 * time.Second, k.findDevice}); err != nil {
-		return err
-	}
-	if r.Steps[0].Status != statusOK {
-		return fmt.Errorf("finding the device %s", r.Steps[0].summary())
+	for i, first := range []struct {
+		step
+		doing string
+	}{
+		{step{"devices", 45 * time.Second, k.findDevice}, "finding the device"},
+		{step{"info", 20 * time.Second, k.describeModel}, "checking -model"},
+	} {
+		if err := do(first.step); err != nil {
+			return err
+		}
+		if r.Steps[i].Status != statusOK {
+			return fmt.Errorf("%s %s", first.doing, r.Steps[i].summary())
+		}
 	}
 	k.setup = r.setup
 	var saving error

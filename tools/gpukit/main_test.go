@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -18,6 +19,7 @@ devices*)
 	*loader*) echo '[{"id":"gpu:0","name":"soft","kind":"software"},{"id":"gpu:1","name":"Card","kind":"'$KIND'","auto":true}]' ;;
 	*) echo '[{"id":"cpu","auto":true,"reason":"no loader"}]' ;;
 	esac ;;
+"info random:nosuch"*) echo "no such shape" >&2; exit 2 ;;
 info*) echo '{"family":"llama","weights":[{"name":"embed.weight","shape":[2,32]}]}' ;;
 *"-d gpu:0"*) exit 9 ;;
 selftest*) echo '{"passed":7,"failed":0,"driver":"1.2"}' ;;
@@ -107,10 +109,48 @@ func TestASoftwareDriverIsMarked(t *testing.T) {
 	}
 }
 
+func TestAProductIsTunedBeforeItIsTimed(t *testing.T) {
+	_, path, _ := rehearse(t, "discrete", "-only", "matvec|gemm")
+	text, err := os.ReadFile(path)
+	check(t, err)
+	var r report
+	check(t, json.Unmarshal(text, &r))
+	if len(r.Steps) != 12 {
+		t.Fatalf("got %+v", r.Steps)
+	}
+	for i := 2; i < len(r.Steps); i += 2 {
+		_, tuned, _ := strings.Cut(r.Steps[i].Command, " tune ")
+		if work, _, ok := strings.Cut(tuned, " --budget 5s"); !ok || !strings.Contains(r.Steps[i+1].Command, " bench "+work+" ") {
+			t.Errorf("%q comes before %q", r.Steps[i].Command, r.Steps[i+1].Command)
+		}
+	}
+}
+
+func TestTheReportReplacesOnlyARegularFile(t *testing.T) {
+	t.Chdir(t.TempDir())
+	check(t, errors.Join(syscall.Mkfifo("fifo", 0o600), os.Mkdir("sub", 0o700), os.WriteFile("old", nil, 0o600)))
+	for link, target := range map[string]string{"to-fifo": "fifo", "loop": "loop", "to-old": "old", "sub/to-new": "../new"} {
+		check(t, os.Symlink(target, link))
+	}
+	for out, written := range map[string]string{"fifo": "", "to-fifo": "", "loop": "", "to-old": "old", "sub/to-new": "new"} {
+		printed, _, err := rehearse(t, "discrete", "-only", "selftest", "-out", out)
+		if written == "" {
+			if err == nil || !strings.Contains(err.Error(), "writing the report") || printed != "" {
+				t.Errorf("%s gave %v and %q", out, err, printed)
+			}
+		} else if text, _ := os.ReadFile(written); err != nil || !json.Valid(text) {
+			t.Errorf("%s gave %v and %q", out, err, text)
+		}
+		if info, err := os.Lstat(out); err != nil || info.Mode().IsRegular() {
+			t.Errorf("%s was replaced: %v", out, err)
+		}
+	}
+}
+
 func TestBadArguments(t *testing.T) {
 	for args, want := range map[string]string{
 		"stray": "only flags", "-time 0s": "positive", "-only (": "-only", "-only nothing": "matches no step",
-		"-device gpu:7": "gpu:0 to gpu:1", "-out /dev/null/x": "writing the report",
+		"-device gpu:7": "gpu:0 to gpu:1", "-out /dev/null/x": "writing the report", "-model nosuch": "checking -model failed: exit status 2: no such shape",
 	} {
 		if _, _, err := rehearse(t, "discrete", strings.Fields(args)...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v, want %q", args, err, want)

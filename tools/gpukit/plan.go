@@ -12,10 +12,11 @@ import (
 	"time"
 )
 
-// kit is what the steps share. Its setup is filled in before they run.
+// kit is what the steps share. Its setup and shape are filled in before they run.
 type kit struct {
 	options
 	setup
+	shape   shape
 	scratch string
 }
 
@@ -58,21 +59,26 @@ func (k *kit) plan() []step {
 	profile := func(scheme string) step {
 		return k.vkquant("profile "+scheme, loading, "profile", k.model, "-q", scheme, "-p", strconv.Itoa(z.Prefill), "-n", strconv.Itoa(z.Decode/8))
 	}
-	product := func(name, scheme string, m, n, cols int) step {
-		return k.vkquant(name, 20*second, "bench", fmt.Sprintf("op:linear,m=%d,n=%d,k=%d", m, n, cols), "-q", scheme, "-r", "10")
+	product := func(name, scheme string, m, n, cols int) []step {
+		op := fmt.Sprintf("op:linear,m=%d,n=%d,k=%d", m, n, cols)
+		return []step{
+			k.vkquant("tune "+name, 20*second, "tune", op, "-q", scheme, "--budget", (budget / 3).String()),
+			k.vkquant(name, 20*second, "bench", op, "-q", scheme, "-r", "10"),
+		}
 	}
-	steps := []step{
-		k.vkquant("selftest", 75*second, selftest...),
-		tune("int4"), bench("int4"), tune("fp8"), bench("fp8"),
+	steps := slices.Concat(
+		[]step{k.vkquant("selftest", 75*second, selftest...), tune("int4"), bench("int4"), tune("fp8"), bench("fp8")},
 		product("matvec fp8", "fp8", 1, z.N, z.K), product("matvec int8", "int8", 1, z.N, z.K), product("matvec int4", "int4", 1, z.N, z.K),
 		product("gemm fp8", "fp8,act=e4m3", z.Cube, z.Cube, z.Cube), product("gemm int8", "int8,act=int8", z.Cube, z.Cube, z.Cube),
-		k.llamaBench(q4_0, 75*second),
-		{"torch", 45 * second, k.torch},
-		profile("int4"),
-		k.vkquant("bench-kernels", 60*second, kernels...),
-		k.llamaBench(q8_0, 90*second),
-		profile("fp8"), tune("int8"), bench("int8"),
-	}
+		[]step{
+			k.llamaBench(q4_0, 75*second),
+			{"torch", 45 * second, k.torch},
+			profile("int4"),
+			k.vkquant("bench-kernels", 60*second, kernels...),
+			k.llamaBench(q8_0, 90*second),
+			profile("fp8"), tune("int8"), bench("int8"),
+		},
+	)
 	return slices.DeleteFunc(steps, func(s step) bool { return !k.only.MatchString(s.name) })
 }
 
@@ -80,6 +86,12 @@ func (k *kit) vkquant(name string, limit time.Duration, args ...string) step {
 	return step{name, limit, func(ctx context.Context) (output, error) {
 		return command(ctx, k.env, filepath.Join(k.dir, "vkquant"), slices.Concat(args, []string{"-d", k.Device.ID, "--json"})...)
 	}}
+}
+
+func (k *kit) describeModel(ctx context.Context) (output, error) {
+	out, err := command(ctx, nil, filepath.Join(k.dir, "vkquant"), "info", k.model, "--json")
+	k.shape, out.Values = last[shape](out.Values), nil // a list of every weight would swamp the report
+	return out, err
 }
 
 // torchAbsent is the status with which peer_torch.py says that it has no PyTorch or no such card.

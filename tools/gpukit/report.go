@@ -3,8 +3,11 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"time"
@@ -64,23 +67,46 @@ func (r *report) failed() bool {
 	return slices.ContainsFunc(r.Steps, func(s result) bool { return s.Status == statusFailed || s.Status == statusTimedOut })
 }
 
-// save syncs the file, since the next step may bring the machine down.
+// save syncs the file, since the next step may bring the machine down. A symbolic link stays a link.
 func (r *report) save(path string) (err error) {
 	text, err := json.MarshalIndent(r, "", " ")
 	if err != nil {
 		return err
 	}
-	beside := fmt.Sprintf("%s.%d", path, os.Getpid())
+	if old, err := os.Stat(path); err == nil && !old.Mode().IsRegular() {
+		return fmt.Errorf("writing the report to %s: it exists and is not a regular file", path)
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("writing the report to %s: %w", path, err)
+	}
+	target := followLinks(path)
+	beside := fmt.Sprintf("%s.%d", target, os.Getpid())
 	f, err := os.Create(beside)
 	if err == nil {
 		defer os.Remove(beside)
 		_, err = f.Write(append(text, '\n'))
 		if err = cmp.Or(err, f.Sync(), f.Close()); err == nil {
-			err = os.Rename(beside, path)
+			err = os.Rename(beside, target)
 		}
 	}
 	if err != nil {
 		return fmt.Errorf("writing the report to %s: %w", path, err)
 	}
 	return nil
+}
+
+// followLinks returns the name of the file that path leads to, which need not exist.
+func followLinks(path string) string {
+	const mostLinks = 40
+	for range mostLinks {
+		target, err := os.Readlink(path)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(target) {
+			dir, _ := filepath.Split(path)
+			target = dir + target // Join would cancel a ".." against a link
+		}
+		path = target
+	}
+	return path
 }
