@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"runtime"
 	"slices"
 	"strings"
@@ -26,6 +27,8 @@ type Options struct {
 	Threads int
 	// Tier forces a family of kernels, one of Info.Tiers.
 	Tier string
+	// Logger, if set, is told of a tier that fails its check.
+	Logger *slog.Logger
 }
 
 // maxThreads is far above any processor's count, and keeps a slip of the keyboard from exhausting memory.
@@ -65,7 +68,7 @@ func New(opts Options) (ir.Device, error) {
 		name: processor.Name(), threads: cmp.Or(opts.Threads, runtime.GOMAXPROCS(0)),
 		buffers: map[*buffer]bool{}, programs: map[*program]bool{},
 	}
-	sets := kernel.Sets()
+	sets := soundSets(kernel.Sets(), opts)
 	for _, s := range sets {
 		d.tiers = append(d.tiers, s.Name)
 	}
@@ -81,6 +84,23 @@ func New(opts Options) (ir.Device, error) {
 	d.scratch = unsafe.Slice((*scratch)(unsafe.Pointer(&d.workspace.Data[0])), d.threads)
 	d.pool = pool.New(d.threads)
 	return d, nil
+}
+
+// soundSets drops the tiers that disagree with their Go twins, unless one is forced. A tier falls with those that it builds on.
+func soundSets(sets []*kernel.Set, opts Options) []*kernel.Set {
+	for i := len(sets) - 2; i >= 0; i-- {
+		routine := kernel.Faulty(sets[i])
+		if routine == "" {
+			continue
+		}
+		if opts.Logger != nil {
+			opts.Logger.Warn(fmt.Sprintf("the CPU's %s tier gives wrong results in %s, and is used only if it is forced", sets[i].Name, routine))
+		}
+		if !slices.ContainsFunc(sets[:i+1], func(s *kernel.Set) bool { return s.Name == opts.Tier }) {
+			return sets[i+1:]
+		}
+	}
+	return sets
 }
 
 func (d *device) Info() ir.Info {

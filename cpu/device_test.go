@@ -3,6 +3,7 @@ package cpu
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"strings"
 	"testing"
@@ -177,5 +178,18 @@ func TestCancellingStopsARun(t *testing.T) {
 	}
 	if err := p.Run(ctx, call); !errors.Is(err, context.Canceled) || steps != 1 {
 		t.Errorf("got %v after %d steps", err, steps)
+	}
+}
+
+func TestAWrongTierIsDropped(t *testing.T) {
+	twins := kernel.Sets()[len(kernel.Sets())-1]
+	fast, broken := *twins, *twins
+	fast.Name, broken.Name, broken.SiLU = "fast", "broken", twins.GELU
+	for forced, want := range map[string]int{"": 1, "go": 1, "broken": 3, "fast": 3} {
+		var log strings.Builder
+		sets := soundSets([]*kernel.Set{&fast, &broken, twins}, Options{Tier: forced, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+		if len(sets) != want || !strings.Contains(log.String(), "broken tier gives wrong results in SiLU") {
+			t.Errorf("forcing %q left %d tiers, and logged %q", forced, len(sets), log.String())
+		}
 	}
 }

@@ -12,7 +12,7 @@ const (
 	// tileBytes is the size of an unpacked tile of weights: half of the smallest L1 cache in use.
 	tileBytes = 16 << 10
 	// maxTokens is how many tokens share an unpacked tile, and maxPanels how many panels share a stretch of x.
-	maxTokens = 24 * kernel.TileTokens
+	maxTokens = 144
 	maxPanels = 8
 	// cachedX is the most bytes of x that are expected to stay in L2 from one panel to the next.
 	cachedX = 192 << 10
@@ -55,6 +55,9 @@ func newLinear(n node) *linear {
 	return l
 }
 
+// staggered pads a row to an odd number of cache lines, so that the rows of a tile fall in different sets.
+func staggered(bytes int) int { return codec.RoundUp(bytes, kernel.Line) | kernel.Line }
+
 func (l *linear) scratch(worker int) *linearScratch { return &l.device.scratch[worker].linear }
 
 // finish writes a panel's sums, for the tokens from first on, with their bias and residual.
@@ -82,7 +85,7 @@ func (l *linear) finishRun(sums []kernel.Vector, panel, token int) {
 	if l.bias != nil {
 		bias = l.bias.floats()[lo:]
 	}
-	if l.Add(dst, flat(sums), bias); l.residual != nil {
+	if l.Add(dst, kernel.Flat(sums), bias); l.residual != nil {
 		l.Add(dst, dst, l.residual.row(token)[lo:])
 	}
 }
@@ -144,7 +147,7 @@ func (l *linear) gemm(stage func(), xBytes, chunkCols int, tile tileFunc) func()
 		}
 		stage()
 		blocks := codec.CeilDiv(rows, maxTokens)
-		tokens, share = codec.RoundUp(codec.CeilDiv(rows, blocks), kernel.TileTokens), 1
+		tokens, share = codec.RoundUp(codec.CeilDiv(rows, blocks), l.TileTokens), 1
 		count := codec.CeilDiv(rows, tokens) * panels
 		if tokens*xBytes > cachedX {
 			share = min(max(count/(8*l.device.threads), 1), maxPanels)

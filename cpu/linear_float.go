@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"unsafe"
-
 	"github.com/vkquant/vkquant/cpu/internal/kernel"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
@@ -20,11 +18,6 @@ func streamsAsFloats(n node) bool {
 		return (x.Cols|x.Block.Cols|w.Layout.Block.Cols)%4 == 0
 	}
 	return !w.HasNaN
-}
-
-// flat returns the values of vectors end to end.
-func flat[T kernel.Vector | kernel.Affine](vectors []T) []float32 {
-	return unsafe.Slice((*float32)(unsafe.Pointer(&vectors[0])), len(vectors)*int(unsafe.Sizeof(vectors[0]))/4)
 }
 
 func ones() (v kernel.Vector) {
@@ -107,7 +100,7 @@ func (l *floatLinear) stageRow(r int) {
 // affines sets every other element of dst to the scales, and zero points or offsets, of count groups of a panel.
 func (l *floatLinear) affines(dst []kernel.Affine, panel, group, count int) {
 	if l.w.Format.Quantized() {
-		l.w.Affines(l.Set, flat(dst), panel, group, count, 1, 4*kernel.Lanes)
+		l.w.Affines(l.Set, kernel.Flat(dst), panel, group, count, 1, 4*kernel.Lanes)
 	} else {
 		dst[0][0] = l.ones
 	}
@@ -182,7 +175,7 @@ func (l *floatLinear) tile(s *linearScratch, sums []kernel.Vector, panel, chunk,
 		} else {
 			l.Decode[code](w, codes[lo*l.colBytes:], 1, k*kernel.Lanes, 0, 0)
 		}
-		l.GemmFloat(flat(sums), w, x[first*cols+seg.lo:], wScale, xScales[first*l.xGroups+seg.xGroup:],
+		l.GemmFloat(kernel.Flat(sums), w, x[first*cols+seg.lo:], wScale, xScales[first*l.xGroups+seg.xGroup:],
 			next[len(next)*lo/floatChunk:], len(sums), k, kernel.Lanes, kernel.Lanes, cols, l.xGroups)
 	}
 }

@@ -20,7 +20,7 @@ func symmetricX(n node) bool { return n.in[0].Format.Shift == tensor.Symmetric }
 
 func narrowCodes(n node) bool {
 	code := n.in[1].Format.Code
-	return code.IsInt() && code.Bits() <= kernel.NarrowBits
+	return n.NarrowBits == 8 || code.IsInt() && code.Bits() <= n.NarrowBits
 }
 
 // intLinear is a product whose x is staged as one record for each token and stretch.
@@ -51,7 +51,7 @@ func newIntLinear(n node, wide bool) *intLinear {
 	if l.record = kernel.Block + l.split*kernel.Trailer; wide {
 		l.record += kernel.Block
 	}
-	l.stride = l.blocks * l.record
+	l.stride = staggered(l.blocks * l.record)
 	l.records = n.plan.Reserve(n.step, l.x.Layout.Rows*l.stride)
 	body := func(worker, lo, hi int) {
 		for r := lo; r < hi; r++ {
@@ -159,7 +159,7 @@ func (l *intLinear) affines(s *linearScratch, panel, lo, hi int) []kernel.Affine
 			g = i / size
 			end, step = min((g+1)*size, hi), 0
 		}
-		l.w.Affines(l.Set, flat(s.affines[i-lo:]), panel, g, end-i, step, 2*kernel.Lanes)
+		l.w.Affines(l.Set, kernel.Flat(s.affines[i-lo:]), panel, g, end-i, step, 2*kernel.Lanes)
 		i = end
 	}
 	return s.affines[:hi-lo]

@@ -4,10 +4,15 @@ package main
 // Y12 and Y13 hold a line of weights, Y14 a token's columns in every lane, and Y15 a product.
 const tileTokens = 6
 
+const (
+	narrowSignature = "(c [][16]float32, w []byte, affines [][2][16]float32, x, next []byte, xStride int, " + walk + ")"
+	floatSignature  = "(c, w, x []float32, wScale *[16]float32, xScales []float32, next []byte, tokens, k, cStride, wStride, xStride, scaleStride int)"
+)
+
 func (g *gen) gemms() {
-	g.function("gemmNarrow", "(c [][16]float32, w []byte, affines [][2][16]float32, x, next []byte, xStride int, "+walk+")", func() { g.gemmInt(false) })
+	g.function("gemmNarrow", narrowSignature, func() { g.gemmInt(false) })
 	g.function("gemmWide", "(c [][16]float32, w []int16, affines [][2][16]float32, x, next []byte, xStride int, "+walk+")", func() { g.gemmInt(true) })
-	g.function("gemmFloat", "(c, w, x []float32, wScale *[16]float32, xScales []float32, next []byte, tokens, k, cStride, wStride, xStride, scaleStride int)", g.gemmFloat)
+	g.function("gemmFloat", floatSignature, g.gemmFloat)
 	g.function("prefetch", "(data []byte)", func() {
 		data := g.base("data")
 		g.while(g.length("data"), line, func() {
@@ -18,7 +23,7 @@ func (g *gen) gemms() {
 	g.function("finish", "(dst, residual []float32, c [][16]float32, bias *[16]float32, stride int)", g.finish)
 }
 
-// rows addresses the tokens of a tile from two pointers and a stride in bytes.
+// rows addresses the tokens of a tile from a pointer for every three, and a stride in bytes.
 type rows struct {
 	*gen
 	pointers []gp
@@ -27,11 +32,11 @@ type rows struct {
 
 func (g *gen) rows(first, stride gp, tokens int) rows {
 	r := rows{g, []gp{g.copyOf(first)}, stride}
-	if tokens > 3 {
-		fourth := g.GP64()
-		g.LEAQ(at(first, 0).Idx(stride, 2), fourth)
-		g.ADDQ(stride, fourth)
-		r.pointers = append(r.pointers, fourth)
+	for 3*len(r.pointers) < tokens {
+		next := g.GP64()
+		g.LEAQ(at(r.pointers[len(r.pointers)-1], 0).Idx(stride, 2), next)
+		g.ADDQ(stride, next)
+		r.pointers = append(r.pointers, next)
 	}
 	return r
 }

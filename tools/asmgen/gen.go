@@ -57,11 +57,12 @@ type gen struct {
 	*build.Context
 	constants map[[8]uint32]mem
 	labels    int
+	avx512    bool
 }
 
-// function emits a routine whose name ends in AVX2.
+// function emits a routine whose name ends in that of its instruction set.
 func (g *gen) function(name, signature string, body func()) {
-	g.Function(name + "AVX2")
+	g.Function(name + map[bool]string{false: "AVX2", true: "AVX512"}[g.avx512])
 	g.Attributes(attr.NOSPLIT)
 	g.Pragma("noescape")
 	g.SignatureExpr("func" + signature)
@@ -115,17 +116,17 @@ func (g *gen) advance(r gp, bytes int) { g.ADDQ(imm(bytes), r) }
 
 func (g *gen) zero(vs ...vec) {
 	for _, v := range vs {
-		g.VPXOR(v, v, v)
+		g.Context.VPXOR(v.AsY(), v.AsY(), v.AsY())
 	}
 }
 
-// table returns a constant vector.
+// table returns a constant vector. A wide one has the words twice.
 func (g *gen) table(words [8]uint32) mem {
 	if _, ok := g.constants[words]; !ok {
 		g.constants[words] = g.StaticGlobal(fmt.Sprint("constant", len(g.constants)))
 		g.DataAttributes(attr.RODATA | attr.NOPTR)
-		for i := 0; i < len(words); i += 2 {
-			g.AppendDatum(operand.U64(uint64(words[i]) | uint64(words[i+1])<<32))
+		for i := 0; i < 2*len(words)/g.halves(); i += 2 {
+			g.AppendDatum(operand.U64(uint64(words[i%8]) | uint64(words[i%8+1])<<32))
 		}
 	}
 	return g.constants[words]
@@ -184,6 +185,11 @@ func (g *gen) either(jump func(op), notTaken, taken func()) {
 
 // fold combines the lanes of v, leaving the result in each.
 func (g *gen) fold(v, spare vec, combine func(a, b, dst op)) {
+	if v.Size() == line {
+		g.VSHUFF64X2(u8(0x4E), v, v, spare)
+		combine(spare, v, v)
+		v, spare = y(int(v.PhysicalIndex())), y(int(spare.PhysicalIndex()))
+	}
 	g.VPERM2F128(u8(1), v, v, spare)
 	combine(spare, v, v)
 	for _, order := range []u8{0x4E, 0xB1} {

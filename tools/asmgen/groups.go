@@ -26,7 +26,7 @@ func (g *gen) groupReader() groupReader {
 	g.CMPB(g.field("Super"), u8(0))
 	g.CMOVQNE(r.left, r.kind)
 	// A symmetric matrix has only these zero points.
-	g.widenFloats("Uint8", at(r.zeros.next, 0), mem{}, y(4), y(5))
+	g.widenFloats("Uint8", at(r.zeros.next, 0), mem{}, g.v(4), g.v(5))
 	return r
 }
 
@@ -48,17 +48,17 @@ func (r groupReader) next() {
 			r.CMPQ(r.kind, imm(kind.code))
 			r.JNE(other)
 		}
-		r.read(kind.name, r.scales, y(2), y(3))
+		r.read(kind.name, r.scales, r.v(2), r.v(3))
 		r.CMPQ(r.shift, imm(zeroPointShift))
 		r.JE(points)
 		r.JL(done)
-		r.read(kind.name, r.zeros, y(4), y(5))
+		r.read(kind.name, r.zeros, r.v(4), r.v(5))
 		if r.JMP(done); kind.code >= 0 {
 			r.Label(string(other))
 		}
 	}
 	r.Label(string(points))
-	r.read("Uint8", r.zeros, y(4), y(5))
+	r.read("Uint8", r.zeros, r.v(4), r.v(5))
 	r.Label(string(done))
 }
 
@@ -75,8 +75,9 @@ func (r groupReader) read(code string, p plane, lo, hi vec) {
 		r.MOVBQZX(r.field("Super"), p.left)
 		r.DECQ(p.left)
 		r.widenFloats("F16", at(p.next, 0), mem{}, lo, hi)
-		r.VMOVUPS(lo, p.shared)
-		r.VMOVUPS(hi, p.shared.Offset(half))
+		for h, v := range []vec{lo, hi}[:r.halves()] {
+			r.VMOVUPS(v, p.shared.Offset(h*half))
+		}
 		r.advance(p.next, half)
 	})
 	r.multiples(at(p.next, 0), [2]op{p.shared, p.shared.Offset(half)}, lo, hi)
@@ -85,7 +86,7 @@ func (r groupReader) read(code string, p plane, lo, hi vec) {
 
 // multiples puts 16 int8 times their shared scales in lo and hi.
 func (g *gen) multiples(src mem, shared [2]op, lo, hi vec) {
-	for h, v := range []vec{lo, hi} {
+	for h, v := range []vec{lo, hi}[:g.halves()] {
 		g.VPMOVSXBD(src.Offset(8*h), v)
 		g.VCVTDQ2PS(v, v)
 		g.VMULPS(shared[h], v, v)

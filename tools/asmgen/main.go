@@ -1,10 +1,11 @@
-// Command asmgen writes the AVX2 twins of the routines in cpu/internal/kernel, whose Go code defines them.
+// Command asmgen writes the AVX2 and AVX-512 twins of the routines in cpu/internal/kernel, whose Go code defines them.
 //
 //	go -C tools run ./asmgen [-check]
 package main
 
 import (
 	"bytes"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -26,13 +27,27 @@ func main() {
 }
 
 func run(dir string, check bool) error {
-	g := &gen{Context: build.NewContext(), constants: map[[8]uint32]mem{}}
-	g.unpackers()
-	g.gemms()
-	g.matVecs()
-	g.vectors()
-	g.encoders()
-	g.peaks()
+	avx2, avx512 := newGen(false), newGen(true)
+	avx2.unpackers()
+	avx2.gemms()
+	avx2.matVecs()
+	avx2.vectors()
+	avx2.encoders()
+	avx2.peaks()
+
+	avx512.vnni()
+	avx512.codeUnpackers()
+	avx512.exponentiators()
+	avx512.widePeaks()
+	return errors.Join(avx2.write(filepath.Join(dir, "avx2_amd64"), check), avx512.write(filepath.Join(dir, "avx512_amd64"), check))
+}
+
+func newGen(avx512 bool) *gen {
+	return &gen{Context: build.NewContext(), constants: map[[8]uint32]mem{}, avx512: avx512}
+}
+
+// write brings the assembly and the stubs at a path, less their extensions, up to date.
+func (g *gen) write(path string, check bool) error {
 	file, err := g.Result()
 	if err != nil {
 		return err
@@ -41,12 +56,12 @@ func run(dir string, check bool) error {
 		return err
 	}
 	config := printer.Config{Name: "tools/asmgen", Pkg: "kernel"}
-	for name, p := range map[string]printer.Printer{"avx2_amd64.s": printer.NewGoAsm(config), "avx2_amd64.go": printer.NewStubs(config)} {
+	for extension, p := range map[string]printer.Printer{".s": printer.NewGoAsm(config), ".go": printer.NewStubs(config)} {
 		text, err := p.Print(file)
 		if err != nil {
 			return err
 		}
-		if err := update(filepath.Join(dir, name), text, check); err != nil {
+		if err := update(path+extension, text, check); err != nil {
 			return err
 		}
 	}

@@ -5,13 +5,14 @@ import "fmt"
 // lookAhead is how far, in bytes, a matrix-vector kernel prefetches. The hardware's own prefetcher stops at each page.
 const lookAhead = 4096
 
+const matVecSignature = "(c *[16]float32, w, scales, zeros, x []byte, " + walk + ")"
+
 func (g *gen) matVecs() {
-	const packed = "(c *[16]float32, w, scales, zeros, x []byte, " + walk + ")"
 	for bits := 1; bits < 8; bits++ {
-		g.function(fmt.Sprint("matVecInt", bits), packed, func() { g.matVecInt(g.packedSums(bits)) })
+		g.function(fmt.Sprint("matVecInt", bits), matVecSignature, func() { g.matVecInt(g.packedSums(bits)) })
 	}
-	g.function("matVecInt8", packed, func() { g.matVecInt(g.nibbleSums(8, g.byteNibbles)) })
-	g.function("matVecNL4", packed, func() {
+	g.function("matVecInt8", matVecSignature, func() { g.matVecInt(g.nibbleSums(8, g.byteNibbles)) })
+	g.function("matVecNL4", matVecSignature, func() {
 		g.VMOVDQU(g.nl4Table(0, 15), y(10))
 		g.VMOVDQU(g.nl4Table(4, 15), y(11))
 		g.matVecInt(g.nibbleSums(4, g.tableNibbles))
@@ -43,11 +44,11 @@ func (g *gen) matVecInt(s summer) {
 			if quad < s.bits {
 				g.PREFETCHT0(at(w, lookAhead+quad*line))
 			}
-			g.VPBROADCASTD(at(x, 4*quad), y(12))
+			g.VPBROADCASTD(at(x, 4*quad), g.v(12))
 			s.add(at(w, 0), quad)
 		}
 	}
-	g.zero(y(0), y(1))
+	g.zero(g.v(0), g.v(1))
 	top, halves, rest := g.label(), g.label(), g.label()
 	g.Label(string(top))
 	groups.next()
@@ -73,33 +74,35 @@ func (g *gen) matVecInt(s summer) {
 	g.CMPQ(left, imm(block/2))
 	g.JLE(done)
 	groups.next()
-	g.zero(y(6), y(7), y(8), y(9))
+	g.zero(g.v(6), g.v(7), g.v(8), g.v(9))
 	g.JMP(rest)
 
 	g.Label(string(done))
 	c := g.arg("c")
-	g.VMOVUPS(y(0), at(c, 0))
-	g.VMOVUPS(y(1), at(c, half))
+	for h := range g.halves() {
+		g.VMOVUPS(g.v(h), at(c, h*half))
+	}
 }
 
 // addStretch rounds as rescale does.
 func (g *gen) addStretch(trailer mem, shift gp) {
-	g.VBROADCASTSS(trailer, y(12))
-	g.VBROADCASTSS(trailer.Offset(4), y(13))
-	g.VCVTDQ2PS(y(6), y(6))
-	g.VCVTDQ2PS(y(7), y(7))
+	g.VBROADCASTSS(trailer, g.v(12))
+	g.VBROADCASTSS(trailer.Offset(4), g.v(13))
+	for h := range g.halves() {
+		g.VCVTDQ2PS(g.v(6+h), g.v(6+h))
+	}
 	g.CMPQ(shift, imm(offsetShift))
 	g.either(g.JNE, func() {
-		for h := range 2 {
-			g.VMULPS(y(4+h), y(13), y(14))
-			g.VFMADD213PS(y(14), y(2+h), y(6+h))
-			g.VFMADD231PS(y(12), y(6+h), y(h))
+		for h := range g.halves() {
+			g.VMULPS(g.v(4+h), g.v(13), g.v(14))
+			g.VFMADD213PS(g.v(14), g.v(2+h), g.v(6+h))
+			g.VFMADD231PS(g.v(12), g.v(6+h), g.v(h))
 		}
 	}, func() {
-		for h := range 2 {
-			g.VFNMADD231PS(y(4+h), y(13), y(6+h))
-			g.VMULPS(y(2+h), y(12), y(14))
-			g.VFMADD231PS(y(14), y(6+h), y(h))
+		for h := range g.halves() {
+			g.VFNMADD231PS(g.v(4+h), g.v(13), g.v(6+h))
+			g.VMULPS(g.v(2+h), g.v(12), g.v(14))
+			g.VFMADD231PS(g.v(14), g.v(6+h), g.v(h))
 		}
 	})
 }
@@ -159,8 +162,8 @@ func (g *gen) nibbleSums(bits int, split func(w mem, quad, h int)) summer {
 func (g *gen) byteNibbles(w mem, quad, h int) {
 	g.VMOVDQU(w.Offset(quad*line+h*half), y(13))
 	g.VPSRLW(u8(4), y(13), y(14))
-	g.VPAND(planeMask(4), y(13), y(13))
-	g.VPAND(planeMask(4), y(14), y(14))
+	g.VPAND(g.planeMask(4), y(13), y(13))
+	g.VPAND(g.planeMask(4), y(14), y(14))
 }
 
 // tableNibbles looks each up in the tables in Y10 and Y11.

@@ -25,22 +25,40 @@ func (g *gen) peaks() {
 	g.function("peakRead", "(data []uint64) uint64", g.peakRead)
 }
 
+func (g *gen) widePeaks() {
+	g.function("peakFloat", "(rounds, one int) int", func() {
+		g.VMOVQ(g.address("one"), reg.X12)
+		g.VPBROADCASTD(reg.X12, z(12))
+		g.VCVTDQ2PS(z(12), z(12))
+		g.spin(func(sum vec) { g.VFMADD231PS(z(12), z(12), sum) }, func(sum vec) { g.VCVTPS2DQ(sum, sum) })
+	})
+	g.function("peakInt", "(rounds, one int) int", func() {
+		g.VMOVQ(g.address("one"), reg.X12)
+		g.VPBROADCASTB(reg.X12, z(12))
+		g.spin(func(sum vec) { g.VPDPBUSD(z(12), z(12), sum) }, func(vec) {})
+	})
+}
+
 // spin applies step to each sum in every round, and returns the total of their lanes once widen has made them dwords.
 func (g *gen) spin(step, widen func(sum vec)) {
 	for i := range peakSums {
 		g.zero(y(i))
 	}
-	g.while(g.arg("rounds"), 1, func() {
-		for i := range peakSums {
-			step(y(i))
-		}
-	})
+	// Wide registers do two rounds at once.
+	left := g.arg("rounds")
+	for rounds := 2 / g.halves(); rounds > 0; rounds-- {
+		g.while(left, rounds, func() {
+			for i := range peakSums * rounds * g.halves() / 2 {
+				step(g.v(i))
+			}
+		})
+	}
 	for i := range peakSums {
-		if widen(y(i)); i > 0 {
-			g.VPADDD(y(i), y(0), y(0))
+		if widen(g.v(i)); i > 0 {
+			g.VPADDD(g.v(i), g.v(0), g.v(0))
 		}
 	}
-	g.fold(y(0), y(1), plain(g.VPADDD))
+	g.fold(g.v(0), g.v(1), plain(g.VPADDD))
 	total := g.GP64()
 	g.VMOVD(reg.X0, total.As32())
 	g.MOVQ(total, g.result(0))

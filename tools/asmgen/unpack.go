@@ -20,12 +20,12 @@ func floatCodes() []floatCode {
 const e4m3Gain = 256
 
 // planeMask is the register that holds a plane's bits, where they belong in a code.
-func planeMask(width int) vec { return map[int]vec{1: y(10), 2: y(11), 4: y(15)}[width] }
+func (g *gen) planeMask(width int) vec { return g.v(map[int]int{1: 10, 2: 11, 4: 15}[width]) }
 
 func (g *gen) planeMasks(bits int) {
 	for width, low := 4, 0; width > 0; width >>= 1 {
 		if bits&width != 0 {
-			g.VMOVDQU(g.bytes((1<<width-1)<<low), planeMask(width))
+			g.VMOVDQU(g.bytes((1<<width-1)<<low), g.planeMask(width))
 			low += width
 		}
 	}
@@ -50,7 +50,10 @@ func (g *gen) codes(bits int, block mem, quad, h int, dst, spare vec) {
 			}
 			src = part
 		}
-		if g.VPAND(src, planeMask(width), part); low > 0 {
+		if g.avx512 && low > 0 {
+			const orWithAnd = 0xF8
+			g.VPTERNLOGD(u8(orWithAnd), src, g.planeMask(width), dst)
+		} else if g.VPAND(src, g.planeMask(width), part); low > 0 {
 			g.VPOR(part, dst, dst)
 		}
 		low += width
@@ -70,8 +73,8 @@ func (g *gen) nl4Table(shift int, mask uint32) mem {
 // alignedLocal returns size bytes of the stack.
 func (g *gen) alignedLocal(size int) mem {
 	p := g.GP64()
-	g.LEAQ(g.AllocLocal(size+half).Offset(half-1), p)
-	g.ANDQ(imm(-half), p)
+	g.LEAQ(g.AllocLocal(size+line).Offset(line-1), p)
+	g.ANDQ(imm(-line), p)
 	return at(p, 0)
 }
 
@@ -94,7 +97,7 @@ func (g *gen) widenFloats(code string, src, buffer mem, lo, hi vec) {
 		g.VMOVDQU(lo, buffer)
 		src = buffer
 	}
-	for h, v := range []vec{lo, hi} {
+	for h, v := range []vec{lo, hi}[:g.halves()] {
 		switch code {
 		case "Uint8":
 			g.VPMOVZXBD(src.Offset(8*h), v)
@@ -117,10 +120,7 @@ func (g *gen) unpackers() {
 	for _, code := range append(floatCodes(), floatCode{"Uint8", 1}) {
 		g.function("decode"+code.name, "(dst []float32, src []byte, rows, cols, dstStride, srcStride int)", func() { g.decode(code) })
 	}
-	for bits := 1; bits < 8; bits++ {
-		g.function(fmt.Sprint("unpackInt", bits), "(dst, src []byte)", func() { g.unpack(bits, false) })
-	}
-	g.function("unpackNL4", "(dst, src []byte)", func() { g.unpack(4, true) })
+	g.codeUnpackers()
 	g.function("decodeSuper", "(dst []float32, shared, src []byte, rows, dstStride, srcStride int)", g.decodeSuper)
 	g.function("widen", "(dst []int16, src []byte, affines [][2][16]float32, "+walk+")", g.widen)
 	const toFloat = "(dst []float32, src []byte, affine *[2][16]float32)"
@@ -129,6 +129,13 @@ func (g *gen) unpackers() {
 	g.function("transpose", "(dst, src []float32, cols int)", g.transpose)
 	g.function("stageNarrow", "(dst, codes []byte, scales []float32, step, stretch int)", func() { g.stage(false) })
 	g.function("stageWide", "(dst, codes []byte, scales []float32, step, stretch, zero int)", func() { g.stage(true) })
+}
+
+func (g *gen) codeUnpackers() {
+	for bits := 1; bits < 8; bits++ {
+		g.function(fmt.Sprint("unpackInt", bits), "(dst, src []byte)", func() { g.unpack(bits, false) })
+	}
+	g.function("unpackNL4", "(dst, src []byte)", func() { g.unpack(4, true) })
 }
 
 func (g *gen) decode(code floatCode) {
@@ -154,14 +161,15 @@ func (g *gen) decode(code floatCode) {
 func (g *gen) unpack(bits int, table bool) {
 	dst, src := g.base("dst"), g.base("src")
 	if g.planeMasks(bits); table {
-		g.VMOVDQU(g.nl4Table(0, 0xFF), y(2))
+		g.VMOVDQU(g.nl4Table(0, 0xFF), g.v(2))
 	}
 	g.while(g.length("dst"), quads*line, func() {
-		for i := range 2 * quads {
-			if g.codes(bits, at(src, 0), i/2, i%2, y(0), y(1)); table {
-				g.VPSHUFB(y(0), y(2), y(0))
+		for i := range g.halves() * quads {
+			quad, h := i/g.halves(), i%g.halves()
+			if g.codes(bits, at(src, 0), quad, h, g.v(0), g.v(1)); table {
+				g.VPSHUFB(g.v(0), g.v(2), g.v(0))
 			}
-			g.VMOVDQU(y(0), at(dst, i*half))
+			g.VMOVDQU(g.v(0), at(dst, quad*line+h*half))
 		}
 		for i := range bits {
 			g.PREFETCHT0(at(src, lookAhead/2+i*line))

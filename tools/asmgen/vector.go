@@ -6,7 +6,7 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// lanes is one turn of a loop over eight floats. On the last, Y15 masks those that exist, and the others load as 0.
+// lanes is one turn of a loop over a register of floats. On the last, Y15 or K1 masks those that exist, and the others load as 0.
 type lanes struct {
 	*gen
 	offset gp
@@ -14,24 +14,32 @@ type lanes struct {
 }
 
 func (l lanes) load(p gp, v vec) {
-	if l.masked {
-		l.VMASKMOVPS(at(p, 0).Idx(l.offset, 1), y(15), v)
-	} else {
-		l.VMOVUPS(at(p, 0).Idx(l.offset, 1), v)
+	switch src := at(p, 0).Idx(l.offset, 1); {
+	case !l.masked:
+		l.VMOVUPS(src, v)
+	case l.avx512:
+		l.VMOVUPS_Z(src, reg.K1, v)
+	default:
+		l.VMASKMOVPS(src, y(15), v)
 	}
 }
 
 func (l lanes) store(v vec, p gp) {
-	if l.masked {
-		l.VMASKMOVPS(v, y(15), at(p, 0).Idx(l.offset, 1))
-	} else {
-		l.VMOVUPS(v, at(p, 0).Idx(l.offset, 1))
+	switch dst := at(p, 0).Idx(l.offset, 1); {
+	case !l.masked:
+		l.VMOVUPS(v, dst)
+	case l.avx512:
+		l.VMOVUPS(v, reg.K1, dst)
+	default:
+		l.VMASKMOVPS(v, y(15), dst)
 	}
 }
 
 // keep zeroes the lanes that do not exist.
 func (l lanes) keep(v vec) {
-	if l.masked {
+	if l.masked && l.avx512 {
+		l.VMOVUPS_Z(v, reg.K1, v)
+	} else if l.masked {
 		l.VPAND(y(15), v, v)
 	}
 }
@@ -40,15 +48,23 @@ func (l lanes) keep(v vec) {
 func (g *gen) each(count gp, body func(lanes)) {
 	offset := g.GP64()
 	g.XORQ(offset, offset)
-	g.while(count, 8, func() {
+	g.while(count, 16/g.halves(), func() {
 		body(lanes{g, offset, false})
-		g.advance(offset, half)
+		g.advance(offset, line/g.halves())
 	})
 	g.TESTQ(count, count)
 	g.unless(g.JZ, func() {
-		g.VMOVQ(count, reg.X15)
-		g.VPBROADCASTD(reg.X15, y(15))
-		g.VPCMPGTD(g.table([8]uint32{0, 1, 2, 3, 4, 5, 6, 7}), y(15), y(15))
+		if g.avx512 {
+			mask := g.GP64()
+			g.XORQ(mask, mask)
+			g.BTSQ(count, mask)
+			g.DECQ(mask)
+			g.KMOVQ(mask, reg.K1)
+		} else {
+			g.VMOVQ(count, reg.X15)
+			g.VPBROADCASTD(reg.X15, y(15))
+			g.VPCMPGTD(g.table([8]uint32{0, 1, 2, 3, 4, 5, 6, 7}), y(15), y(15))
+		}
 		body(lanes{g, offset, true})
 	})
 }
@@ -61,14 +77,14 @@ func (g *gen) elementwise(name, signature string, inputs, scalars []string, body
 			pointers = append(pointers, g.base(in))
 		}
 		for i, scalar := range scalars {
-			g.broadcast(scalar, y(8+i))
+			g.broadcast(scalar, g.v(8+i))
 		}
 		g.each(g.length("dst"), func(l lanes) {
 			for i, p := range pointers {
-				l.load(p, y(i))
+				l.load(p, g.v(i))
 			}
 			body()
-			l.store(y(0), dst)
+			l.store(g.v(0), dst)
 		})
 	})
 }
@@ -82,18 +98,7 @@ func (g *gen) vectors() {
 		g.VMULPS(y(8), y(0), y(0))
 		g.VFMADD231PS(y(9), y(1), y(0))
 	})
-	const activation = "(dst, x []float32, limit float32)"
-	g.elementwise("silu", activation, x, nil, func() {
-		g.VPXOR(g.dwords(1<<31), y(0), y(1))
-		g.overOnePlusExp()
-	})
-	g.elementwise("gelu", activation, x, nil, func() {
-		slope := -2 * math.Sqrt(2/math.Pi)
-		g.VMULPS(g.floats(float32(slope*0.044715)), y(0), y(1))
-		g.VFMADD213PS(g.floats(float32(slope)), y(0), y(1))
-		g.VMULPS(y(0), y(1), y(1))
-		g.overOnePlusExp()
-	})
+	g.exponentiators()
 	g.elementwise("exactGELU", activation, x, nil, g.exactGELU)
 	g.elementwise("softCap", activation, x, []string{"limit"}, g.softCap)
 	g.function("normalize", "(dst, x, weight []float32, mean, scale float64)", g.normalize)
@@ -102,6 +107,24 @@ func (g *gen) vectors() {
 	g.function("squares", "(x []float32, mean float64) float64", func() { g.moment(true) })
 	g.function("maximum", "(x []float32) float32", g.maximum)
 	g.function("index", "(x []float32, value float32) int", g.index)
+}
+
+const activation = "(dst, x []float32, limit float32)"
+
+// exponentiators emits the vector routines that are bound by arithmetic, and so gain from wide registers.
+func (g *gen) exponentiators() {
+	x := []string{"x"}
+	g.elementwise("silu", activation, x, nil, func() {
+		g.VPXOR(g.dwords(1<<31), g.v(0), g.v(1))
+		g.overOnePlusExp()
+	})
+	g.elementwise("gelu", activation, x, nil, func() {
+		slope := -2 * math.Sqrt(2/math.Pi)
+		g.VMULPS(g.floats(float32(slope*0.044715)), g.v(0), g.v(1))
+		g.VFMADD213PS(g.floats(float32(slope)), g.v(0), g.v(1))
+		g.VMULPS(g.v(0), g.v(1), g.v(1))
+		g.overOnePlusExp()
+	})
 	g.function("exp", "(x []float32, peak float32) float32", g.exponentials)
 }
 
@@ -120,31 +143,31 @@ func (g *gen) reduce(greatest float32) {
 		anchor = 0x1.8p23 + 127 // adding it leaves n's biased exponent in the low bits
 		ln2Top = 0x1.62e4p-1    // short enough that its product with n is exact
 	)
-	g.clamp(y(1), y(2), -88, greatest)
-	g.VMOVUPS(g.floats(anchor), y(2))
-	g.VFMADD231PS(g.floats(math.Log2E), y(1), y(2))
-	g.VSUBPS(g.floats(anchor), y(2), y(3))
-	g.VPSLLD(u8(23), y(2), y(2))
-	g.VFNMADD231PS(g.floats(ln2Top), y(3), y(1))
-	g.VFNMADD231PS(g.floats(math.Ln2-ln2Top), y(3), y(1))
-	g.VMOVUPS(g.floats(1.0/5040), y(3))
+	g.clamp(g.v(1), g.v(2), -88, greatest)
+	g.VMOVUPS(g.floats(anchor), g.v(2))
+	g.VFMADD231PS(g.floats(math.Log2E), g.v(1), g.v(2))
+	g.VSUBPS(g.floats(anchor), g.v(2), g.v(3))
+	g.VPSLLD(u8(23), g.v(2), g.v(2))
+	g.VFNMADD231PS(g.floats(ln2Top), g.v(3), g.v(1))
+	g.VFNMADD231PS(g.floats(math.Ln2-ln2Top), g.v(3), g.v(1))
+	g.VMOVUPS(g.floats(1.0/5040), g.v(3))
 	for _, factorial := range []float32{720, 120, 24, 6, 2, 1} {
-		g.VFMADD213PS(g.floats(1/factorial), y(1), y(3))
+		g.VFMADD213PS(g.floats(1/factorial), g.v(1), g.v(3))
 	}
 }
 
 // exp replaces Y1 by its exponential.
 func (g *gen) exp() {
 	g.reduce(88.7)
-	g.VFMADD213PS(g.floats(1), y(3), y(1))
-	g.VMULPS(y(2), y(1), y(1))
+	g.VFMADD213PS(g.floats(1), g.v(3), g.v(1))
+	g.VMULPS(g.v(2), g.v(1), g.v(1))
 }
 
 // overOnePlusExp divides Y0 by 1 + exp(Y1).
 func (g *gen) overOnePlusExp() {
 	g.exp()
-	g.VADDPS(g.floats(1), y(1), y(1))
-	g.VDIVPS(y(1), y(0), y(0))
+	g.VADDPS(g.floats(1), g.v(1), g.v(1))
+	g.VDIVPS(g.v(1), g.v(0), g.v(0))
 }
 
 // exactGELU takes the normal distribution's tail from formula 7.1.26 of Abramowitz and Stegun, which is within 10⁻⁷.
@@ -183,17 +206,17 @@ func (g *gen) softCap() {
 
 func (g *gen) exponentials() {
 	x := g.base("x")
-	g.broadcast("peak", y(8))
-	g.zero(y(0))
+	g.broadcast("peak", g.v(8))
+	g.zero(g.v(0))
 	g.each(g.length("x"), func(l lanes) {
-		l.load(x, y(1))
-		g.VSUBPS(y(8), y(1), y(1))
+		l.load(x, g.v(1))
+		g.VSUBPS(g.v(8), g.v(1), g.v(1))
 		g.exp()
-		l.keep(y(1))
-		l.store(y(1), x)
-		g.VADDPS(y(1), y(0), y(0))
+		l.keep(g.v(1))
+		l.store(g.v(1), x)
+		g.VADDPS(g.v(1), g.v(0), g.v(0))
 	})
-	g.fold(y(0), y(1), plain(g.VADDPS))
+	g.fold(g.v(0), g.v(1), plain(g.VADDPS))
 	g.VMOVSS(reg.X0, g.result(0))
 }
 

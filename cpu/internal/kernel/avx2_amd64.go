@@ -219,6 +219,9 @@ func siluAVX2(dst []float32, x []float32, limit float32)
 func geluAVX2(dst []float32, x []float32, limit float32)
 
 //go:noescape
+func expAVX2(x []float32, peak float32) float32
+
+//go:noescape
 func exactGELUAVX2(dst []float32, x []float32, limit float32)
 
 //go:noescape
@@ -241,9 +244,6 @@ func maximumAVX2(x []float32) float32
 
 //go:noescape
 func indexAVX2(x []float32, value float32) int
-
-//go:noescape
-func expAVX2(x []float32, peak float32) float32
 
 //go:noescape
 func spanAVX2(x []float32) (below float32, above float32)

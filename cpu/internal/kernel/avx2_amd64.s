@@ -4,13 +4,13 @@
 
 // func decodeE4M3AVX2(dst []float32, src []byte, rows int, cols int, dstStride int, srcStride int)
 // Requires: AVX, AVX2, F16C
-TEXT ·decodeE4M3AVX2(SB), NOSPLIT, $64-80
+TEXT ·decodeE4M3AVX2(SB), NOSPLIT, $96-80
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
 	MOVQ dstStride+64(FP), DX
 	MOVQ srcStride+72(FP), BX
-	LEAQ 31(SP), SI
-	ANDQ $-32, SI
+	LEAQ 63(SP), SI
+	ANDQ $-64, SI
 	MOVQ rows+48(FP), DI
 	CMPQ DI, $+1
 	JL   l2
@@ -72,13 +72,13 @@ GLOBL constant2<>(SB), RODATA|NOPTR, $32
 
 // func decodeE5M2AVX2(dst []float32, src []byte, rows int, cols int, dstStride int, srcStride int)
 // Requires: AVX, AVX2, F16C
-TEXT ·decodeE5M2AVX2(SB), NOSPLIT, $64-80
+TEXT ·decodeE5M2AVX2(SB), NOSPLIT, $96-80
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
 	MOVQ dstStride+64(FP), DX
 	MOVQ srcStride+72(FP), BX
-	LEAQ 31(SP), SI
-	ANDQ $-32, SI
+	LEAQ 63(SP), SI
+	ANDQ $-64, SI
 	MOVQ rows+48(FP), DI
 	CMPQ DI, $+1
 	JL   l2
@@ -1834,7 +1834,7 @@ l1:
 	MOVQ w_base+24(FP), R8
 	MOVQ affines_base+48(FP), R9
 	MOVQ CX, R10
-	LEAQ (CX)(DX*2), R11
+	LEAQ (R10)(DX*2), R11
 	ADDQ DX, R11
 	MOVQ affines_len+56(FP), R12
 	CMPQ R12, $+1
@@ -2655,7 +2655,7 @@ l1:
 	MOVQ w_base+24(FP), R8
 	MOVQ affines_base+48(FP), R9
 	MOVQ CX, R10
-	LEAQ (CX)(DX*2), R11
+	LEAQ (R10)(DX*2), R11
 	ADDQ DX, R11
 	MOVQ affines_len+56(FP), R12
 	CMPQ R12, $+1
@@ -3836,7 +3836,7 @@ l1:
 	VPXOR Y11, Y11, Y11
 	MOVQ  w_base+24(FP), R10
 	MOVQ  CX, R11
-	LEAQ  (CX)(DI*2), R12
+	LEAQ  (R11)(DI*2), R12
 	ADDQ  DI, R12
 	MOVQ  k+136(FP), R13
 	CMPQ  R13, $+4
@@ -4058,7 +4058,7 @@ l9:
 	VPXOR Y9, Y9, Y9
 	MOVQ  w_base+24(FP), R10
 	MOVQ  CX, R11
-	LEAQ  (CX)(DI*2), R12
+	LEAQ  (R11)(DI*2), R12
 	ADDQ  DI, R12
 	MOVQ  k+136(FP), R13
 	CMPQ  R13, $+4
@@ -4254,7 +4254,7 @@ l17:
 	VPXOR Y7, Y7, Y7
 	MOVQ  w_base+24(FP), R10
 	MOVQ  CX, R11
-	LEAQ  (CX)(DI*2), R12
+	LEAQ  (R11)(DI*2), R12
 	ADDQ  DI, R12
 	MOVQ  k+136(FP), R13
 	CMPQ  R13, $+4
@@ -4850,13 +4850,13 @@ l6:
 
 // func matVecInt1AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct{Group int; Stretch uint8; Scale uint8; Shift uint8; Super uint8})
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·matVecInt1AVX2(SB), NOSPLIT, $160-120
+TEXT ·matVecInt1AVX2(SB), NOSPLIT, $192-120
 	VMOVDQU   constant3<>+0(SB), Y10
 	MOVQ      w_base+8(FP), AX
 	MOVQ      x_base+80(FP), CX
 	MOVQ      x_len+88(FP), DX
-	LEAQ      31(SP), R8
-	ANDQ      $-32, R8
+	LEAQ      63(SP), R8
+	ANDQ      $-64, R8
 	MOVQ      scales_base+32(FP), R9
 	MOVQ      zeros_base+56(FP), R11
 	XORQ      DI, DI
@@ -5253,13 +5253,13 @@ l1:
 
 // func matVecInt2AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct{Group int; Stretch uint8; Scale uint8; Shift uint8; Super uint8})
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·matVecInt2AVX2(SB), NOSPLIT, $160-120
+TEXT ·matVecInt2AVX2(SB), NOSPLIT, $192-120
 	VMOVDQU   constant4<>+0(SB), Y11
 	MOVQ      w_base+8(FP), AX
 	MOVQ      x_base+80(FP), CX
 	MOVQ      x_len+88(FP), DX
-	LEAQ      31(SP), R8
-	ANDQ      $-32, R8
+	LEAQ      63(SP), R8
+	ANDQ      $-64, R8
 	MOVQ      scales_base+32(FP), R9
 	MOVQ      zeros_base+56(FP), R11
 	XORQ      DI, DI
@@ -5653,14 +5653,14 @@ l1:
 
 // func matVecInt3AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct{Group int; Stretch uint8; Scale uint8; Shift uint8; Super uint8})
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·matVecInt3AVX2(SB), NOSPLIT, $160-120
+TEXT ·matVecInt3AVX2(SB), NOSPLIT, $192-120
 	VMOVDQU   constant4<>+0(SB), Y11
 	VMOVDQU   constant5<>+0(SB), Y10
 	MOVQ      w_base+8(FP), AX
 	MOVQ      x_base+80(FP), CX
 	MOVQ      x_len+88(FP), DX
-	LEAQ      31(SP), R8
-	ANDQ      $-32, R8
+	LEAQ      63(SP), R8
+	ANDQ      $-64, R8
 	MOVQ      scales_base+32(FP), R9
 	MOVQ      zeros_base+56(FP), R11
 	XORQ      DI, DI
@@ -6115,13 +6115,13 @@ l1:
 
 // func matVecInt4AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct{Group int; Stretch uint8; Scale uint8; Shift uint8; Super uint8})
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·matVecInt4AVX2(SB), NOSPLIT, $160-120
+TEXT ·matVecInt4AVX2(SB), NOSPLIT, $192-120
 	VMOVDQU   constant6<>+0(SB), Y15
 	MOVQ      w_base+8(FP), AX
 	MOVQ      x_base+80(FP), CX
 	MOVQ      x_len+88(FP), DX
-	LEAQ      31(SP), R8
-	ANDQ      $-32, R8
+	LEAQ      63(SP), R8
+	ANDQ      $-64, R8
 	MOVQ      scales_base+32(FP), R9
 	MOVQ      zeros_base+56(FP), R11
 	XORQ      DI, DI
@@ -6509,14 +6509,14 @@ l1:
 
 // func matVecInt5AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct{Group int; Stretch uint8; Scale uint8; Shift uint8; Super uint8})
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·matVecInt5AVX2(SB), NOSPLIT, $160-120
+TEXT ·matVecInt5AVX2(SB), NOSPLIT, $192-120
 	VMOVDQU   constant6<>+0(SB), Y15
 	VMOVDQU   constant7<>+0(SB), Y10
 	MOVQ      w_base+8(FP), AX
 	MOVQ      x_base+80(FP), CX
 	MOVQ      x_len+88(FP), DX
-	LEAQ      31(SP), R8
-	ANDQ      $-32, R8
+	LEAQ      63(SP), R8
+	ANDQ      $-64, R8
 	MOVQ      scales_base+32(FP), R9
 	MOVQ      zeros_base+56(FP), R11
 	XORQ      DI, DI
@@ -6965,14 +6965,14 @@ l1:
 
 // func matVecInt6AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct{Group int; Stretch uint8; Scale uint8; Shift uint8; Super uint8})
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·matVecInt6AVX2(SB), NOSPLIT, $160-120
+TEXT ·matVecInt6AVX2(SB), NOSPLIT, $192-120
 	VMOVDQU   constant6<>+0(SB), Y15
 	VMOVDQU   constant8<>+0(SB), Y11
 	MOVQ      w_base+8(FP), AX
 	MOVQ      x_base+80(FP), CX
 	MOVQ      x_len+88(FP), DX
-	LEAQ      31(SP), R8
-	ANDQ      $-32, R8
+	LEAQ      63(SP), R8
+	ANDQ      $-64, R8
 	MOVQ      scales_base+32(FP), R9
 	MOVQ      zeros_base+56(FP), R11
 	XORQ      DI, DI
@@ -7422,15 +7422,15 @@ l1:
 
 // func matVecInt7AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct{Group int; Stretch uint8; Scale uint8; Shift uint8; Super uint8})
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·matVecInt7AVX2(SB), NOSPLIT, $160-120
+TEXT ·matVecInt7AVX2(SB), NOSPLIT, $192-120
 	VMOVDQU   constant6<>+0(SB), Y15
 	VMOVDQU   constant8<>+0(SB), Y11
 	VMOVDQU   constant9<>+0(SB), Y10
 	MOVQ      w_base+8(FP), AX
 	MOVQ      x_base+80(FP), CX
 	MOVQ      x_len+88(FP), DX
-	LEAQ      31(SP), R8
-	ANDQ      $-32, R8
+	LEAQ      63(SP), R8
+	ANDQ      $-64, R8
 	MOVQ      scales_base+32(FP), R9
 	MOVQ      zeros_base+56(FP), R11
 	XORQ      DI, DI
@@ -7949,13 +7949,13 @@ l1:
 
 // func matVecInt8AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct{Group int; Stretch uint8; Scale uint8; Shift uint8; Super uint8})
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·matVecInt8AVX2(SB), NOSPLIT, $160-120
+TEXT ·matVecInt8AVX2(SB), NOSPLIT, $192-120
 	VMOVDQU   constant6<>+0(SB), Y15
 	MOVQ      w_base+8(FP), AX
 	MOVQ      x_base+80(FP), CX
 	MOVQ      x_len+88(FP), DX
-	LEAQ      31(SP), R8
-	ANDQ      $-32, R8
+	LEAQ      63(SP), R8
+	ANDQ      $-64, R8
 	MOVQ      scales_base+32(FP), R9
 	MOVQ      zeros_base+56(FP), R11
 	XORQ      DI, DI
@@ -8423,15 +8423,15 @@ GLOBL constant21<>(SB), RODATA|NOPTR, $32
 
 // func matVecNL4AVX2(c *[16]float32, w []byte, scales []byte, zeros []byte, x []byte, walk struct{Group int; Stretch uint8; Scale uint8; Shift uint8; Super uint8})
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·matVecNL4AVX2(SB), NOSPLIT, $160-120
+TEXT ·matVecNL4AVX2(SB), NOSPLIT, $192-120
 	VMOVDQU   constant22<>+0(SB), Y10
 	VMOVDQU   constant23<>+0(SB), Y11
 	VMOVDQU   constant6<>+0(SB), Y15
 	MOVQ      w_base+8(FP), AX
 	MOVQ      x_base+80(FP), CX
 	MOVQ      x_len+88(FP), DX
-	LEAQ      31(SP), R8
-	ANDQ      $-32, R8
+	LEAQ      63(SP), R8
+	ANDQ      $-64, R8
 	MOVQ      scales_base+32(FP), R9
 	MOVQ      zeros_base+56(FP), R11
 	XORQ      DI, DI
@@ -10442,6 +10442,88 @@ DATA constant44<>+16(SB)/8, $0xbfcc422abfcc422a
 DATA constant44<>+24(SB)/8, $0xbfcc422abfcc422a
 GLOBL constant44<>(SB), RODATA|NOPTR, $32
 
+// func expAVX2(x []float32, peak float32) float32
+// Requires: AVX, AVX2, FMA3
+TEXT ·expAVX2(SB), NOSPLIT, $0-36
+	MOVQ         x_base+0(FP), AX
+	VBROADCASTSS peak+24(FP), Y8
+	VPXOR        Y0, Y0, Y0
+	MOVQ         x_len+8(FP), CX
+	XORQ         DX, DX
+	CMPQ         CX, $+8
+	JL           l2
+
+l1:
+	VMOVUPS      (AX)(DX*1), Y1
+	VSUBPS       Y8, Y1, Y1
+	VMOVUPS      constant30<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      constant31<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VMOVUPS      constant32<>+0(SB), Y2
+	VFMADD231PS  constant33<>+0(SB), Y1, Y2
+	VSUBPS       constant32<>+0(SB), Y2, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VFNMADD231PS constant34<>+0(SB), Y3, Y1
+	VFNMADD231PS constant35<>+0(SB), Y3, Y1
+	VMOVUPS      constant36<>+0(SB), Y3
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant40<>+0(SB), Y1, Y3
+	VFMADD213PS  constant41<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y3, Y1
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (AX)(DX*1)
+	VADDPS       Y1, Y0, Y0
+	ADDQ         $+32, DX
+	SUBQ         $+8, CX
+	CMPQ         CX, $+8
+	JGE          l1
+
+l2:
+	TESTQ        CX, CX
+	JZ           l3
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (AX)(DX*1), Y15, Y1
+	VSUBPS       Y8, Y1, Y1
+	VMOVUPS      constant30<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      constant31<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VMOVUPS      constant32<>+0(SB), Y2
+	VFMADD231PS  constant33<>+0(SB), Y1, Y2
+	VSUBPS       constant32<>+0(SB), Y2, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VFNMADD231PS constant34<>+0(SB), Y3, Y1
+	VFNMADD231PS constant35<>+0(SB), Y3, Y1
+	VMOVUPS      constant36<>+0(SB), Y3
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant40<>+0(SB), Y1, Y3
+	VFMADD213PS  constant41<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y3, Y1
+	VMULPS       Y2, Y1, Y1
+	VPAND        Y15, Y1, Y1
+	VMASKMOVPS   Y1, Y15, (AX)(DX*1)
+	VADDPS       Y1, Y0, Y0
+
+l3:
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPSHUFD    $0x4e, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPSHUFD    $0xb1, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVSS     X0, ret+32(FP)
+	VZEROUPPER
+	RET
+
 // func exactGELUAVX2(dst []float32, x []float32, limit float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·exactGELUAVX2(SB), NOSPLIT, $0-52
@@ -10996,88 +11078,6 @@ l6:
 l5:
 l1:
 	MOVQ CX, ret+32(FP)
-	VZEROUPPER
-	RET
-
-// func expAVX2(x []float32, peak float32) float32
-// Requires: AVX, AVX2, FMA3
-TEXT ·expAVX2(SB), NOSPLIT, $0-36
-	MOVQ         x_base+0(FP), AX
-	VBROADCASTSS peak+24(FP), Y8
-	VPXOR        Y0, Y0, Y0
-	MOVQ         x_len+8(FP), CX
-	XORQ         DX, DX
-	CMPQ         CX, $+8
-	JL           l2
-
-l1:
-	VMOVUPS      (AX)(DX*1), Y1
-	VSUBPS       Y8, Y1, Y1
-	VMOVUPS      constant30<>+0(SB), Y2
-	VMAXPS       Y1, Y2, Y1
-	VMOVUPS      constant31<>+0(SB), Y2
-	VMINPS       Y1, Y2, Y1
-	VMOVUPS      constant32<>+0(SB), Y2
-	VFMADD231PS  constant33<>+0(SB), Y1, Y2
-	VSUBPS       constant32<>+0(SB), Y2, Y3
-	VPSLLD       $0x17, Y2, Y2
-	VFNMADD231PS constant34<>+0(SB), Y3, Y1
-	VFNMADD231PS constant35<>+0(SB), Y3, Y1
-	VMOVUPS      constant36<>+0(SB), Y3
-	VFMADD213PS  constant37<>+0(SB), Y1, Y3
-	VFMADD213PS  constant38<>+0(SB), Y1, Y3
-	VFMADD213PS  constant39<>+0(SB), Y1, Y3
-	VFMADD213PS  constant40<>+0(SB), Y1, Y3
-	VFMADD213PS  constant41<>+0(SB), Y1, Y3
-	VFMADD213PS  constant42<>+0(SB), Y1, Y3
-	VFMADD213PS  constant42<>+0(SB), Y3, Y1
-	VMULPS       Y2, Y1, Y1
-	VMOVUPS      Y1, (AX)(DX*1)
-	VADDPS       Y1, Y0, Y0
-	ADDQ         $+32, DX
-	SUBQ         $+8, CX
-	CMPQ         CX, $+8
-	JGE          l1
-
-l2:
-	TESTQ        CX, CX
-	JZ           l3
-	VMOVQ        CX, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD     constant28<>+0(SB), Y15, Y15
-	VMASKMOVPS   (AX)(DX*1), Y15, Y1
-	VSUBPS       Y8, Y1, Y1
-	VMOVUPS      constant30<>+0(SB), Y2
-	VMAXPS       Y1, Y2, Y1
-	VMOVUPS      constant31<>+0(SB), Y2
-	VMINPS       Y1, Y2, Y1
-	VMOVUPS      constant32<>+0(SB), Y2
-	VFMADD231PS  constant33<>+0(SB), Y1, Y2
-	VSUBPS       constant32<>+0(SB), Y2, Y3
-	VPSLLD       $0x17, Y2, Y2
-	VFNMADD231PS constant34<>+0(SB), Y3, Y1
-	VFNMADD231PS constant35<>+0(SB), Y3, Y1
-	VMOVUPS      constant36<>+0(SB), Y3
-	VFMADD213PS  constant37<>+0(SB), Y1, Y3
-	VFMADD213PS  constant38<>+0(SB), Y1, Y3
-	VFMADD213PS  constant39<>+0(SB), Y1, Y3
-	VFMADD213PS  constant40<>+0(SB), Y1, Y3
-	VFMADD213PS  constant41<>+0(SB), Y1, Y3
-	VFMADD213PS  constant42<>+0(SB), Y1, Y3
-	VFMADD213PS  constant42<>+0(SB), Y3, Y1
-	VMULPS       Y2, Y1, Y1
-	VPAND        Y15, Y1, Y1
-	VMASKMOVPS   Y1, Y15, (AX)(DX*1)
-	VADDPS       Y1, Y0, Y0
-
-l3:
-	VPERM2F128 $0x01, Y0, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VPSHUFD    $0x4e, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VPSHUFD    $0xb1, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VMOVSS     X0, ret+32(FP)
 	VZEROUPPER
 	RET
 

@@ -6,6 +6,7 @@ package kernel
 
 import (
 	"math"
+	"unsafe"
 
 	"github.com/vkquant/vkquant/tensor"
 )
@@ -24,10 +25,6 @@ const (
 	// Trailer is the size of what follows the codes in a record, which is a stretch of x: their scale and their sum,
 	// as f32. A narrow record's codes are int8, and a wide one's are int16, less their zero point.
 	Trailer = 8
-	// TileTokens is how many tokens a microkernel takes at once. Other counts are as right, but slower.
-	TileTokens = 6
-	// NarrowBits is the widest code whose products with a narrow record can be summed in 16 bits.
-	NarrowBits = 4
 )
 
 // Vector holds one f32 for each row of a panel.
@@ -35,6 +32,11 @@ type Vector = [Lanes]float32
 
 // Affine holds the scales, then the zero points or offsets, of a stretch of a panel.
 type Affine = [2]Vector
+
+// Flat returns the values of vectors end to end.
+func Flat[T Vector | Affine](vectors []T) []float32 {
+	return unsafe.Slice((*float32)(unsafe.Pointer(&vectors[0])), len(vectors)*int(unsafe.Sizeof(vectors[0]))/4)
+}
 
 // Walk says how an integer product steps along a panel. It is an alias because the assembly's stubs spell it out.
 // Scale is a tensor.DType, and Shift and Super are those of the weights' format.
@@ -53,6 +55,10 @@ func Integer(code tensor.DType) bool { return code.IsInt() || code == tensor.NL4
 // Set is one tier's routines. Strides count elements of their slice.
 type Set struct {
 	Name string
+	// TileTokens is how many tokens a microkernel takes at once. Other counts are as right, but slower.
+	TileTokens int
+	// NarrowBits is the widest unpacked code that GemmNarrow takes.
+	NarrowBits int
 
 	// Decode widens a rows × cols matrix to f32. It is set for the float codes, and reads Int8 as unsigned.
 	// Cols is a multiple of Lanes: see Convert.
@@ -156,7 +162,7 @@ func NaN() float32 { return math.Float32frombits(0x7FC00000) }
 
 func goSet() Set {
 	s := Set{
-		Name: "go", Prefetch: func([]byte) {}, Widen: widen, Float: toFloat, Values: toValues,
+		Name: "go", TileTokens: 6, NarrowBits: 8, Prefetch: func([]byte) {}, Widen: widen, Float: toFloat, Values: toValues,
 		DecodeSuper: decodeSuper, MatVecOffsets: matVecOffsets, StageNarrow: stageNarrow, StageWide: stageWide,
 		GemmNarrow: gemmNarrow, GemmWide: gemmWide, GemmFloat: gemmFloat, Finish: finish, Transpose: transpose,
 		Add: add, Mul: mul, Scale: scale, Blend: blend, SiLU: silu, GELU: gelu, ExactGELU: exactGELU, SoftCap: softCap,

@@ -138,8 +138,16 @@ func TestProductsMatchTheirTwins(t *testing.T) {
 	twins(t, "narrow", 0, 0, func(s *Set, r *trial) {
 		tokens, count, walk := 1+r.IntN(15), 1+r.IntN(4), r.walk()
 		n := int(walk.Stretch)
-		c, w := view[Vector](r.small(tokens*Lanes)), r.bytes(count*n*Lanes, 1<<NarrowBits-1)
-		s.GemmNarrow(c, w, r.affines(count, NarrowBits), r.records(tokens*(count+1)-1, 1, walk), w, (count+1)*(n+Trailer), walk)
+		c, w := view[Vector](r.small(tokens*Lanes)), r.bytes(count*n*Lanes, 15)
+		s.GemmNarrow(c, w, r.affines(count, 4), r.records(tokens*(count+1)-1, 1, walk), w, (count+1)*(n+Trailer), walk)
+	})
+	twins(t, "narrow on whole bytes", 0, 0, func(s *Set, r *trial) {
+		tokens, count, walk, product := 1+r.IntN(30), 1+r.IntN(4), r.walk(), s.GemmNarrow
+		if s.NarrowBits < 8 {
+			product = gemmNarrow
+		}
+		n := int(walk.Stretch)
+		product(view[Vector](r.small(tokens*Lanes)), r.bytes(count*n*Lanes, 0xFF), r.affines(count, 8), r.records(tokens*count, 1, walk), nil, count*(n+Trailer), walk)
 	})
 	twins(t, "wide", 0, 0, func(s *Set, r *trial) {
 		tokens, count, walk := 1+r.IntN(15), 1+r.IntN(4), r.walk()
@@ -149,7 +157,7 @@ func TestProductsMatchTheirTwins(t *testing.T) {
 		s.GemmWide(view[Vector](r.small(tokens*Lanes)), w, affines, r.records(tokens*count, 2, walk), nil, count*(2*n+Trailer), walk)
 	})
 	twins(t, "gemm", 0, 0, func(s *Set, r *trial) {
-		tokens, k, cStride, wStride, scaleStride := 1+r.IntN(15), 1+r.IntN(20), Lanes+r.IntN(3), Lanes+r.IntN(3), r.IntN(3)
+		tokens, k, cStride, wStride, scaleStride := 1+r.IntN(30), 1+r.IntN(20), Lanes+r.IntN(3), Lanes+r.IntN(3), r.IntN(3)
 		s.GemmFloat(r.small((tokens-1)*cStride+Lanes), r.small((k-1)*wStride+Lanes), r.small(tokens*(k+1)-1), (*Vector)(r.powers(Lanes)),
 			r.powers((tokens-1)*scaleStride+1), r.bytes(99, 0), tokens, k, cStride, wStride, k+1, scaleStride)
 	})

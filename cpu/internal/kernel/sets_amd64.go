@@ -11,7 +11,8 @@ func vectorSets(s Set) []*Set {
 	if !processor.HasAVX2() {
 		return nil
 	}
-	s.Name = "avx2"
+	// Products of wider codes would overflow VPMADDUBSW's 16-bit sums.
+	s.Name, s.NarrowBits = "avx2", 4
 	s.Decode[tensor.Int8], s.MatVecFloat[tensor.Int8] = decodeUint8AVX2, matVecQuadsAVX2
 	s.Decode[tensor.E4M3], s.MatVecFloat[tensor.E4M3] = decodeE4M3AVX2, matVecE4M3AVX2
 	s.Decode[tensor.E5M2], s.MatVecFloat[tensor.E5M2] = decodeE5M2AVX2, matVecE5M2AVX2
@@ -52,5 +53,25 @@ func vectorSets(s Set) []*Set {
 			encode(code, dst[len(x)&^7*code.Bits()/8:], x[len(x)&^7:], multiplier)
 		}
 	}
-	return []*Set{&s}
+	if !processor.HasVNNI() {
+		return []*Set{&s}
+	}
+	return []*Set{withAVX512(s), &s}
+}
+
+func withAVX512(s Set) *Set {
+	s.Name, s.NarrowBits, s.TileTokens = "avx512", 8, 12
+	s.Unpack[tensor.Int1], s.MatVecInt[tensor.Int1] = unpackInt1AVX512, matVecInt1AVX512
+	s.Unpack[tensor.Int2], s.MatVecInt[tensor.Int2] = unpackInt2AVX512, matVecInt2AVX512
+	s.Unpack[tensor.Int3], s.MatVecInt[tensor.Int3] = unpackInt3AVX512, matVecInt3AVX512
+	s.Unpack[tensor.Int4], s.MatVecInt[tensor.Int4] = unpackInt4AVX512, matVecInt4AVX512
+	s.Unpack[tensor.Int5], s.MatVecInt[tensor.Int5] = unpackInt5AVX512, matVecInt5AVX512
+	s.Unpack[tensor.Int6], s.MatVecInt[tensor.Int6] = unpackInt6AVX512, matVecInt6AVX512
+	s.Unpack[tensor.Int7], s.MatVecInt[tensor.Int7] = unpackInt7AVX512, matVecInt7AVX512
+	s.Unpack[tensor.NL4], s.MatVecInt[tensor.NL4] = unpackNL4AVX512, matVecNL4AVX512
+	s.MatVecInt[tensor.Int8] = matVecInt8AVX512
+	s.GemmNarrow, s.GemmFloat = gemmNarrowAVX512, gemmFloatAVX512
+	s.SiLU, s.GELU, s.Exp = siluAVX512, geluAVX512, expAVX512
+	s.PeakFloat, s.PeakInt = peakFloatAVX512, peakIntAVX512
+	return &s
 }

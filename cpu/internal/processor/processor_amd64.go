@@ -16,6 +16,11 @@ func HasAVX2() bool {
 	return cpu.X86.HasAVX2 && cpu.X86.HasFMA && registers[2]&f16c != 0
 }
 
+// HasVNNI reports whether AVX-512 can be used, with its byte instructions and dot products.
+func HasVNNI() bool {
+	return cpu.X86.HasAVX512F && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VL && cpu.X86.HasAVX512VNNI
+}
+
 func brand() string {
 	const extended = 0x80000000
 	var registers [4]uint32
