@@ -7,47 +7,99 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/vkquant/vkquant/model/internal/engine"
 	"github.com/vkquant/vkquant/runtime"
 )
 
-// BenchPrefill times repeats of a prompt of random tokens, as llama-bench does: after one pass to warm up,
-// each from an empty cache to the last token's logits. Only the index of their greatest leaves the device.
-func (m *Model) BenchPrefill(ctx context.Context, tokens, repeats int) ([]time.Duration, error) {
-	return m.bench(ctx, tokens, tokens, repeats, m.prefill)
+// BenchOptions says what [Model.Bench] times.
+type BenchOptions struct {
+	// Prefill and Decode count tokens. A count of 0 leaves its test out.
+	Prefill, Decode int
+	// Depth is how many random tokens the KV cache holds when each repeat starts. They are computed once, and not timed.
+	Depth   int
+	Repeats int
 }
 
-// BenchDecode times repeats of greedy decoding, each from an empty cache and one random token, after two tokens to warm up.
-// Every step computes logits, as in llama-bench. But that feeds random tokens, chooses none, and waits for each step
-// before it submits the next. This runs as [Model.Generate] does: the device chooses each token, and a GPU is given the
-// next step before the last is read.
-func (m *Model) BenchDecode(ctx context.Context, tokens, repeats int) ([]time.Duration, error) {
-	return m.bench(ctx, tokens, min(tokens, 2), repeats, func(ctx context.Context, ids []int) error { return m.decode(ctx, ids, tokens) })
+// Bench returns the time of each repeat of two tests, which follow llama-bench's.
+//
+// Prefill takes a prompt of random tokens to the last one's logits, after one pass to warm up. Only the index of their
+// greatest leaves the device.
+//
+// Decode is greedy, from one random token, after two tokens to warm up. Every step computes logits, as in llama-bench.
+// But that feeds random tokens, chooses none, and waits for each step before it submits the next. This runs as
+// [Model.Generate] does: the device chooses each token, and a GPU is given the next step before the last is read.
+func (m *Model) Bench(ctx context.Context, opts BenchOptions) (prefill, decode []time.Duration, err error) {
+	if err := m.checkBench(opts); err != nil {
+		return nil, nil, err
+	}
+	ids := m.randomTokens(opts.Depth + max(opts.Prefill, opts.Decode))
+	held, fresh := ids[:opts.Depth], ids[opts.Depth:]
+	if m.IsEncoder() {
+		prefill, err = timePasses(opts.Repeats, fresh, len(fresh), nil, func(ids []int) error { return m.prefill(ctx, ids) })
+		return prefill, nil, err
+	}
+	s := m.engine.Start(len(ids))
+	defer s.Close()
+	// The pool grows now, since that would discard the programs that a warm-up compiled.
+	if err := s.Reserve(ctx, len(ids)); err != nil {
+		return nil, nil, err
+	}
+	if err := s.Feed(ctx, held); err != nil {
+		return nil, nil, err
+	}
+	rewind := func(room int) func() error {
+		return func() error { return s.Rewind(ctx, opts.Depth, room) }
+	}
+	prefill, err = timePasses(opts.Repeats, fresh[:opts.Prefill], opts.Prefill, rewind(opts.Prefill), func(ids []int) error {
+		_, _, err := s.Next(ctx, ids, false)
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	decode, err = timePasses(opts.Repeats, fresh[:opts.Decode], min(opts.Decode, 2), rewind(opts.Decode), func(ids []int) error {
+		return decodeSteps(ctx, s, ids)
+	})
+	return prefill, decode, err
 }
 
-func (m *Model) bench(ctx context.Context, tokens, warmUp, repeats int, pass func(context.Context, []int) error) ([]time.Duration, error) {
-	if tokens < 1 || repeats < 1 {
-		return nil, fmt.Errorf("a benchmark needs at least 1 token and 1 repeat, not %d and %d", tokens, repeats)
+func (m *Model) checkBench(opts BenchOptions) error {
+	tokens := max(opts.Prefill, opts.Decode)
+	switch {
+	case tokens < 1 || opts.Repeats < 1 || min(opts.Prefill, opts.Decode, opts.Depth) < 0:
+		return fmt.Errorf("a benchmark needs at least 1 token and 1 repeat, and no negative count, not %+v", opts)
+	case m.IsEncoder() && opts.Decode > 0:
+		return errNoDecodeSteps
+	case m.IsEncoder() && opts.Depth > 0:
+		return errors.New("an encoder has no KV cache to fill: leave the depth out")
+	case opts.Depth > 0 && opts.Depth > m.info.Context-tokens:
+		return fmt.Errorf("a run of %d tokens at a depth of %d is %w of %d", tokens, opts.Depth, ErrTooLong, m.info.Context)
 	}
-	if err := m.checkLength(tokens, 0); err != nil {
-		return nil, err
+	return m.checkLength(tokens, 0)
+}
+
+// timePasses times repeats of a pass over ids, after one over the first warmUp of them. Any reset comes before each, untimed.
+func timePasses(repeats int, ids []int, warmUp int, reset func() error, pass func([]int) error) (times []time.Duration, err error) {
+	if len(ids) == 0 {
+		return nil, nil
 	}
-	ids := m.randomTokens(tokens)
-	if err := pass(ctx, ids[:warmUp]); err != nil {
-		return nil, err
-	}
-	var times []time.Duration
-	for range repeats {
+	for count := warmUp; len(times) <= repeats; count = len(ids) {
+		if reset != nil {
+			if err := reset(); err != nil {
+				return nil, err
+			}
+		}
 		start := time.Now()
-		if err := pass(ctx, ids); err != nil {
+		if err := pass(ids[:count]); err != nil {
 			return nil, err
 		}
 		times = append(times, time.Since(start))
 	}
-	return times, nil
+	return times[1:], nil
 }
 
-// Profile times each kernel in the phases "prefill" and "decode", which are those of [Model.BenchPrefill] and
-// [Model.BenchDecode]. A count of 0 leaves its phase out.
+// Profile times each kernel in the phases "prefill" and "decode", which are those of [Model.Bench].
+// A count of 0 leaves its phase out.
 func (m *Model) Profile(ctx context.Context, prefill, decode int) (*runtime.Profile, error) {
 	if prefill < 0 || decode < 0 || prefill == 0 && decode == 0 {
 		return nil, errors.New("a profile needs at least 1 token to prefill or decode, and no negative count")
@@ -86,15 +138,21 @@ func (m *Model) prefill(ctx context.Context, ids []int) error {
 	return err
 }
 
-// decode makes a step for each id, though it feeds only the first. It takes the pages for room tokens at the start,
-// so that every step runs the program that the first compiled.
+// decode takes the pages for room tokens at the start, so that every step runs the program that the first compiled.
 func (m *Model) decode(ctx context.Context, ids []int, room int) error {
 	if m.IsEncoder() {
 		return errNoDecodeSteps
 	}
 	s := m.engine.Start(room)
 	defer s.Close()
-	err := s.Reserve(ctx, room)
+	if err := s.Reserve(ctx, room); err != nil {
+		return err
+	}
+	return decodeSteps(ctx, s, ids)
+}
+
+// decodeSteps makes a step for each id, though it feeds only the first.
+func decodeSteps(ctx context.Context, s *engine.Sequence, ids []int) (err error) {
 	reply := s.Continue(ctx, ids[:1], len(ids), nil)
 	for i := 0; i < len(ids) && err == nil; i++ {
 		_, err = reply.Next()

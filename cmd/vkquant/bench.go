@@ -1,18 +1,21 @@
 package main
 
 import (
-	"context"
+	"errors"
 	"fmt"
 	"math"
 	"time"
 
 	"github.com/jedib0t/go-pretty/v6/table"
+
+	"github.com/vkquant/vkquant/model"
 )
 
 type benchCommand struct {
 	Model   string `arg:"" help:"${model} ${op}"`
 	Prefill int    `short:"p" default:"512" help:"Tokens of prompt to time, or 0 for none."`
 	Decode  int    `short:"n" default:"128" help:"Tokens of decoding to time, or 0 for none."`
+	Depth   int    `placeholder:"N" help:"Tokens already in the KV cache when each repeat starts."`
 	Repeats int    `short:"r" default:"3" help:"Repeats of each, after a warm-up."`
 }
 
@@ -23,7 +26,13 @@ func (c *benchCommand) Run(a *app) error {
 	ctx, stop := interruptible()
 	defer stop()
 	if isOp(c.Model) {
+		if c.Depth != 0 {
+			return errors.New("--depth is for a model: an op has no KV cache")
+		}
 		return c.benchOp(ctx, a)
+	}
+	if err := c.fitDepth(a); err != nil {
+		return err
 	}
 	m, err := a.loadToTime(ctx, c.Model, c.Prefill, c.Decode)
 	if err != nil {
@@ -34,28 +43,31 @@ func (c *benchCommand) Run(a *app) error {
 	if c.Prefill > 0 {
 		c.Decode = a.decodeSteps(m, c.Decode)
 	}
+	prefill, decode, err := m.Bench(ctx, model.BenchOptions{Prefill: c.Prefill, Decode: c.Decode, Depth: c.Depth, Repeats: c.Repeats})
+	if err != nil {
+		return err
+	}
 	info := m.Info()
-	result := map[string]any{"model": info.Name, "device": info.Device, "scheme": info.Scheme, "weight_bytes": info.WeightBytes, "repeats": c.Repeats}
+	result := map[string]any{"model": info.Name, "device": info.Device, "scheme": info.Scheme, "weight_bytes": info.WeightBytes, "depth": c.Depth, "repeats": c.Repeats}
 	rows := []table.Row{{"test", "tokens", "tokens/s"}}
 	for _, test := range []struct {
 		name   string
 		tokens int
-		run    func(context.Context, int, int) ([]time.Duration, error)
-	}{{"prefill", c.Prefill, m.BenchPrefill}, {"decode", c.Decode, m.BenchDecode}} {
+		times  []time.Duration
+	}{{"prefill", c.Prefill, prefill}, {"decode", c.Decode, decode}} {
 		result[test.name+"_tokens"], result[test.name+"_tokens_per_s"], result[test.name+"_stddev"] = test.tokens, nil, nil
 		if test.tokens == 0 {
 			continue
 		}
-		times, err := test.run(ctx, test.tokens, c.Repeats)
-		if err != nil {
-			return err
-		}
-		mean, deviation := spread(test.tokens, times)
+		mean, deviation := spread(test.tokens, test.times)
 		result[test.name+"_tokens_per_s"] = mean
 		text := fmt.Sprintf("%.1f", mean)
 		if c.Repeats > 1 {
 			result[test.name+"_stddev"] = deviation
 			text += fmt.Sprintf(" ± %.1f", deviation)
+		}
+		if c.Depth > 0 {
+			test.name += fmt.Sprintf(" at depth %d", c.Depth)
 		}
 		rows = append(rows, table.Row{test.name, test.tokens, text})
 	}
@@ -63,6 +75,21 @@ func (c *benchCommand) Run(a *app) error {
 		return a.printJSON(result)
 	}
 	return a.printTable(rows...)
+}
+
+// fitDepth makes the context hold the depth as well as the tokens to be timed.
+func (c *benchCommand) fitDepth(a *app) error {
+	tokens := max(c.Prefill, c.Decode, 0)
+	switch {
+	case c.Depth < 0 || c.Depth > math.MaxInt-tokens:
+		return fmt.Errorf("--depth %d is out of range: it counts tokens, from 0", c.Depth)
+	case c.Depth == 0:
+	case a.Context == 0:
+		a.Context = c.Depth + tokens
+	case a.Context < c.Depth+tokens:
+		return fmt.Errorf("--depth %d and %d more tokens do not fit --context %d: leave the context out", c.Depth, tokens, a.Context)
+	}
+	return nil
 }
 
 // spread returns the mean of the repeats' rates and their sample standard deviation, which llama-bench also reports.

@@ -31,7 +31,7 @@ type Continuation struct {
 }
 
 // Continue returns what follows a prompt of at least one token, up to count tokens.
-// After it the sequence takes no call but Len and Close.
+// After it the sequence takes no call but Len, Rewind and Close.
 func (s *Sequence) Continue(ctx context.Context, prompt []int, count int, sampler *sample.Sampler) *Continuation {
 	c := &Continuation{sequence: s, sampler: sampler, ctx: ctx, prompt: prompt, left: count}
 	if c.queue.Feedback = []ir.Place{{Input: "ids"}}; sampler != nil {

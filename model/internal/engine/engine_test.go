@@ -147,3 +147,23 @@ func TestLostDeviceTakesEveryCache(t *testing.T) {
 		t.Errorf("%d pages are held, or the cache is no longer reused", held)
 	}
 }
+
+func TestRewindKeepsTheFirstTokens(t *testing.T) {
+	h, depth := &hasher{}, ir.PageSize+3
+	e := New(h, Config{Chunk: 4 * ir.PageSize})
+	s := e.Start(4 * ir.PageSize)
+	defer s.Close()
+	feed(t, s, count(4*ir.PageSize))
+	for id := range 3 {
+		if err := s.Rewind(t.Context(), depth, ir.PageSize); err != nil {
+			t.Fatal(err)
+		}
+		if held, _ := e.Pages(); s.Len() != depth || held != 3 {
+			t.Fatalf("it holds %d tokens in %d pages", s.Len(), held)
+		}
+		feed(t, s, append(count(depth), id, id))
+	}
+	if want := [][2]int{{2, 1}, {2, 1}, {2, 1}}; !slices.Equal(h.steps[1:], want) {
+		t.Errorf("the later steps were %v, want %v", h.steps[1:], want)
+	}
+}

@@ -67,6 +67,20 @@ func (s *Sequence) Close() {
 	s.limit, s.keep = 0, false
 }
 
+// Rewind cuts the sequence back to its first tokens, which ends any continuation, and leaves it pages for room more.
+// If LongRoPE's frequencies have changed since it had that length, those tokens are computed again.
+func (s *Sequence) Rewind(ctx context.Context, tokens, room int) error {
+	e := s.engine
+	e.mu.Lock()
+	e.settle()
+	e.cut(&s.history, min(tokens, len(s.tokens)))
+	e.mu.Unlock()
+	if err := s.Reserve(ctx, room); err != nil {
+		return err
+	}
+	return s.prepare(ctx, 0)
+}
+
 // Reserve takes pages for count more tokens at once.
 func (s *Sequence) Reserve(ctx context.Context, count int) error {
 	s.engine.mu.Lock()

@@ -1,0 +1,23 @@
+package model
+
+import (
+	"errors"
+	"testing"
+)
+
+func TestBenchFillsTheDepthOnce(t *testing.T) {
+	m := load(t, "random:tiny", Options{Context: 44})
+	s := spyOn(m, 64, false)
+	prefill, decode, err := m.Bench(t.Context(), BenchOptions{Prefill: 4, Decode: 3, Depth: 40, Repeats: 2})
+	must(t, err)
+	equal(t, []int{len(prefill), len(decode)}, []int{2, 2})
+	// Five steps of 8 tokens that read nothing fill the cache. Then come 1+2 prompts, and 2+3+3 tokens.
+	equal(t, s.bytesRead, []int{0, 0, 0, 0, 0, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4})
+
+	if _, _, err := m.Bench(t.Context(), BenchOptions{Decode: 5, Depth: 40, Repeats: 1}); !errors.Is(err, ErrTooLong) {
+		t.Errorf("45 tokens in a context of 44 gave %v", err)
+	}
+	if _, _, err := m.Bench(t.Context(), BenchOptions{Decode: 1, Depth: -1, Repeats: 1}); err == nil {
+		t.Error("a negative depth was accepted")
+	}
+}
