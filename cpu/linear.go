@@ -42,6 +42,14 @@ type linear struct {
 	node
 	x, bias, residual *value
 	w                 *panel.Matrix
+	// begin stages x for a run, and returns the count and grain of the loop over body.
+	begin func() (count, grain int)
+	body  pool.Body
+	// streams says that it is a matrix-vector kernel, which calls then, if that is set, on each span of results.
+	streams bool
+	then    func(lo, hi int)
+	// integer is set for an integer product.
+	integer *intLinear
 }
 
 func newLinear(n node) *linear {
@@ -52,7 +60,13 @@ func newLinear(n node) *linear {
 	if op.Residual {
 		l.residual = n.in[len(n.in)-1]
 	}
+	n.forms.product = l
 	return l
+}
+
+func (l *linear) run() {
+	count, grain := l.begin()
+	l.each(count, grain, l.body)
 }
 
 // staggered pads a row to an odd number of cache lines, so that the rows of a tile fall in different sets.
@@ -88,17 +102,22 @@ func (l *linear) finishRun(sums []kernel.Vector, panel, token int) {
 	if l.Add(dst, kernel.Flat(sums), bias); l.residual != nil {
 		l.Add(dst, dst, l.residual.row(token)[lo:])
 	}
+	if at := token*l.w.Layout.Rows + lo; l.then != nil {
+		l.then(at, at+len(dst))
+	}
 }
 
 // matVec returns a step that streams the panels through body, after stage, at most maxRun at a time.
 func (l *linear) matVec(stage func(), count, bytesEach int, body pool.Body) func() {
 	grain := min(codec.CeilDiv(streamBytes, bytesEach), maxRun)
-	return func() {
-		if l.x.rows() > 0 {
-			stage()
-			l.each(count, grain, body)
+	l.streams, l.body, l.begin = true, body, func() (int, int) {
+		if l.x.rows() == 0 {
+			return 0, grain
 		}
+		stage()
+		return count, grain
 	}
+	return l.run
 }
 
 // tileFunc unpacks one chunk of a panel's columns and adds its products to the sums of the tokens from first on.
@@ -115,7 +134,7 @@ func (l *linear) gemm(stage func(), xBytes, chunkCols int, tile tileFunc) func()
 		return rest[:min(chunkBytes, len(rest))]
 	}
 	var tokens, share int
-	body := func(worker, lo, hi int) {
+	l.body = func(worker, lo, hi int) {
 		s := l.scratch(worker)
 		for lo < hi {
 			first, start := lo/panels*tokens, lo%panels
@@ -140,10 +159,10 @@ func (l *linear) gemm(stage func(), xBytes, chunkCols int, tile tileFunc) func()
 			lo += run
 		}
 	}
-	return func() {
+	l.begin = func() (int, int) {
 		rows := l.x.rows()
 		if rows == 0 {
-			return
+			return 0, 1
 		}
 		stage()
 		blocks := codec.CeilDiv(rows, maxTokens)
@@ -152,6 +171,7 @@ func (l *linear) gemm(stage func(), xBytes, chunkCols int, tile tileFunc) func()
 		if tokens*xBytes > cachedX {
 			share = min(max(count/(8*l.device.threads), 1), maxPanels)
 		}
-		l.each(count, max(share, pieceProducts/(kernel.Lanes*l.w.Layout.Cols*tokens)), body)
+		return count, max(share, pieceProducts/(kernel.Lanes*l.w.Layout.Cols*tokens))
 	}
+	return l.run
 }

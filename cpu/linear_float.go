@@ -38,11 +38,11 @@ type floatLinear struct {
 	chunks [][]segment
 	// colBytes is the size of a column of a chunk.
 	colBytes int
-	// codes and scales hold a quantized x, with xGroups scales for each token.
-	codes, scales *ir.Slot
-	xGroups       int
-	stage         func()
-	ones          kernel.Vector
+	// codes and scales hold a staged x, with xGroups scales for each token, and its rows xStride apart.
+	codes, scales    *ir.Slot
+	xGroups, xStride int
+	stage            func()
+	ones             kernel.Vector
 }
 
 func newFloatLinear(n node) *floatLinear {
@@ -61,9 +61,11 @@ func newFloatLinear(n node) *floatLinear {
 		l.chunks[lo/floatChunk] = append(l.chunks[lo/floatChunk], s)
 		lo = s.hi
 	}
-	if l.x.Format.Quantized() {
-		l.xGroups = x.Grid.Cols
-		l.codes, l.scales = n.plan.Reserve(n.step, 4*x.Rows*cols), n.plan.Reserve(n.step, 4*x.Rows*l.xGroups)
+	// Rows of f32 that lie a multiple of this apart would evict each other from the few sets that they share.
+	const crowded = 512
+	if l.xStride = cols; l.x.Format.Quantized() || cols%crowded == 0 && x.Rows > maxFew {
+		l.xGroups, l.xStride = x.Grid.Cols, staggered(4*cols)/4
+		l.codes, l.scales = n.plan.Reserve(n.step, 4*x.Rows*l.xStride), n.plan.Reserve(n.step, 4*x.Rows*l.xGroups)
 		l.stage = n.byRow(l.x, l.stageRow)
 	}
 	return l
@@ -74,13 +76,21 @@ func (l *floatLinear) staged() (codes, scales []float32) {
 	if l.codes == nil {
 		return l.x.floats(), l.ones[:]
 	}
+	if l.xGroups == 0 {
+		return codec.View[float32](l.slot(l.codes)), l.ones[:]
+	}
 	return codec.View[float32](l.slot(l.codes)), codec.View[float32](l.slot(l.scales))
 }
 
 func (l *floatLinear) stageRow(r int) {
 	x, f := &l.x.Layout, l.x.Format
 	codes, scales := l.staged()
-	dst, src, first := codes[r*x.Cols:][:x.Cols], l.x.data[r*x.Cols:], r/x.Block.Rows*l.xGroups
+	dst := codes[r*l.xStride:][:x.Cols]
+	if !f.Quantized() {
+		copy(dst, l.x.row(r))
+		return
+	}
+	src, first := l.x.data[r*x.Cols:], r/x.Block.Rows*l.xGroups
 	l.Convert(f.Scale, scales[r*l.xGroups:], l.x.scales[first*f.Scale.Bits()/8:], 1, l.xGroups, 0, 0)
 	if !f.Code.IsInt() {
 		l.Convert(f.Code, dst, src, 1, x.Cols, 0, 0)
@@ -160,7 +170,7 @@ func buildGemmFloat(n node) func() {
 }
 
 func (l *floatLinear) tile(s *linearScratch, sums []kernel.Vector, panel, chunk, first int, next []byte) {
-	code, cols, affine := l.w.Format.Code, l.w.Layout.Cols, &s.affines[0]
+	code, affine := l.w.Format.Code, &s.affines[0]
 	toFloat, wScale := l.Float, &affine[0]
 	if l.w.Format.Shift == tensor.Offset {
 		toFloat, wScale = l.Values, &l.ones
@@ -175,7 +185,7 @@ func (l *floatLinear) tile(s *linearScratch, sums []kernel.Vector, panel, chunk,
 		} else {
 			l.Decode[code](w, codes[lo*l.colBytes:], 1, k*kernel.Lanes, 0, 0)
 		}
-		l.GemmFloat(kernel.Flat(sums), w, x[first*cols+seg.lo:], wScale, xScales[first*l.xGroups+seg.xGroup:],
-			next[len(next)*lo/floatChunk:], len(sums), k, kernel.Lanes, kernel.Lanes, cols, l.xGroups)
+		l.GemmFloat(kernel.Flat(sums), w, x[first*l.xStride+seg.lo:], wScale, xScales[first*l.xGroups+seg.xGroup:],
+			next[len(next)*lo/floatChunk:], len(sums), k, kernel.Lanes, kernel.Lanes, l.xStride, l.xGroups)
 	}
 }

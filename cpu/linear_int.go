@@ -52,6 +52,9 @@ func newIntLinear(n node, wide bool) *intLinear {
 		l.record += kernel.Block
 	}
 	l.stride = staggered(l.blocks * l.record)
+	if l.integer = l; l.reuseRecords() {
+		return l
+	}
 	l.records = n.plan.Reserve(n.step, l.x.Layout.Rows*l.stride)
 	body := func(worker, lo, hi int) {
 		for r := lo; r < hi; r++ {
@@ -61,6 +64,20 @@ func newIntLinear(n node, wide bool) *intLinear {
 	grain := 4 * perPiece(l.x.Layout.Cols)
 	l.stage = func() { l.each(l.x.rows(), grain, body) }
 	return l
+}
+
+// reuseRecords takes the records of the step before, if that staged the same x in the same way.
+func (l *intLinear) reuseRecords() bool {
+	if len(l.steps) == 0 || l.plan.NoFuse {
+		return false
+	}
+	last := l.steps[len(l.steps)-1].product
+	if last == nil || last.integer == nil || last.x != l.x || last.integer.record != l.record {
+		return false
+	}
+	l.records, l.stage = last.integer.records, func() {}
+	l.records.Keep(l.step)
+	return true
 }
 
 func (l *intLinear) stageRow(s *linearScratch, r int) {

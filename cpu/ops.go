@@ -19,6 +19,12 @@ func (n node) byRow(v *value, do func(r int)) func() {
 	return func() { n.each(v.rows(), grain, body) }
 }
 
+// rowwise is byRow for a step that may share its loop with its neighbours.
+func (n node) rowwise(v *value, do func(r int)) func() {
+	n.forms.row, n.forms.over = do, v
+	return n.byRow(v, do)
+}
+
 func buildEmbedding(n node) func() {
 	table, ids := n.in[0].buffer.matrix, n.in[1]
 	return n.byRow(n.out, func(r int) { table.Row(n.out.row(r), int(ids.ints()[r])) })
@@ -29,7 +35,7 @@ func buildGather(n node) func() {
 }
 
 func buildPermute(n node) func() {
-	return n.byRow(n.out, func(r int) {
+	return n.rowwise(n.out, func(r int) {
 		x, y, order := n.in[0].row(r), n.out.row(r), n.in[1].ints()
 		for i := range y {
 			y[i] = x[order[i]]
@@ -39,7 +45,7 @@ func buildPermute(n node) func() {
 
 func buildRMSNorm(n node) func() {
 	epsilon, run := n.step.Op.(ir.RMSNorm).Epsilon, n.in[1].Layout.Cols
-	return n.byRow(n.out, func(r int) {
+	return n.rowwise(n.out, func(r int) {
 		x, y := n.in[0].row(r), n.out.row(r)
 		for at := 0; at < len(x); at += run {
 			n.normalize(y[at:][:run], x[at:][:run], 0, epsilon)
@@ -49,7 +55,7 @@ func buildRMSNorm(n node) func() {
 
 func buildLayerNorm(n node) func() {
 	epsilon := n.step.Op.(ir.LayerNorm).Epsilon
-	return n.byRow(n.out, func(r int) {
+	return n.rowwise(n.out, func(r int) {
 		x, y := n.in[0].row(r), n.out.row(r)
 		n.normalize(y, x, n.Sum(x)/float64(len(x)), epsilon)
 		n.Add(y, y, n.in[2].floats())
@@ -62,7 +68,7 @@ func (n node) normalize(y, x []float32, mean float64, epsilon float32) {
 }
 
 func buildRoPE(n node) func() {
-	return n.byRow(n.out, func(r int) {
+	return n.rowwise(n.out, func(r int) {
 		x, y, angles := n.in[0].row(r), n.out.row(r), n.in[1].row(r)
 		for at := 0; at < len(x); at += len(angles) {
 			n.Rotate(y[at:][:len(angles)], x[at:], angles)
@@ -73,17 +79,20 @@ func buildRoPE(n node) func() {
 func buildStore(n node) func() {
 	state, x, slots := n.in[0], n.in[1], n.in[2]
 	code, rowBytes := state.Format.Code, state.Layout.RowBytes
-	write := n.byRow(x, func(r int) {
+	write := n.rowwise(x, func(r int) {
 		if dst := state.data[int(slots.ints()[r])*rowBytes:][:rowBytes]; code == tensor.F32 {
 			copy(dst, codec.Bytes(x.row(r)))
 		} else {
 			n.Encode[code](dst, x.row(r), 1)
 		}
 	})
-	return func() {
+	n.forms.begin = func() {
 		for _, slot := range slots.ints()[:slots.leading] {
 			state.buffer.written = max(state.buffer.written, (int(slot)+1)*rowBytes)
 		}
+	}
+	return func() {
+		n.forms.begin()
 		write()
 	}
 }
@@ -103,6 +112,10 @@ func buildActivate(n node) func() {
 		if function(y, n.in[0].floats()[lo:hi], op.Cap); op.Gated {
 			n.Mul(y, y, n.in[1].floats()[lo:hi])
 		}
+	}
+	n.forms.span = func(lo, hi int) { body(0, lo, hi) }
+	if cols := n.out.Layout.Cols; len(n.out.Shape) > 1 {
+		n.forms.row, n.forms.over = func(r int) { body(0, r*cols, (r+1)*cols) }, n.out
 	}
 	return func() { n.each(n.out.elements(), pieceElements/2, body) }
 }

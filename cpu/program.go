@@ -18,7 +18,7 @@ type program struct {
 	*kernel.Set
 	device     *device
 	plan       *ir.Plan
-	steps      []func()
+	steps      []*compiled
 	values     map[*ir.Value]*value
 	bound      []*value
 	arenaBytes int
@@ -78,6 +78,9 @@ func (d *device) Compile(g *ir.Graph, opts ir.CompileOptions) (ir.Program, error
 			return nil, fmt.Errorf("node %s: %w", s.Name, err)
 		}
 	}
+	if !opts.NoFuse {
+		p.fuse()
+	}
 	p.arenaBytes = plan.Allocate(vmem.Align, func(v *ir.Value) int { return planeBytes(v.Layout) })
 	if p.arenaBytes > len(d.arena.Data) {
 		// The new arena is untouched until the old one is gone.
@@ -107,7 +110,7 @@ func (p *program) adopt(v *ir.Value) *value {
 }
 
 func (p *program) compile(s *ir.Step) error {
-	n := node{program: p, step: s, out: p.adopt(s.Output)}
+	n := node{program: p, step: s, out: p.adopt(s.Output), forms: &compiled{}}
 	for i, v := range s.Inputs {
 		in := p.adopt(v)
 		if err := p.checkBinding(in, ir.UseOf(s.Op, i)); err != nil {
@@ -117,7 +120,9 @@ func (p *program) compile(s *ir.Step) error {
 	}
 	for _, r := range table() {
 		if r.fits(n) {
-			s.Kernel, p.steps = r.name, append(p.steps, r.build(n))
+			s.Kernel, n.forms.node = r.name, n
+			n.forms.run = r.build(n)
+			p.steps = append(p.steps, n.forms)
 			return nil
 		}
 	}
@@ -173,7 +178,7 @@ func (p *program) Run(ctx context.Context, call *ir.Call) error {
 	}
 	for i, step := range p.steps {
 		clock.Begin(i)
-		step()
+		step.run()
 		clock.End(i)
 		if err := ctx.Err(); err != nil {
 			return err
@@ -263,6 +268,8 @@ func (p probe) Read(of *ir.Value) (*tensor.Tensor, error) {
 
 func (p probe) Write(v *ir.Value, t *tensor.Tensor) error {
 	copy(p.values[v].data, t.Data)
+	copy(p.values[v].scales, t.Scales)
+	copy(p.values[v].zeros, t.Zeros)
 	return nil
 }
 

@@ -22,6 +22,8 @@ func buildQuantizeGroups(n node) func() {
 	body := func(_, lo, hi int) {
 		n.QuantizeGroups(n.out.data[lo*size:hi*size], codec.View[float32](n.out.scales)[lo:hi], n.in[0].floats()[lo*size:hi*size])
 	}
+	groups := n.out.Layout.Cols / size
+	n.forms.row, n.forms.over = func(r int) { body(0, r*groups, (r+1)*groups) }, n.out
 	return func() { n.each(n.out.elements()/size, perPiece(size), body) }
 }
 
@@ -32,6 +34,9 @@ func buildQuantizeBlocks(n node) func() {
 			top, left := block/l.Grid.Cols*l.Block.Rows, block%l.Grid.Cols*l.Block.Cols
 			n.quantizeBlock(block, top, min(top+l.Block.Rows, n.out.rows()), left, min(left+l.Block.Cols, l.Cols))
 		}
+	}
+	if l.Block.Rows == 1 {
+		n.forms.row, n.forms.over = func(r int) { body(0, r*l.Grid.Cols, (r+1)*l.Grid.Cols) }, n.out
 	}
 	return func() {
 		n.each(codec.CeilDiv(n.out.rows(), l.Block.Rows)*l.Grid.Cols, perPiece(l.Block.Rows*l.Block.Cols), body)

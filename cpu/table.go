@@ -10,6 +10,8 @@ type node struct {
 	step *ir.Step
 	in   []*value
 	out  *value
+	// forms is where a kernel says how it can be fused.
+	forms *compiled
 }
 
 // row is a kernel and the steps that it can run. Build returns the function that runs one, which must not allocate.

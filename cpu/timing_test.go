@@ -16,7 +16,7 @@ func TestTiming(t *testing.T) {
 		if s.Name == "y" {
 			want = ir.IntegerArithmetic
 		}
-		if s.Arithmetic != want || s.Dispatches != 1 {
+		if s.Arithmetic != want || (s.Dispatches == 0) != s.Follows() {
 			t.Errorf("%s on %s has %d dispatches of %s", s.Name, s.Kernel, s.Dispatches, s.Arithmetic)
 		}
 	}
