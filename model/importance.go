@@ -55,8 +55,8 @@ func normSquares(x *ir.Node) ([]float32, error) {
 
 // floatsOf reads a small weight without counting it as loaded.
 func floatsOf(src tensor.Source) ([]float32, error) {
-	if m, ok := src.(*metered); ok {
-		src = &metered{Source: m.Source, where: m.where, meter: &meter{}}
+	if m, ok := src.(interface{ unmetered() tensor.Source }); ok {
+		src = m.unmetered()
 	}
 	t, err := slab.All(context.Background(), src)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"strings"
+	"sync"
 
 	"github.com/vkquant/vkquant/model/internal/engine"
 	"github.com/vkquant/vkquant/model/internal/weights"
@@ -81,9 +82,14 @@ func (l *loader) load(ctx context.Context) (_ *Model, err error) {
 	if m.device, err = l.opts.open(l.opts.Device); err != nil {
 		return nil, err
 	}
-	if m.text, err = fetchText(ctx, l.checkpoint, l.opts.Logger); err != nil {
+	buildText, err := fetchTextFiles(ctx, l.checkpoint, l.opts.Logger)
+	if err != nil {
 		return nil, err
 	}
+	// A tokenizer takes as long to build as a small model does to load.
+	var building sync.WaitGroup
+	building.Go(func() { m.text = buildText() })
+	defer building.Wait()
 	if l.set, err = l.openWeights(ctx); err != nil {
 		return nil, err
 	}

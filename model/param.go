@@ -52,7 +52,7 @@ func (n *net) param(name string, spec weights.Spec, choose func(stored tensor.Fo
 	src = cmp.Or(n.plan.codes[name], src)
 	l, _ := format.Layout(shape...)
 	n.weights = append(n.weights, Weight{Name: name, Stored: spec.Name, Shape: shape, Format: format.String(), Bytes: int64(l.Bytes())})
-	return n.Add(name, ir.Param{Source: &metered{Source: src, where: where, meter: n.progress}})
+	return n.Add(name, ir.Param{Source: (&metered{Source: src, where: where, meter: n.progress}).source()})
 }
 
 // noteOriginal keeps, for calibration, a matrix that is to be quantized.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -54,4 +55,30 @@ func (m *metered) ReadRows(lo, hi int) (*tensor.Tensor, error) {
 	}
 	m.meter.add(len(part.Data) + len(part.Scales) + len(part.Zeros))
 	return part, nil
+}
+
+// unmetered returns the same weight, for reading that is not to count.
+func (m *metered) unmetered() tensor.Source {
+	return &metered{Source: m.Source, where: m.where, meter: &meter{}}
+}
+
+// source returns m as a slab.Filler if what it wraps is one.
+func (m *metered) source() tensor.Source {
+	if filler, ok := m.Source.(slab.Filler); ok {
+		return meteredFiller{m, filler.FillRows}
+	}
+	return m
+}
+
+type meteredFiller struct {
+	*metered
+	fill func(dst *tensor.Tensor, first int) error
+}
+
+func (m meteredFiller) FillRows(dst *tensor.Tensor, first int) error {
+	if err := m.fill(dst, first); err != nil {
+		return fmt.Errorf("%s: %w", m.where, err)
+	}
+	m.meter.add(len(dst.Data) + len(dst.Scales) + len(dst.Zeros))
+	return nil
 }

@@ -88,15 +88,24 @@ func noTokenizer(name string) error {
 
 // fetchText fails only if a download does.
 func fetchText(ctx context.Context, c checkpoint, log *slog.Logger) (*text, error) {
+	build, err := fetchTextFiles(ctx, c, log)
+	if err != nil {
+		return nil, err
+	}
+	return build(), nil
+}
+
+// fetchTextFiles leaves the slow part of fetchText to build, which neither downloads nor logs.
+func fetchTextFiles(ctx context.Context, c checkpoint, log *slog.Logger) (build func() *text, _ error) {
 	if c.repo == nil {
-		return &text{err: noTokenizer(c.name)}, nil
+		return func() *text { return &text{err: noTokenizer(c.name)} }, nil
 	}
 	if c.gguf != nil {
-		return c.gguf.text(), nil
+		return c.gguf.text, nil
 	}
 	path, err := fetchVocabulary(ctx, c.repo)
 	if errors.Is(err, fs.ErrNotExist) {
-		return &text{err: err}, nil
+		return func() *text { return &text{err: err} }, nil
 	}
 	fetch := func(name string) (path string) {
 		if err == nil {
@@ -109,19 +118,21 @@ func fetchText(ctx context.Context, c checkpoint, log *slog.Logger) (*text, erro
 		return nil, err
 	}
 	t := &text{}
-	if t.template, t.templateErr = chat.Load(config, jinja); t.template != nil {
-		t.templateErr = t.template.Check()
-	}
-	if t.tokenizer, t.err = tokenizer.LoadFor(c.modelType, path, config); t.err == nil {
-		t.generation, t.err = readGeneration(generation, log)
-	}
-	if t.err == nil {
-		t.ends = slices.Concat(c.ends, t.generation.Ends, t.namedEnd(config))
-	}
+	var generationErr error
+	t.generation, generationErr = readGeneration(generation, log)
 	if c.encoder {
 		err = t.fetchSentence(ctx, c, log)
 	}
-	return t, err
+	return func() *text {
+		if t.template, t.templateErr = chat.Load(config, jinja); t.template != nil {
+			t.templateErr = t.template.Check()
+		}
+		t.tokenizer, t.err = tokenizer.LoadFor(c.modelType, path, config)
+		if t.err = cmp.Or(t.err, generationErr); t.err == nil {
+			t.ends = slices.Concat(c.ends, t.generation.Ends, t.namedEnd(config))
+		}
+		return t
+	}, err
 }
 
 // namedEnd returns the id of tokenizer_config.json's eos_token, which for some chat models is the only record of it.

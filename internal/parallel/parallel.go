@@ -18,9 +18,10 @@ func Ranges(n, cost int, body func(lo, hi int) error) error {
 	}
 	errs := make([]error, parts)
 	var wg sync.WaitGroup
-	for p := range parts {
+	for p := 1; p < parts; p++ {
 		wg.Go(func() { errs[p] = body(n*p/parts, n*(p+1)/parts) })
 	}
+	errs[0] = body(0, n/parts)
 	wg.Wait()
 	for _, err := range errs {
 		if err != nil {

@@ -19,8 +19,19 @@ func Band(src tensor.Source, first, count int) (tensor.Source, error) {
 	b := &band{src: src, format: format, first: first, shape: []int{count, l.Cols}, step: Step(l, 1)}
 	if first%b.step != 0 {
 		b.format.Block.Rows = 1
+	} else if filler, ok := src.(Filler); ok {
+		return filledBand{b, filler}, nil
 	}
 	return b, nil
+}
+
+type filledBand struct {
+	*band
+	whole Filler
+}
+
+func (b filledBand) FillRows(dst *tensor.Tensor, first int) error {
+	return b.whole.FillRows(dst, b.first+first)
 }
 
 type band struct {

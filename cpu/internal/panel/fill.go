@@ -3,18 +3,17 @@ package panel
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/vkquant/vkquant/cpu/internal/kernel"
 	"github.com/vkquant/vkquant/internal/codec"
-	"github.com/vkquant/vkquant/internal/parallel"
 	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// Fill repacks src, slab by slab, into m.Bytes() of zeroed memory.
+// Fill repacks src, piece by piece, into m.Bytes() of zeroed memory.
 func (m *Matrix) Fill(ctx context.Context, memory []byte, src tensor.Source) error {
 	codes, scales, _ := m.planes()
 	m.codes, m.scales, m.zeros = memory[:codes], memory[codes:][:scales], memory[codes+scales:]
@@ -23,9 +22,10 @@ func (m *Matrix) Fill(ctx context.Context, memory []byte, src tensor.Source) err
 			m.zeros[i] = m.bias()
 		}
 	}
-	return slab.Each(ctx, src, 0, m.Layout.Rows, kernel.Lanes, func(row int, part *tensor.Tensor) error {
-		if m.Format.Code == tensor.E4M3 && !m.HasNaN {
-			m.HasNaN = bytes.IndexByte(part.Data, 0x7F) >= 0 || bytes.IndexByte(part.Data, 0xFF) >= 0
+	var hasNaN atomic.Bool
+	err := slab.Spread(ctx, src, kernel.Lanes, func(row int, part *tensor.Tensor) error {
+		if m.Format.Code == tensor.E4M3 && (bytes.IndexByte(part.Data, 0x7F) >= 0 || bytes.IndexByte(part.Data, 0xFF) >= 0) {
+			hasNaN.Store(true)
 		}
 		if m.Format.Shift == tensor.ZeroPoint && len(part.Zeros) > 0 {
 			if least := slices.Min(codec.View[int8](part.Zeros)); int(least) < -int(m.bias()) {
@@ -33,19 +33,13 @@ func (m *Matrix) Fill(ctx context.Context, memory []byte, src tensor.Source) err
 			}
 		}
 		l, _ := part.Layout() // slab checked it
-		rows := l.Rows
-		return parallel.Ranges(codec.CeilDiv(rows, kernel.Lanes), kernel.Lanes*m.Layout.Cols, func(lo, hi int) error {
-			var tile []byte
-			if kernel.Integer(m.Format.Code) {
-				tile = make([]byte, (kernel.Lanes+1)*codec.RoundUp(m.Layout.Cols, kernel.Block))
-			}
-			for p := lo; p < hi; p++ {
-				first := p * kernel.Lanes
-				m.fillPanel(row/kernel.Lanes+p, part, first, min(rows-first, kernel.Lanes), tile)
-			}
-			return nil
-		})
+		for first := 0; first < l.Rows; first += kernel.Lanes {
+			m.fillPanel((row+first)/kernel.Lanes, part, first, min(l.Rows-first, kernel.Lanes))
+		}
+		return nil
 	})
+	m.HasNaN = hasNaN.Load()
+	return err
 }
 
 // bias is what makes an unpacked code unsigned.
@@ -57,77 +51,75 @@ func (m *Matrix) bias() byte {
 }
 
 // fillPanel makes a panel of the lanes rows of part that start at first.
-func (m *Matrix) fillPanel(panel int, part *tensor.Tensor, first, lanes int, tile []byte) {
-	dst, src := m.Codes(panel), part.Data[first*m.Layout.RowBytes:]
+func (m *Matrix) fillPanel(panel int, part *tensor.Tensor, first, lanes int) {
+	dst, src := m.Codes(panel), part.Data[first*m.Layout.RowBytes:][:lanes*m.Layout.RowBytes]
 	if kernel.Integer(m.Format.Code) {
-		m.packInts(dst, src, lanes, tile)
+		m.fillInts(dst, src, lanes)
 	} else {
-		for lane := range lanes {
-			scatter(dst, src[lane*m.Layout.RowBytes:][:m.Layout.RowBytes], lane, m.Format.Code.Bits()/8)
-		}
+		interleave(dst, src, lanes, m.Format.Code.Bits()/8)
 	}
 	if !m.Format.Quantized() || panel%m.band != 0 {
 		return
 	}
 	scales, zeros := m.Planes(panel)
-	scaleBytes, zeroBytes := m.scaleBytes/kernel.Lanes, m.zeroBytes/kernel.Lanes
-	for lane := range lanes {
-		at := (first + lane) / m.Layout.Block.Rows
-		m.fillFactors(scales, part.Scales[at*scaleBytes:][:scaleBytes], lane)
-		if own := part.Zeros[at*zeroBytes:][:zeroBytes]; m.Format.Shift == tensor.Offset {
-			m.fillFactors(zeros, own, lane)
-		} else {
-			for g, zero := range own {
-				zeros[g*kernel.Lanes+lane] = zero + m.bias()
-			}
-		}
-	}
-}
-
-// fillFactors copies a row's scales or offsets into one lane of a plane.
-func (m *Matrix) fillFactors(dst, src []byte, lane int) {
-	if m.Format.Super == 0 {
-		scatter(dst, src, lane, m.Format.Scale.Bits()/8)
+	m.fillFactors(scales[:m.scaleBytes], m.laneRows(part.Scales, m.scaleBytes, first, lanes), lanes)
+	zeros, own := zeros[:m.zeroBytes], m.laneRows(part.Zeros, m.zeroBytes, first, lanes)
+	if m.Format.Shift == tensor.Offset {
+		m.fillFactors(zeros, own, lanes)
 		return
 	}
-	for at, size := 0, 2+m.Format.Super; at < len(src); at += size {
-		copy(dst[at*kernel.Lanes+2*lane:], src[at:at+2])
-		scatter(dst[(at+2)*kernel.Lanes:], src[at+2:at+size], lane, 1)
+	interleave(zeros, own, lanes, 1)
+	for i, bias := 0, m.bias(); i < len(zeros); i++ {
+		zeros[i] += bias
 	}
 }
 
-func (m *Matrix) packInts(dst, src []byte, lanes int, tile []byte) {
-	bits, cols := m.Format.Code.Bits(), codec.RoundUp(m.Layout.Cols, kernel.Block)
-	row, quads := tile[:cols], tile[cols:]
-	// Flipping the sign bit adds the bias to a two's complement field. Pack drops the bits above that, NL4's bias too.
-	flip := uint64(m.bias()) * 0x0101010101010101
+// laneRows returns, for each lane, its row of a plane of blocks that takes panelBytes of a whole panel.
+func (m *Matrix) laneRows(plane []byte, panelBytes, first, lanes int) []byte {
+	size := panelBytes / kernel.Lanes
+	if m.Layout.Block.Rows == 1 {
+		return plane[first*size:][:lanes*size]
+	}
+	rows := make([]byte, 0, lanes*size)
 	for lane := range lanes {
-		codec.Unpack(codec.View[int8](row)[:m.Layout.Cols], src[lane*m.Layout.RowBytes:], bits)
-		for i := 0; i < cols; i += 8 {
-			binary.LittleEndian.PutUint64(row[i:], binary.LittleEndian.Uint64(row[i:])^flip)
+		rows = append(rows, plane[(first+lane)/m.Layout.Block.Rows*size:][:size]...)
+	}
+	return rows
+}
+
+// fillFactors interleaves rows of scales or offsets.
+func (m *Matrix) fillFactors(dst, src []byte, lanes int) {
+	if m.Format.Super == 0 {
+		interleave(dst, src, lanes, m.Format.Scale.Bits()/8)
+		return
+	}
+	interleave(dst, src, lanes, 1)
+	// That parted the two bytes of the f16 that starts each record.
+	for ; len(dst) > 0; dst = dst[(2+m.Format.Super)*kernel.Lanes:] {
+		halves := (*[2 * kernel.Lanes]byte)(dst)
+		parted := *halves
+		for lane := range kernel.Lanes {
+			halves[2*lane], halves[2*lane+1] = parted[lane], parted[kernel.Lanes+lane]
 		}
-		clear(row[m.Layout.Cols:])
-		scatter(quads, row, lane, 4)
-	}
-	for b := range cols / kernel.Block {
-		kernel.Pack(bits, dst[b*bits*kernel.Line:], quads[b*kernel.BlockCodes:])
 	}
 }
 
-// scatter copies src's elements of the given size into one lane of dst.
-func scatter(dst, src []byte, lane, size int) {
-	switch size {
-	case 1:
-		spread(codec.View[int8](dst), codec.View[int8](src), lane)
-	case 2:
-		spread(codec.View[uint16](dst), codec.View[uint16](src), lane)
-	default:
-		spread(codec.View[uint32](dst), codec.View[uint32](src), lane)
+// fillInts relies on a row's block of b-bit codes being b words of 32 bits, both in a tensor and in a panel.
+func (m *Matrix) fillInts(dst, src []byte, lanes int) {
+	bits := m.Format.Code.Bits()
+	flip := m.bias() // flipping the sign bit adds the bias to a two's complement field
+	if m.Format.Code == tensor.NL4 {
+		flip = 0
 	}
-}
-
-func spread[T any](dst, src []T, lane int) {
-	for i, v := range src {
-		dst[i*kernel.Lanes+lane] = v
+	if m.Layout.Cols%kernel.Block != 0 {
+		size := len(dst) / kernel.Lanes
+		whole, codes := make([]byte, lanes*size), slices.Repeat([]int8{int8(flip)}, size*8/bits)
+		for lane := range lanes {
+			codec.Unpack(codes[:m.Layout.Cols], src[lane*m.Layout.RowBytes:], bits)
+			codec.Pack(whole[lane*size:], codes, bits)
+		}
+		src = whole
 	}
+	interleave(dst, src, lanes, 4)
+	regroup(dst, bits, flip)
 }

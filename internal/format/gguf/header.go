@@ -11,6 +11,7 @@ import (
 	"math"
 	"math/bits"
 	"slices"
+	"strings"
 )
 
 // The limits of a header. The largest published vocabularies need about 16 MB and 1.3 million list entries.
@@ -132,6 +133,7 @@ type reader struct {
 	at, size int64
 	entries  int
 	scratch  []byte
+	chunk    strings.Builder
 	err      error
 }
 
@@ -141,6 +143,12 @@ func (r *reader) failf(format string, args ...any) {
 
 // bytes returns n bytes, which are valid until the next call. The caller has bounded n.
 func (r *reader) bytes(n int) []byte {
+	if r.err == nil && n <= r.from.Buffered() && r.at+int64(n) <= min(r.size, maxHeader) {
+		ready, _ := r.from.Peek(n)
+		_, _ = r.from.Discard(n)
+		r.at += int64(n)
+		return ready
+	}
 	r.scratch = slices.Grow(r.scratch[:0], n)[:n]
 	if r.at += int64(n); r.at > r.size {
 		r.failf("the file is cut short: its %d bytes end inside the header; %s", r.size, remedy)
@@ -157,6 +165,12 @@ func (r *reader) bytes(n int) []byte {
 }
 
 func (r *reader) uint(size int) uint64 {
+	switch size {
+	case 4:
+		return uint64(binary.LittleEndian.Uint32(r.bytes(4)))
+	case 8:
+		return binary.LittleEndian.Uint64(r.bytes(8))
+	}
 	var word [8]byte
 	copy(word[:], r.bytes(size))
 	return binary.LittleEndian.Uint64(word[:])
@@ -176,7 +190,16 @@ func (r *reader) count(things string, limit, least int) int {
 	return 0
 }
 
-func (r *reader) string(limit int) string { return string(r.bytes(r.count("bytes of text", limit, 1))) }
+// string cuts its result from a shared chunk, so that a vocabulary is a few objects for the collector.
+func (r *reader) string(limit int) string {
+	text := r.bytes(r.count("bytes of text", limit, 1))
+	if len(text) > r.chunk.Cap()-r.chunk.Len() {
+		r.chunk.Reset()
+		r.chunk.Grow(max(len(text), 1<<14))
+	}
+	r.chunk.Write(text)
+	return r.chunk.String()[r.chunk.Len()-len(text):]
+}
 
 func (r *reader) tensor() Tensor {
 	t := Tensor{Name: r.string(maxName)}

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 
-	"github.com/vkquant/vkquant/internal/parallel"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -52,25 +52,31 @@ func (t Tensor) ReadRows(lo, hi int) (*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
+	return out, t.FillRows(out, lo)
+}
+
+// buffers are what stored blocks pass through. One stays in the cache.
+var buffers = sync.Pool{New: func() any { return new([1 << 16]byte) }}
+
+// FillRows is ReadRows into a matrix of the right format and width, from the row first on.
+func (t Tensor) FillRows(dst *tensor.Tensor, first int) error {
 	b := t.Type.block()
-	perRow := l.Cols / b.values
-	first, count := lo*perRow, (hi-lo)*perRow
-	if !format.Quantized() {
-		return out, t.read(out.Data, first*b.bytes)
+	perRow := dst.Shape[1] / b.values
+	start, count := first*perRow, dst.Shape[0]*perRow
+	if !b.format.Quantized() {
+		return t.read(dst.Data, start*b.bytes)
 	}
-	return out, parallel.Ranges(count, b.values, func(lo, hi int) error {
-		// The stored blocks pass through a buffer that stays in the cache.
-		step := 1 << 16 / b.bytes
-		buffer := make([]byte, min(step, hi-lo)*b.bytes)
-		for ; lo < hi; lo += step {
-			stored := buffer[:min(step, hi-lo)*b.bytes]
-			if err := t.read(stored, (first+lo)*b.bytes); err != nil {
-				return err
-			}
-			b.repack(out, lo, stored)
+	buffer := buffers.Get().(*[1 << 16]byte)
+	defer buffers.Put(buffer)
+	for i, step := 0, len(buffer)/b.bytes; i < count; i += step {
+		stored := buffer[:min(step, count-i)*b.bytes]
+		if err := t.read(stored, (start+i)*b.bytes); err != nil {
+			return err
 		}
-		return nil
-	})
+		from := func(plane []byte) []byte { return plane[len(plane)/count*i:] }
+		b.repack(from(dst.Data), from(dst.Scales), from(dst.Zeros), stored)
+	}
+	return nil
 }
 
 func (t Tensor) read(dst []byte, at int) error {

@@ -38,18 +38,21 @@ func (t Type) Format() (tensor.Format, error) {
 type block struct {
 	values, bytes int
 	format        tensor.Format
-	unpack        unpacker
+	codes
+	record recorder // of a K type
 }
 
 // block returns the zero value for a type that is not supported.
 func (t Type) block() block {
-	dense := func(code tensor.DType) block { return block{1, code.Bits() / 8, tensor.Format{Code: code}, nil} }
-	packed := func(values, bytes int, code tensor.DType, group int, shift tensor.Shift, unpack unpacker) block {
+	dense := func(code tensor.DType) block {
+		return block{values: 1, bytes: code.Bits() / 8, format: tensor.Format{Code: code}}
+	}
+	packed := func(values, bytes int, code tensor.DType, group int, shift tensor.Shift, c codes, record recorder) block {
 		f := tensor.Format{Code: code, Scale: tensor.F16, Block: tensor.Block{Rows: 1, Cols: group}, Shift: shift, Model: tensor.F32}
 		if values > group {
 			f.Super = values / group
 		}
-		return block{values, bytes, f, unpack}
+		return block{values, bytes, f, c, record}
 	}
 	switch t.String() {
 	case "F32":
@@ -61,27 +64,27 @@ func (t Type) block() block {
 	case "F8_E4M3":
 		return dense(tensor.E4M3)
 	case "Q4_0":
-		return packed(32, 18, tensor.Int4, 32, tensor.Symmetric, unpackQ40)
+		return packed(32, 18, tensor.Int4, 32, tensor.Symmetric, codes{low: planeAt(2, 4)}, nil)
 	case "IQ4_NL":
-		return packed(32, 18, tensor.NL4, 32, tensor.Symmetric, unpackQ40)
+		return packed(32, 18, tensor.NL4, 32, tensor.Symmetric, codes{low: planeAt(2, 4)}, nil)
 	case "Q4_1":
-		return packed(32, 20, tensor.Int4, 32, tensor.Offset, unpackQ41)
+		return packed(32, 20, tensor.Int4, 32, tensor.Offset, codes{low: planeAt(4, 4)}, nil)
 	case "Q5_0":
-		return packed(32, 22, tensor.Int5, 32, tensor.Symmetric, unpackQ50)
+		return packed(32, 22, tensor.Int5, 32, tensor.Symmetric, codes{planeAt(6, 4), planeAt(2, 1)}, nil)
 	case "Q5_1":
-		return packed(32, 24, tensor.Int5, 32, tensor.Offset, unpackQ51)
+		return packed(32, 24, tensor.Int5, 32, tensor.Offset, codes{planeAt(8, 4), planeAt(4, 1)}, nil)
 	case "Q8_0":
-		return packed(32, 34, tensor.Int8, 32, tensor.Symmetric, nil)
+		return packed(32, 34, tensor.Int8, 32, tensor.Symmetric, codes{}, nil)
 	case "Q2_K":
-		return packed(256, 84, tensor.Int2, 16, tensor.Offset, unpackQ2K)
+		return packed(256, 84, tensor.Int2, 16, tensor.Offset, codes{low: planeAt(16, 2)}, recordQ2K)
 	case "Q3_K":
-		return packed(256, 110, tensor.Int3, 16, tensor.Symmetric, unpackQ3K)
+		return packed(256, 110, tensor.Int3, 16, tensor.Symmetric, codes{planeAt(32, 2), planeAt(0, 1)}, recordQ3K)
 	case "Q4_K":
-		return packed(256, 144, tensor.Int4, 32, tensor.Offset, unpackQ4K)
+		return packed(256, 144, tensor.Int4, 32, tensor.Offset, codes{low: planeAt(16, 4)}, recordQ4K)
 	case "Q5_K":
-		return packed(256, 176, tensor.Int5, 32, tensor.Offset, unpackQ5K)
+		return packed(256, 176, tensor.Int5, 32, tensor.Offset, codes{planeAt(48, 4), planeAt(16, 1)}, recordQ4K)
 	case "Q6_K":
-		return packed(256, 210, tensor.Int6, 16, tensor.Symmetric, unpackQ6K)
+		return packed(256, 210, tensor.Int6, 16, tensor.Symmetric, codes{crossed(), planeAt(128, 2)}, recordQ6K)
 	}
 	return block{}
 }

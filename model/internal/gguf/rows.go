@@ -1,10 +1,9 @@
 package gguf
 
 import (
-	"fmt"
-
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/format/gguf"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -30,31 +29,29 @@ func (r *rows) place(row int) int {
 
 func (r *rows) Describe() (tensor.Format, []int) { return r.format, []int{r.count, r.stored.Shape[1]} }
 
-func (r *rows) ReadRows(lo, hi int) (*tensor.Tensor, error) {
-	if lo < 0 || hi < lo || hi > r.count {
-		return nil, fmt.Errorf("rows %d to %d are outside a tensor of %d rows", lo, hi, r.count)
+func (r *rows) ReadRows(lo, hi int) (*tensor.Tensor, error) { return slab.Fresh(r, lo, hi) }
+
+func (r *rows) FillRows(dst *tensor.Tensor, lo int) error {
+	if r.format.Code == tensor.E4M3 {
+		copy(dst.Scales, codec.Bytes([]float32{r.scale}))
 	}
-	unit := max(r.head, 1)
-	start, end := r.first+lo-lo%unit, r.first+codec.RoundUp(hi, unit)
-	part, err := r.stored.ReadRows(start, end)
-	if err != nil {
-		return nil, err
+	if r.head == 0 {
+		return r.stored.FillRows(dst, r.first+lo)
 	}
-	if r.head > 0 && end > start {
+	count := dst.Shape[0]
+	start, end := r.first+lo-lo%r.head, r.first+codec.RoundUp(lo+count, r.head)
+	format, _ := r.stored.Type.Format() // which open checked
+	return slab.Borrow(format, end-start, dst.Shape[1], func(heads *tensor.Tensor) error {
+		err := r.stored.FillRows(heads, start)
 		// Every type's scales belong to single rows, so each plane moves in the same way.
-		for _, plane := range []*[]byte{&part.Data, &part.Scales, &part.Zeros} {
-			size := len(*plane) / (end - start)
-			moved := make([]byte, 0, (hi-lo)*size)
-			for row := lo; row < hi; row++ {
-				moved = append(moved, (*plane)[(r.place(row)-start)*size:][:size]...)
+		for _, plane := range [][2][]byte{{dst.Data, heads.Data}, {dst.Scales, heads.Scales}, {dst.Zeros, heads.Zeros}} {
+			size := len(plane[1]) / (end - start)
+			for row := range count {
+				copy(plane[0][row*size:], plane[1][(r.place(lo+row)-start)*size:][:size])
 			}
-			*plane = moved
 		}
-	}
-	if part.Shape[0], part.Format = hi-lo, r.format; r.format.Code == tensor.E4M3 && hi > lo {
-		part.Scales = codec.Bytes([]float32{r.scale})
-	}
-	return part, nil
+		return err
+	})
 }
 
 // vector reads a bias or a norm, whose outputs are its elements.

@@ -126,12 +126,12 @@ func (f *file) open(spec Spec) (tensor.Source, error) {
 			f.Release(data)
 		}}, nil
 	}
-	return &dense{code, shape, func(dst []byte, lo, hi int) {
+	return filler{&dense{code, shape, func(dst []byte, lo, hi int) {
 		for row := lo; row < hi; row++ {
 			copy(dst[(row-lo)*width:][:width], data[row*stride:])
 		}
 		f.Release(data[lo*stride : (hi-1)*stride+width])
-	}}, nil
+	}}}, nil
 }
 
 // holdsCodes knows the last parts of the names that quantized formats use in place of "weight".

@@ -3,6 +3,7 @@ package weights
 import (
 	"cmp"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/parallel"
@@ -40,10 +41,26 @@ func (m *matrix) ReadRows(lo, hi int) (*tensor.Tensor, error) {
 	if err != nil || lo == hi {
 		return part, err
 	}
+	if err := m.fill(part, lo, parallel.Ranges); err != nil {
+		return nil, err
+	}
+	return part, nil
+}
+
+// FillRows keeps to one goroutine, since its callers have their own.
+func (m *matrix) FillRows(dst *tensor.Tensor, first int) error {
+	clear(dst.Data)
+	clear(dst.Scales)
+	clear(dst.Zeros)
+	return m.fill(dst, first, func(n, _ int, body func(lo, hi int) error) error { return body(0, n) })
+}
+
+func (m *matrix) fill(part *tensor.Tensor, lo int, ranges func(n, cost int, body func(lo, hi int) error) error) error {
+	l, hi := m.layout(), lo+part.Shape[0]
 	defer m.release(lo, hi)
 	// Bands of 16 rows use whole cache lines of the layouts that store columns.
 	const band = 16
-	err = parallel.Ranges(codec.CeilDiv(hi-lo, band), band*m.cols/4, func(a, b int) error {
+	err := ranges(codec.CeilDiv(hi-lo, band), band*m.cols/4, func(a, b int) error {
 		a, b = a*band, min(b*band, hi-lo)
 		return m.codes(part.Data[a*l.RowBytes:b*l.RowBytes], lo+a, lo+b)
 	})
@@ -56,9 +73,9 @@ func (m *matrix) ReadRows(lo, hi int) (*tensor.Tensor, error) {
 		err = cmp.Or(err, finite(part.Zeros, m.format.Scale, "an offset"))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("rows %d to %d: %w", lo, hi-1, err)
+		return fmt.Errorf("rows %d to %d: %w", lo, hi-1, err)
 	}
-	return part, nil
+	return nil
 }
 
 // finite looks for an exponent of all ones, which lies in the last two bytes of each type.
@@ -136,10 +153,12 @@ func (m *module) releaseRows(data []byte) func(lo, hi int) {
 	return func(lo, hi int) { m.file.Release(data[lo*stride : hi*stride]) }
 }
 
-// releaseColumns lets go of a column-major tensor after its last row, since every slab reads from most of its pages.
+// releaseColumns lets go of a column-major tensor once as many rows have been read as it has, and after its last one,
+// since every slab reads from most of its pages.
 func (m *module) releaseColumns(data []byte) func(lo, hi int) {
-	return func(_, hi int) {
-		if hi == m.rows {
+	var read atomic.Int64
+	return func(lo, hi int) {
+		if read.Add(int64(hi-lo))%int64(m.rows) == 0 || hi == m.rows {
 			m.file.Release(data)
 		}
 	}

@@ -76,17 +76,17 @@ func rewrite(p plane, stride int, f func(dst, src []byte)) plane {
 
 // unsorted gives the values of sorted columns in their first order, which no packed format can hold.
 type unsorted struct {
-	*matrix
+	packed *matrix
 	order []int32
 }
 
 func (u unsorted) Describe() (tensor.Format, []int) {
-	return tensor.Format{Code: u.format.Model}, []int{u.rows, u.cols}
+	return tensor.Format{Code: u.packed.format.Model}, []int{u.packed.rows, u.packed.cols}
 }
 
 func (u unsorted) ReadRows(lo, hi int) (*tensor.Tensor, error) {
-	start := lo - lo%slab.Step(u.layout(), 1)
-	part, err := u.matrix.ReadRows(start, hi)
+	start := lo - lo%slab.Step(u.packed.layout(), 1)
+	part, err := u.packed.ReadRows(start, hi)
 	if err != nil {
 		return nil, err
 	}
@@ -94,14 +94,14 @@ func (u unsorted) ReadRows(lo, hi int) (*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	was := make([]float32, u.cols)
-	for row := range slices.Chunk(values, u.cols) {
+	was := make([]float32, u.packed.cols)
+	for row := range slices.Chunk(values, u.packed.cols) {
 		copy(was, row)
 		for i, col := range u.order {
 			row[col] = was[i]
 		}
 	}
-	if part, err = tensor.FromFloat32(values, hi-start, u.cols).Cast(u.format.Model); err != nil {
+	if part, err = tensor.FromFloat32(values, hi-start, u.packed.cols).Cast(u.packed.format.Model); err != nil {
 		return nil, err
 	}
 	return part.ReadRows(lo-start, hi-start)

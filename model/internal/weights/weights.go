@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/vkquant/vkquant/internal/codec"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -79,27 +80,21 @@ type dense struct {
 
 func (d *dense) Describe() (tensor.Format, []int) { return tensor.Format{Code: d.code}, d.shape }
 
-func (d *dense) ReadRows(lo, hi int) (*tensor.Tensor, error) {
-	format := tensor.Format{Code: d.code}
-	l, err := format.Layout(d.shape...)
-	if err != nil {
-		return nil, err
-	}
-	if lo < 0 || hi < lo || hi > l.Rows {
-		return nil, fmt.Errorf("rows %d to %d are outside a tensor of %d rows", lo, hi, l.Rows)
-	}
-	part, err := tensor.New(format, hi-lo, l.Cols)
-	if err == nil && hi > lo {
-		d.fill(part.Data, lo, hi)
-	}
-	return part, err
+func (d *dense) ReadRows(lo, hi int) (*tensor.Tensor, error) { return slab.Fresh(filler{d}, lo, hi) }
+
+// filler is a dense source for which small pieces cost no more than large ones.
+type filler struct{ *dense }
+
+func (f filler) FillRows(dst *tensor.Tensor, first int) error {
+	f.fill(dst.Data, first, first+dst.Shape[0])
+	return nil
 }
 
-// Computed returns an f32 matrix whose rows are made as they are read.
+// Computed returns an f32 matrix whose rows are made as they are read, by concurrent calls that each write all of one.
 func Computed(rows, cols int, fill func(dst []float32, row int)) tensor.Source {
-	return &dense{tensor.F32, []int{rows, cols}, func(dst []byte, lo, hi int) {
+	return filler{&dense{tensor.F32, []int{rows, cols}, func(dst []byte, lo, hi int) {
 		for row := lo; row < hi; row++ {
 			fill(codec.View[float32](dst)[(row-lo)*cols:][:cols], row)
 		}
-	}}
+	}}}
 }

@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package gguf
+
+func (b *block) stream(dst, stored []byte) { b.streamGo(dst, stored) }
