@@ -89,12 +89,12 @@ func (l *loader) load(ctx context.Context) (_ *Model, err error) {
 	// A tokenizer takes as long to build as a small model does to load.
 	var building sync.WaitGroup
 	building.Go(func() { m.text = buildText() })
+	defer debug.FreeOSMemory()
 	defer building.Wait()
 	if l.set, err = l.openWeights(ctx); err != nil {
 		return nil, err
 	}
 	m.set = l.set
-	defer debug.FreeOSMemory()
 
 	var reason string
 	if l.opts.Device == "auto" {

@@ -65,18 +65,18 @@ func (m *metered) unmetered() tensor.Source {
 // source returns m as a slab.Filler if what it wraps is one.
 func (m *metered) source() tensor.Source {
 	if filler, ok := m.Source.(slab.Filler); ok {
-		return meteredFiller{m, filler.FillRows}
+		return meteredFiller{m, filler}
 	}
 	return m
 }
 
 type meteredFiller struct {
 	*metered
-	fill func(dst *tensor.Tensor, first int) error
+	filler slab.Filler
 }
 
 func (m meteredFiller) FillRows(dst *tensor.Tensor, first int) error {
-	if err := m.fill(dst, first); err != nil {
+	if err := m.filler.FillRows(dst, first); err != nil {
 		return fmt.Errorf("%s: %w", m.where, err)
 	}
 	m.meter.add(len(dst.Data) + len(dst.Scales) + len(dst.Zeros))

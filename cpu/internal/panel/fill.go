@@ -3,6 +3,7 @@ package panel
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -27,10 +28,8 @@ func (m *Matrix) Fill(ctx context.Context, memory []byte, src tensor.Source) err
 		if m.Format.Code == tensor.E4M3 && (bytes.IndexByte(part.Data, 0x7F) >= 0 || bytes.IndexByte(part.Data, 0xFF) >= 0) {
 			hasNaN.Store(true)
 		}
-		if m.Format.Shift == tensor.ZeroPoint && len(part.Zeros) > 0 {
-			if least := slices.Min(codec.View[int8](part.Zeros)); int(least) < -int(m.bias()) {
-				return fmt.Errorf("the zero point %d is below every %v code", least, m.Format.Code)
-			}
+		if m.Format.Shift == tensor.ZeroPoint && anyBelow(part.Zeros, m.bias()) {
+			return fmt.Errorf("the zero point %d is below every %v code", slices.Min(codec.View[int8](part.Zeros)), m.Format.Code)
 		}
 		l, _ := part.Layout() // slab checked it
 		for first := 0; first < l.Rows; first += kernel.Lanes {
@@ -69,9 +68,25 @@ func (m *Matrix) fillPanel(panel int, part *tensor.Tensor, first, lanes int) {
 		return
 	}
 	interleave(zeros, own, lanes, 1)
-	for i, bias := 0, m.bias(); i < len(zeros); i++ {
-		zeros[i] += bias
+	for bias := m.bias(); len(zeros) > 0; zeros = zeros[8:] {
+		binary.LittleEndian.PutUint64(zeros, addToBytes(binary.LittleEndian.Uint64(zeros), bias))
 	}
+}
+
+// addToBytes adds up to 128 to each byte, with no carry between them.
+func addToBytes(v uint64, n byte) uint64 { return (v&^signs + uint64(n)*eachByte) ^ v&signs }
+
+// anyBelow reports whether a signed byte is less than −bias.
+func anyBelow(zeros []byte, bias byte) bool {
+	var negative uint64
+	for ; len(zeros) >= 8; zeros = zeros[8:] {
+		v := binary.LittleEndian.Uint64(zeros)
+		negative |= v & addToBytes(v, bias)
+	}
+	for _, v := range zeros {
+		negative |= uint64(v & (v + bias))
+	}
+	return negative&signs != 0
 }
 
 // laneRows returns, for each lane, its row of a plane of blocks that takes panelBytes of a whole panel.

@@ -7,6 +7,14 @@ import (
 	"github.com/vkquant/vkquant/internal/codec"
 )
 
+// Patterns for the parts of a 64-bit word.
+const (
+	eachLane = 0x0000000100000001
+	eachHalf = 0x0001000100010001
+	eachByte = 0x0101010101010101
+	signs    = 0x80 * eachByte
+)
+
 // interleaveGo deals out src, which is lanes rows of elements of that size, so that each row has a lane of dst.
 // It leaves out the first skip bytes of each row.
 func interleaveGo(dst, src []byte, lanes, size, skip int) {
@@ -33,7 +41,6 @@ func deal[T any](dst, src []T, lanes, skip int) {
 // regroupGo turns blocks in which each lane is still a tensor's stream of bits into those that kernel.Pack makes,
 // in place. Each code is XORed with flip. A word here is two lanes.
 func regroupGo(blocks []byte, bits int, flip byte) {
-	const eachLane, eachHalf, eachByte = 0x0000000100000001, 0x0001000100010001, 0x0101010101010101
 	b := uint(bits) & 15
 	pairs, singles, flips := uint64(1<<(2*b)-1)*eachLane, uint64(1<<b-1)*eachHalf, uint64(flip)*eachByte
 	if bits == 4 {

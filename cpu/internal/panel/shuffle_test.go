@@ -61,3 +61,20 @@ func TestRegroupKeepsEveryCode(t *testing.T) {
 		}
 	}
 }
+
+func TestZeroPointsAreComparedAndBiasedByTheWord(t *testing.T) {
+	for bits := range 8 {
+		bias := byte(1) << bits
+		for i := range 256 * 11 {
+			zeros := bytes.Repeat([]byte{-bias}, 11)
+			zero := byte(i)
+			zeros[i/256] = zero
+			if got := anyBelow(zeros, bias); got != (int(int8(zero)) < -int(bias)) {
+				t.Fatalf("%v against the bias %d gave %v", zeros, bias, got)
+			}
+			if got := addToBytes(uint64(zero)*eachByte, bias); got != uint64(zero+bias)*eachByte {
+				t.Fatalf("%d plus %d gave %#x", zero, bias, got)
+			}
+		}
+	}
+}

@@ -36,6 +36,15 @@ GLOBL copies<>(SB), RODATA|NOPTR, $32
 	VEXTRACTI128 $1, Y0, (DI)(R8*2) \
 	LEAQ         (DI)(R8*4), DI
 
+// SQUEEZE4 is the same for codes of four bits, whose pairs are whole bytes.
+#define SQUEEZE4 \
+	VPXOR      Y15, Y0, Y0   \
+	VPMADDUBSW Y14, Y0, Y0   \
+	VPACKUSWB  Y0, Y0, Y0    \
+	VPERMQ     $0x08, Y0, Y0 \
+	VMOVDQU    X0, (DI)      \
+	ADDQ       $16, DI
+
 #define NIBBLES \
 	VBROADCASTI128 (SI)(R10*1), Y0 \
 	VPSRLVD        Y6, Y0, Y0      \
@@ -93,7 +102,22 @@ TEXT ·streamAVX2(SB), NOSPLIT, $0-65
 	VPXOR Y10, Y10, Y10
 
 	CMPQ block_values(BX), $32
-	JGT  long
+	JEQ  short
+	CMPQ R8, $4
+	JNE  long
+
+long4:
+	XORQ R12, R12
+
+run4:
+	FIELD(LOW, Y9, Y0)
+	SQUEEZE4
+	INCQ R12
+	CMPQ R12, $8
+	JLT  run4
+	NEXT(long4)
+
+short:
 	MOVL (LOW+plane_runs)(BX), R10
 	MOVL (HIGH+plane_runs)(BX), R11
 	VPBLENDD $0xF0, Y7, Y10, Y6
@@ -102,7 +126,7 @@ TEXT ·streamAVX2(SB), NOSPLIT, $0-65
 
 four:
 	NIBBLES
-	SQUEEZE
+	SQUEEZE4
 	NEXT(four)
 
 five:

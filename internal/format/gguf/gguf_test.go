@@ -46,7 +46,7 @@ func TestValuesAreTheGGUFPackages(t *testing.T) {
 		_, err := stored.ReadRows(2, 4)
 		oracle.Refused(t, err, "outside")
 
-		// Many copies cross the buffer's end, and the cut between goroutines.
+		// Many copies cross the buffer's end.
 		const copies = 301
 		blocks := make([]byte, oracle.Must(stored.length())(t))
 		if err := stored.read(blocks, 0); err != nil {

@@ -30,8 +30,13 @@ func (b *block) repack(data, scales, offsets, stored []byte) {
 }
 
 func gatherHalves(dst, src []byte, stride int) {
-	for i, at := 0, 0; i+2 <= len(dst); i, at = i+2, at+stride {
-		*(*[2]byte)(dst[i : i+2]) = [2]byte(src[at : at+2])
+	half := func(at int) uint64 { return uint64(binary.LittleEndian.Uint16(src[at : at+2])) }
+	at := 0
+	for ; len(dst) >= 8; dst, at = dst[8:], at+4*stride {
+		binary.LittleEndian.PutUint64(dst, half(at)|half(at+stride)<<16|half(at+2*stride)<<32|half(at+3*stride)<<48)
+	}
+	for ; len(dst) > 0; dst, at = dst[2:], at+stride {
+		binary.LittleEndian.PutUint16(dst, uint16(half(at)))
 	}
 }
 

@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -43,9 +42,9 @@ func newBPE(s *modelSpec, vocab map[string]int) (*bpe, error) {
 			b.byteIDs[i] = id
 		}
 	}
-	pairs, err := parseMerges(s.Merges)
-	if err != nil {
-		return nil, err
+	pairs, ok := scanMerges(s.Merges)
+	if !ok {
+		return nil, errors.New(`key "model.merges" should be a list of strings, or of pairs`)
 	}
 	b.merges = make(map[pair]merge, len(pairs))
 	for rank, p := range pairs {
@@ -58,25 +57,6 @@ func newBPE(s *modelSpec, vocab map[string]int) (*bpe, error) {
 		b.merges[pair{int32(left), int32(right)}] = merge{int32(rank), int32(joined)}
 	}
 	return b, nil
-}
-
-// parseMerges reads ["a b", …] or [["a", "b"], …].
-func parseMerges(raw json.RawMessage) (pairs [][2]string, err error) {
-	var lines []string
-	into := any(&pairs)
-	if first := strings.TrimSpace(string(raw[min(1, len(raw)):min(256, len(raw))])); strings.HasPrefix(first, `"`) {
-		into = &lines
-	}
-	if json.Unmarshal(raw, into) != nil {
-		return nil, errors.New(`key "model.merges" should be a list of strings, or of pairs`)
-	}
-	for _, line := range lines {
-		if !strings.HasPrefix(line, "#version") {
-			left, right, _ := strings.Cut(line, " ")
-			pairs = append(pairs, [2]string{left, right})
-		}
-	}
-	return pairs, nil
 }
 
 func (b *bpe) appendWord(ids []int, word string) []int {

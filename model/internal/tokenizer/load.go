@@ -157,8 +157,8 @@ func newModel(s *modelSpec) (model, map[string]int, error) {
 	} else if kind != "BPE" && kind != "WordPiece" {
 		return nil, nil, unsupported("model", kind)
 	}
-	var vocab map[string]int
-	if json.Unmarshal(s.Vocab, &vocab) != nil || len(vocab) == 0 {
+	vocab, ok := scanVocabulary(s.Vocab)
+	if !ok || len(vocab) == 0 {
 		return nil, nil, fmt.Errorf("key %q should map tokens to ids", "model.vocab")
 	}
 	if kind == "WordPiece" {

@@ -100,11 +100,18 @@ func (m *module) packedZeros(down, across, bits int, gapped bool) plane {
 		count = stream
 	}
 	all := codec.View[uint32](m.take("weight_zero_point", []int{count, across}, "I32").Data)
-	return unsignedZeros(bits, func(row, group int) uint32 {
+	mask, half := uint32(1)<<bits-1, uint32(1)<<(bits-1)
+	return eachRow(func(dst []byte, row int) error {
+		bit := row * bits
 		if gapped {
-			return field(all[group:], across, row/each*32+row%each*bits, bits)
+			bit = row/each*32 + row%each*bits
 		}
-		return field(all[group:], across, row*bits, bits)
+		// The two are the same row of words unless the fields straddle.
+		low, high := all[bit/32*across:][:len(dst)], all[(bit+bits-1)/32*across:][:len(dst)]
+		for group := range dst {
+			dst[group] = byte(uint32((uint64(high[group])<<32|uint64(low[group]))>>(bit&31))&mask - half)
+		}
+		return nil
 	})
 }
 

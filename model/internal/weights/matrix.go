@@ -2,6 +2,7 @@ package weights
 
 import (
 	"cmp"
+	"encoding/binary"
 	"fmt"
 	"sync/atomic"
 
@@ -83,6 +84,13 @@ func finite(data []byte, d tensor.DType, what string) error {
 	exponent, step := uint16(0x7F80), d.Bits()/16
 	if d == tensor.F16 {
 		exponent = 0x7C00
+	}
+	// Adding one to such an exponent carries into the sign.
+	each := [...]uint64{1: 0x0001000100010001, 2: 0x0001000000010000}[step]
+	for mask, one := each*uint64(exponent), each*uint64(exponent&-exponent); len(data) >= 8; data = data[8:] {
+		if (binary.LittleEndian.Uint64(data)&mask+one)&(each<<15) != 0 {
+			break
+		}
 	}
 	halves := codec.View[uint16](data)
 	for i := step - 1; i < len(halves); i += step {
