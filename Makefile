@@ -9,7 +9,7 @@ SHADER_DIRS := ../shaders ../gpu/internal/driver/testdata
 PLATFORMS := darwin/arm64 windows/amd64
 CARDS := navi21 gfx1100
 
-.PHONY: build vulkan test test-full test-race lint generate shader-stats gpu-kit
+.PHONY: build vulkan test test-full test-race test-arm64 lint generate shader-stats gpu-kit
 
 build:
 	go build ./cmd/vkquant
@@ -30,10 +30,15 @@ test-full:
 test-race:
 	@CGO_ENABLED=1 tools/run-tests.sh -race -timeout 20m -run 'Concurren|Close|Loss|Lost' ./...
 
+# The NEON tier against its Go twins, then the CPU device on both of arm64's tiers, under an emulator.
+test-arm64:
+	GOOS=linux GOARCH=arm64 go test -count=1 -timeout 30m -exec "'$(CURDIR)/tools/with-qemu.sh'" ./cpu/internal/kernel ./cpu
+
 # Needs micromamba for golangci-lint and the shader compiler, and Python for the linters of the oracle scripts.
 lint: $(VENV)/.complete
 	go mod tidy -diff
 	go vet ./...
+	GOARCH=arm64 go vet ./cpu/...
 	go vet -tags novulkan ./gpu/... ./cmd/...
 	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} go build -gcflags='all=-N -l' ./... || exit; done
 	$(GOLANGCI) run ./...
@@ -43,12 +48,14 @@ lint: $(VENV)/.complete
 	go -C tools run ./shaderc -check $(SHADER_DIRS)
 	go -C tools run ./vkgen -check
 	go -C tools run ./asmgen -check
+	go -C tools run ./neongen -check
 	$(MAKE) --silent shader-stats SCHEME='^(fp8|int4.auto)$$' WORK='^(decode1|prefill)$$' >/dev/null
 
 generate:
 	go -C tools run ./shaderc $(SHADER_DIRS)
 	go -C tools run ./vkgen
 	go -C tools run ./asmgen
+	go -C tools run ./neongen
 
 # What RADV's compiler makes of the default kernels, with no card. CARDS chooses cards, ISA names a folder for the
 # listings, and SCHEME, WORK and KERNEL are regular expressions: make shader-stats SCHEME='^int4$' WORK=decode KERNEL=matvec
