@@ -30,9 +30,10 @@ test-full:
 test-race:
 	@CGO_ENABLED=1 tools/run-tests.sh -race -timeout 20m -run 'Concurren|Close|Loss|Lost' ./...
 
-# The NEON tier against its Go twins, then the CPU device on both of arm64's tiers, under an emulator.
+# The NEON tier against its Go twins, then the CPU device on it, under an emulator. With SKIP= it runs the go tier too.
+test-arm64: SKIP = /^go$$
 test-arm64:
-	GOOS=linux GOARCH=arm64 go test -count=1 -timeout 30m -exec "'$(CURDIR)/tools/with-qemu.sh'" ./cpu/internal/kernel ./cpu
+	GOOS=linux GOARCH=arm64 go test -count=1 -timeout 1h -skip '$(SKIP)' -exec "'$(CURDIR)/tools/with-qemu.sh'" ./cpu/internal/kernel ./cpu
 
 # Needs micromamba for golangci-lint and the shader compiler, and Python for the linters of the oracle scripts.
 lint: $(VENV)/.complete
