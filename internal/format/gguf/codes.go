@@ -63,6 +63,13 @@ func (b *block) streamGo(dst, stored []byte) {
 	}
 }
 
+// splitQ80Go parts blocks that are an f16 scale and then 32 signed bytes.
+func splitQ80Go(data, scales, stored []byte) {
+	for ; len(stored) >= 34 && len(data) >= 32; data, scales, stored = data[32:], scales[2:], stored[34:] {
+		*(*[2]byte)(scales), *(*[16]byte)(data), *(*[16]byte)(data[16:]) = [2]byte(stored), [16]byte(stored[2:]), [16]byte(stored[18:])
+	}
+}
+
 // squeeze closes the gaps between eight fields of that width, which start one to a byte.
 func squeeze(v uint64, width uint) uint64 {
 	v = v&0x00FF00FF00FF00FF | v&0xFF00FF00FF00FF00>>((8-width)&63)

@@ -17,5 +17,16 @@ func (b *block) stream(dst, stored []byte) {
 	b.streamGo(dst, stored)
 }
 
+func splitQ80(data, scales, stored []byte) {
+	if !cpu.X86.HasAVX2 || len(data) == 0 {
+		splitQ80Go(data, scales, stored)
+		return
+	}
+	splitQ80AVX2(data, scales, stored)
+}
+
+//go:noescape
+func splitQ80AVX2(data, scales, stored []byte)
+
 //go:noescape
 func streamAVX2(dst, stored []byte, b *block, order *[16]byte, flip byte)

@@ -159,3 +159,23 @@ run:
 	CMPQ    R12, $8
 	JLT     run
 	NEXT(long)
+
+// func splitQ80AVX2(data, scales, stored []byte)
+TEXT ·splitQ80AVX2(SB), NOSPLIT, $0-72
+	MOVQ data_base+0(FP), DI
+	MOVQ data_len+8(FP), CX
+	MOVQ scales_base+24(FP), BX
+	MOVQ stored_base+48(FP), SI
+
+loop:
+	MOVWLZX (SI), AX
+	VMOVDQU 2(SI), Y0
+	MOVW    AX, (BX)
+	VMOVDQU Y0, (DI)
+	ADDQ    $34, SI
+	ADDQ    $2, BX
+	ADDQ    $32, DI
+	SUBQ    $32, CX
+	JGT     loop
+	VZEROUPPER
+	RET

@@ -27,3 +27,15 @@ func TestStreamMatchesItsTwinAndStaysInBounds(t *testing.T) {
 		t.Error("no type has packed codes")
 	}
 }
+
+func TestSplitQ80MatchesItsTwinAndStaysInBounds(t *testing.T) {
+	for count := range 4 {
+		stored := make([]byte, 34*count)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(stored)
+		var fast, plain [256]byte
+		splitQ80(fast[:32*count], fast[128:][:2*count], stored)
+		if splitQ80Go(plain[:32*count], plain[128:][:2*count], stored); fast != plain {
+			t.Errorf("%d blocks differ", count)
+		}
+	}
+}

@@ -9,11 +9,8 @@ type recorder func(stored, scales, offsets []byte)
 // repack writes stored blocks to the start of a tensor's planes.
 func (b *block) repack(data, scales, offsets, stored []byte) {
 	count, size := len(stored)/b.bytes, b.bytes
-	if b.low.bits == 0 { // Q8_0 is d and then signed bytes
-		for i := range count {
-			from, to := (*[34]byte)(stored[i*34:]), (*[32]byte)(data[i*32:])
-			*(*[2]byte)(scales[2*i:]), *(*[16]byte)(to[:]), *(*[16]byte)(to[16:]) = [2]byte(from[:]), [16]byte(from[2:]), [16]byte(from[18:])
-		}
+	if b.low.bits == 0 {
+		splitQ80(data[:32*count], scales[:2*count], stored)
 		return
 	}
 	b.stream(data, stored)

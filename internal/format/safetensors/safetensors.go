@@ -119,8 +119,10 @@ func (f *File) Release(data []byte) {
 		// An address below the mapping wraps round to a huge offset.
 		offset := uintptr(unsafe.Pointer(&data[0])) - uintptr(unsafe.Pointer(&m[0]))
 		if offset < uintptr(len(m)) {
+			// A fault maps its neighbours too, up to a huge page of them, and so brings back what was released before.
+			const hugePage = 2 << 20
 			start := int(offset)
-			dropPages(m[start-start%os.Getpagesize() : min(start+len(data), len(m))])
+			dropPages(m[start-start%hugePage : min(start+len(data), len(m))])
 		}
 	}
 }

@@ -77,7 +77,7 @@ func rewrite(p plane, stride int, f func(dst, src []byte)) plane {
 // unsorted gives the values of sorted columns in their first order, which no packed format can hold.
 type unsorted struct {
 	packed *matrix
-	order []int32
+	order  []int32
 }
 
 func (u unsorted) Describe() (tensor.Format, []int) {
