@@ -35,7 +35,7 @@ type Step struct {
 	Scratch []*Slot
 	// Kernel is the device's name for what it runs.
 	Kernel string
-	// Dispatches counts the commands that a GPU is given for the step. It is 1 on other devices.
+	// Dispatches counts the commands that a GPU is given for the step. Other devices count 1, or 0 if it Follows.
 	Dispatches int
 	// Shares counts the steps after this one that its dispatch also runs. They have no dispatches, and their spans are empty.
 	Shares     int
