@@ -198,7 +198,7 @@ func (h *hardware) attendsOnMatrices() bool {
 // matrixAttention lists the tilings of attention_matrix.comp, best first. f32 pools ask for f32 arithmetic.
 func (h *hardware) matrixAttention(w attentionWork) (tilings []attentionVariant) {
 	f, ok := pickFragment(&h.Adapter, h.MatrixF16)
-	lanes := h.Subgroup.Size
+	lanes := matrixLanes(&h.Adapter)[0]
 	if !ok || !h.has(tierMatrix) || w.code == tensor.F32 || w.HeadDim%8 != 0 || f.N%8 != 0 || f.K%8 != 0 || lanes%f.M != 0 {
 		return nil
 	}

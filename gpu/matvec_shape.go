@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/vkquant/vkquant/gpu/internal/driver"
 	"github.com/vkquant/vkquant/internal/codec"
 )
 
@@ -76,14 +77,15 @@ func (h *hardware) matvecShapes(w matvecWork) []matvecShape {
 	runs := codec.CeilDiv(w.k, w.run)
 	s := matvecShape{lanes: threadsFor(runs, 8, h.narrowest()), rows: 4}
 	s.teams = max(h.wide()/s.lanes, 1)
-	for s.lanes > s.rows && !h.fitsMatvec(w, s) {
-		if s.lanes /= 2; s.threads() < h.narrowest() || s.teams == 1 {
-			s.teams *= 2
-		}
+	// A core should hold several workgroups. Only NVIDIA's have far more shared memory than one may use.
+	room := h.Limits.SharedBytes / (1 + flag(h.VendorID != driver.VendorNVIDIA))
+	suits := func(s matvecShape) bool { return h.fitsMatvec(w, s) && h.matvecSharedBytes(w, s) <= room }
+	for s.lanes > s.rows && !suits(s) {
+		s.lanes, s.teams = s.lanes/2, 2*s.teams
 	}
 	for 2*codec.CeilDiv(w.n, s.teams*s.rows) < 3*h.cores() {
 		longer, smaller := matvecShape{2 * s.lanes, s.teams / 2, s.rows}, matvecShape{s.lanes, s.teams / 2, s.rows}
-		if s.lanes < runs && h.fitsMatvec(w, longer) {
+		if s.lanes < runs && suits(longer) {
 			s = longer
 		} else if h.fitsMatvec(w, smaller) {
 			s = smaller

@@ -148,8 +148,9 @@ func (h *hardware) cycles(t tiling, p product) int {
 	together := min(queued, h.resident(t))
 	rounds := codec.CeilDiv(queued, together)
 
-	// A row of x costs half a cache line, however little of it is read.
-	loaded := t.tokens*max(t.slice*t.factorBytes, 64) + t.rows*t.slice*p.w.format.Code.Bits()/8
+	// A row of x costs half a cache line, however little of it is read. One of w costs a sector, and another for its scales.
+	const sector = 32
+	loaded := t.tokens*max(t.slice*t.factorBytes, 2*sector) + t.rows*(max(t.slice*p.w.format.Code.Bits()/8, sector)+sector*flag(p.w.group() > 0))
 	shared := t.slice * t.factorBytes * (t.tokens*(1+t.across) + t.rows*(1+t.down))
 	work := t.tokens*t.rows*t.slice/t.rate + loaded/memoryRate + shared/sharedRate + (3-t.stages)*barrier
 	if together*t.threads() < 256 { // too few to hide each other's stalls

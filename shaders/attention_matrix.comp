@@ -31,7 +31,7 @@ const uint SHARE = THREADS / ROWS, SCORE_STRIDE = KEYS / 4 + 1, WEIGHT_STRIDE = 
 shared uvec4 staged[(ROWS > 2 * KEYS ? ROWS : 2 * KEYS) * STRIDE], scores[ROWS * SCORE_STRIDE], weights[ROWS * WEIGHT_STRIDE];
 shared float fades[ROWS * FN], shares[THREADS];
 // The last tile in which a peak moved, as tilesDone counts.
-shared uint moved;
+shared uint moved[4]; // whole vectors, so that a driver keeps fades aligned for loadSums
 
 #define TOP (subgroupIndex() * FM)
 #define ROW (TOP + laneIndex() % FM)
@@ -55,7 +55,7 @@ void prepare() {
     }
     // Biased exponents are whole numbers that a float holds.
     shares[PART * ROWS + ROW] = largest(vec4(sizes >> 23));
-    if (THREAD == 0) moved = 0;
+    if (THREAD == 0) moved[0] = 0;
     syncLanes();
     uint exponent = 1;
     [[unroll]] for (uint part = 0; part < SHARE; part++) exponent = max(exponent, max(uint(shares[part * ROWS + ROW]), 15) - 14);
@@ -101,7 +101,7 @@ float weigh(bool masked, uint from, uint count) {
         faded = fade(peak, top);
         peak = top;
         total *= faded;
-        atomicMax(moved, tilesDone);
+        atomicMax(moved[0], tilesDone);
     }
     DEAL(v, KEYS / 8, PART, SHARE) {
         uvec2 halves[2];
@@ -185,7 +185,7 @@ void attend(Pass pass) {
         advance(pass.span, tile + 2 * KEYS);
         GET_TILE(keys, keys)
         barrier();
-        if (moved == tilesDone && tile > pass.span.start) rescale(faded);
+        if (moved[0] == tilesDone && tile > pass.span.start) rescale(faded);
         blend();
     }
     write(pass);

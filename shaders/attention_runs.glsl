@@ -10,9 +10,9 @@ const uint WIDE = CODE == F32 ? 1 : 2, VECTORS = QUADS / WIDE, ACROSS = PADDED /
 // The spare vector staggers the banks.
 const uint STRIDE = ACROSS | 1, LOADS = (KEYS * ACROSS + THREADS - 1) / THREADS;
 
-shared Span spans[(ROWS + GROUP - 2) / GROUP + 1];
+shared Span spans[((ROWS + GROUP - 2) / GROUP + 4) / 4 * 4]; // this and the next fill whole vectors
 // The end of the last run that had a result that is not finite.
-shared uint tainted;
+shared uint tainted[4];
 
 uint kvHead, split, firstRow, liveCount;
 
@@ -79,7 +79,7 @@ uvec4 widened(uvec4 piece, Span span, uint tile, uint i) {
 void finish(Pass pass, uint r, uint quad, vec4 sum, float peak, float total) {
     if (!takesPart(pass, r) || quad >= QUADS) return;
     emit(rowOf(r), split, quad, sum, peak, total);
-    if (any(greaterThanEqual(floatBitsToUint(sum) & ~SIGN, uvec4(INFINITY)))) atomicMax(tainted, pass.to);
+    if (any(greaterThanEqual(floatBitsToUint(sum) & ~SIGN, uvec4(INFINITY)))) atomicMax(tainted[0], pass.to);
 }
 
 Pass runFrom(uint from, uint tokens) {
@@ -108,7 +108,7 @@ void main() {
 
     uint tokens = tokenOf(liveCount - 1) + 1;
     for (uint t = THREAD; t < tokens; t += THREADS) spans[t] = spanOf(firstRow / GROUP + t);
-    if (THREAD == 0) tainted = 0;
+    if (THREAD == 0) tainted[0] = 0;
     prepare();
     barrier();
 
@@ -118,7 +118,7 @@ void main() {
         for (uint again = 0; again <= run.to - from; again++) {
             attend(again == 0 ? run : alone(run, from + again - 1));
             barrier();
-            if (again == 0 && (tainted != run.to || run.to == from + 1)) break;
+            if (again == 0 && (tainted[0] != run.to || run.to == from + 1)) break;
         }
         from = run.to;
     }

@@ -72,16 +72,17 @@ void main() {
     if (live == 0 || groupIndex() >= groupCount()) return;
     uint k = THREAD % LANES * RUN, matrix = placeOf(THREAD / LANES * ROWS / 4).matrix;
 
+    fillTable();
     // These loads overlap the passes that a norm and a quantizer make over x.
     fetch(k);
     fetchTail();
-    fillTable();
     measure();
     publish();
 
     [[unroll]] for (uint i = 0; i < TOKENS * ROWS; i++) sums[i] = 0;
     for (uint first = 0; first < p.k; first += SEGMENT, k += SEGMENT) {
         stage(first);
+        holdFactors(k);
         barrier();
         fetch(k + SEGMENT);
         multiply(matrix, k);

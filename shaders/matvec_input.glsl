@@ -157,6 +157,15 @@ vec2 inputFactors(uint t, uint k) {
     return vec2(xScale(tokenAt(t), k), xZero(tokenAt(t), k));
 }
 
+// Those of a thread's run, for integer sums. Loaded later, they would queue behind the next segment's weights.
+vec2 heldFactors[TOKENS];
+
+void holdFactors(uint k) {
+#ifdef INTEGER
+    [[unroll]] for (uint t = 0; t < TOKENS; t++) heldFactors[t] = inputFactors(t, min(k, p.k - 1));
+#endif
+}
+
 #ifdef INTEGER
 // Beyond the row it holds the zero point, so that whatever pads the weights adds nothing.
 void stageQuad(uint t, uint quad, uint k) {

@@ -124,7 +124,7 @@ void finish() {
         [[unroll]] for (uint r = 0; r < ROWS; r++) offerRow(r, sums[t * ROWS + r]);
         barrier();
         if (THREAD >= GROUP_ROWS) continue;
-        float value = rowTotal() * (WHOLE ? inputFactors(t, 0).x * rowScale : rowScale);
+        float value = rowTotal() * (WHOLE ? heldFactors[t].x * rowScale : rowScale);
         if (BIASED != 0) value += rowBias;
         write(t, RESIDUAL ? value + residuals[t] : value);
     }

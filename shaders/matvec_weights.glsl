@@ -36,7 +36,7 @@ void OP(Multiply)(uint k) {
         [[unroll]] for (uint t = 0; t < TOKENS; t++) {
             uint at = vectorAt(t, THREAD % LANES * 2);
             Run x = Run(stagedCodes(at + piece), stagedCodes(at + 1));
-            vec2 ofX = inputFactors(t, k);
+            vec2 ofX = heldFactors[t];
             int xSum = -4 * int(WORDS) * int(ofX.y);
             [[unroll]] for (uint i = 0; i < WORDS; i++) xSum += dot4(wordOf(x, i), 0x01010101);
             [[unroll]] for (uint r = 0; r < ROWS; r++) {
