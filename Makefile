@@ -9,7 +9,7 @@ SHADER_DIRS := ../shaders ../gpu/internal/driver/testdata
 PLATFORMS := darwin/arm64 windows/amd64
 CARDS := navi21 gfx1100
 
-.PHONY: build vulkan test test-full test-race test-arm64 lint generate shader-stats gpu-kit
+.PHONY: bench-peers build vulkan test test-full test-race test-arm64 lint generate shader-stats gpu-kit
 
 build:
 	go build ./cmd/vkquant
@@ -45,7 +45,7 @@ lint: $(VENV)/.complete
 	$(GOLANGCI) run ./...
 	cd tools && go vet ./... && go test ./... && $(GOLANGCI) run ./...
 	$(VENV)/bin/ruff check --no-cache tools
-	$(VENV)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null tools/oracles tools/gpukit
+	$(VENV)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null tools/oracles tools/gpukit tools/benchpeers
 	go -C tools run ./shaderc -check $(SHADER_DIRS)
 	go -C tools run ./vkgen -check
 	go -C tools run ./asmgen -check
@@ -70,6 +70,12 @@ shader-stats:
 # One archive that tests and times a GPU, with no network or Go there. LLAMA_BENCH names a Vulkan llama-bench to carry.
 gpu-kit:
 	@tools/gpukit/pack.sh dist/gpu-kit.tar.gz "$(LLAMA_BENCH)"
+
+# The table of docs/performance.md: make bench-peers LLAMA_BENCH=DIR/llama-bench FILES="a.gguf b.gguf" ARGS="-threads 2"
+bench-peers:
+	@go build -o "$(CACHE)/bin/vkquant" ./cmd/vkquant
+	@go -C tools build -o "$(CACHE)/bin/benchpeers" ./benchpeers
+	@"$(CACHE)/bin/benchpeers" -vkquant "$(CACHE)/bin/vkquant" -llama-bench "$(LLAMA_BENCH)" $(ARGS) $(FILES)
 
 $(VENV)/.complete:
 	python3 -m venv --clear $(VENV)
