@@ -182,6 +182,8 @@ func (l *floatLinear) tile(s *linearScratch, sums []kernel.Vector, panel, chunk,
 		if l.affines(s.affines[:1], panel, seg.wGroup, 1); kernel.Integer(code) {
 			toFloat(w, codes[lo/4*kernel.Line:(lo+k+3)/4*kernel.Line], affine)
 			w = w[lo%4*kernel.Lanes:]
+		} else if code == tensor.F32 {
+			w = codec.View[float32](codes[lo*l.colBytes:])
 		} else {
 			l.Decode[code](w, codes[lo*l.colBytes:], 1, k*kernel.Lanes, 0, 0)
 		}
