@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -21,7 +22,7 @@ type configuration struct {
 	card     string
 	subgroup int
 	Options
-	// brief leaves the fixed cases to another configuration of the same tier.
+	// brief leaves the fixed cases to other configurations, and goes without the validation layer.
 	brief bool
 }
 
@@ -39,7 +40,8 @@ func configurations() []configuration {
 	for i, tier := range []string{tierMatrix, tierDot, tierSubgroup, tierPortable} {
 		for j, subgroup := range []int{8, 4, 16} {
 			if j == i%3 || testenv.Full() && tier != tierMatrix {
-				all = append(all, configuration{subgroup: subgroup, Options: Options{Tier: tier, minimumLimits: (i+j)%3 != 1, forceDiscrete: (i+j)%3 != 2}})
+				opts := Options{Tier: tier, minimumLimits: (i+j)%3 != 1, forceDiscrete: (i+j)%3 != 2}
+				all = append(all, configuration{subgroup: subgroup, Options: opts, brief: !testenv.Full() && (tier == tierDot || tier == tierSubgroup)})
 			}
 		}
 	}
@@ -62,18 +64,25 @@ const widthVariable = "LP_NATIVE_VECTOR_WIDTH"
 
 // open returns nil if the test has run in another process.
 func (c configuration) open(t *testing.T) *device {
-	if c.card != "" {
-		t.Parallel()
-		return openAs(t, described(c.card), Options{})
-	}
 	d := open(t, Options{unchecked: true})
-	if !d.has(c.Tier) {
+	if c.card != "" && d.Kind != driver.Software {
+		t.Skip("only a software driver passes for other cards")
+	}
+	if c.card == "" && !d.has(c.Tier) {
 		testenv.Missing(t, "a driver with the "+c.Tier+" tier", "install micromamba, which brings a recent lavapipe")
 	}
-	if width := fmt.Sprint(32 * c.subgroup); d.Kind == driver.Software && os.Getenv(widthVariable) != width {
+	if width := fmt.Sprint(32 * cmp.Or(c.subgroup, 8)); d.Kind == driver.Software && os.Getenv(widthVariable) != width {
+		variables := []string{widthVariable + "=" + width}
+		// Nearly all the time goes to compiling, and about half of that to these two.
+		if c.brief {
+			variables = append(variables, "GALLIVM_PERF=nopt", "VKQUANT_TEST_VALIDATE=")
+		}
 		t.Parallel()
-		rerun(t, widthVariable+"="+width)
+		rerun(t, variables...)
 		return nil
+	}
+	if c.card != "" {
+		return openAs(t, described(c.card), Options{})
 	}
 	c.unchecked = true // a faulty tier must fail its cases here, not be dropped
 	if d = open(t, c.Options); d.Kind == driver.Software && d.Subgroup.Size != c.subgroup {
@@ -92,7 +101,7 @@ func TestConformance(t *testing.T) {
 			}
 			d.picker = rotating(i)
 			ran := conformancetest.Run(t, d, conformance.Options{Variant: i, Variants: len(all), Brief: c.brief, Large: i == 0})
-			if !c.brief {
+			if !c.brief || c.card == "" {
 				expectKernels(t, d, ran)
 			}
 			if testenv.Full() {
@@ -136,11 +145,11 @@ func onEveryVariant(t *testing.T, d *device, c conformance.Case) {
 	}
 }
 
-// rerun runs the calling test in a new process, with one more environment variable.
-func rerun(t *testing.T, variable string) {
+// rerun runs the calling test in a new process, with more environment variables.
+func rerun(t *testing.T, variables ...string) {
 	command := exec.CommandContext(t.Context(), os.Args[0], "-test.timeout=0", "-test.v",
 		"-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$")
-	command.Env = append(os.Environ(), variable)
+	command.Env = append(os.Environ(), variables...)
 	output, err := command.CombinedOutput()
 	if err == nil && strings.Contains(string(output), "--- PASS: "+t.Name()+" ") {
 		return
@@ -148,7 +157,7 @@ func rerun(t *testing.T, variable string) {
 	lines := slices.DeleteFunc(strings.Split(string(output), "\n"), func(line string) bool {
 		return strings.Contains(line, "--- PASS") || strings.HasPrefix(line, "=== RUN")
 	})
-	t.Fatalf("with %s: %v\n%s", variable, err, strings.Join(lines, "\n"))
+	t.Fatalf("with %s: %v\n%s", variables, err, strings.Join(lines, "\n"))
 }
 
 // expectKernels checks that the suite reached every product kernel that this tier is the first to allow.

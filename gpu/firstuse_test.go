@@ -121,6 +121,9 @@ func TestAWrongShaderDropsItsTierAlone(t *testing.T) {
 		if tier == tierPortable || tier == tierFloat8 {
 			continue
 		}
+		if !testenv.Full() && !slices.Contains([]string{"matrix", "matvec_fused_int_dot", "matvec_subgroup"}, name) {
+			continue // one of each tier
+		}
 		t.Run(name, func(t *testing.T) {
 			h, opts := offered(t, tier), edited(t, name, addsForMultiplies)
 			if got := listed(t, opts); !slices.Equal(got, h.tiers) {

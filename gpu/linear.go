@@ -60,8 +60,8 @@ type productKernel struct {
 	factorBytes, rate int
 }
 
-// productKernels is in order of preference, and ends in a row that serves everything. Grouped integers take the f16
-// matrices, because int8 ones would have to stop and rescale every 32 columns.
+// productKernels is in order of preference, and ends in a row that serves everything. Grouped integers stay off the
+// int8 matrices, which would have to stop and rescale every 32 columns.
 var productKernels = []productKernel{
 	float8Kernel(tensor.E4M3, func(a *driver.Adapter) []driver.MatrixShape { return a.MatrixE4M3 }),
 	float8Kernel(tensor.E5M2, func(a *driver.Adapter) []driver.MatrixShape { return a.MatrixE5M2 }),
@@ -96,7 +96,8 @@ func (h *hardware) offers(k *productKernel) bool {
 	return h.runs(shader{k.shader, k.tiers}) && (k.shapes == nil || len(usableFragments(&h.Adapter, k.shapes(&h.Adapter))) > 0)
 }
 
-// productKernels lists those that can run a product, the best first.
+// productKernels lists those that can run a product, the best first. Integers keep their exact sums unless a tuner
+// finds f16 matrices faster.
 func (h *hardware) productKernels(p product) (kernels []*productKernel) {
 	for i := range productKernels {
 		// gemm_int is gemm_int_dot without the instruction.
@@ -104,7 +105,7 @@ func (h *hardware) productKernels(p product) (kernels []*productKernel) {
 			kernels = append(kernels, k)
 		}
 	}
-	if i := slices.IndexFunc(kernels, func(k *productKernel) bool { return k.shapes == nil }); h.DoubtfulMatrices && i > 0 {
+	if i := slices.IndexFunc(kernels, func(k *productKernel) bool { return k.shapes == nil }); i > 0 && (h.DoubtfulMatrices || p.integer() && !p.whole() && h.has(tierDot)) {
 		return []*productKernel{kernels[i], kernels[0]}
 	}
 	return kernels

@@ -35,7 +35,7 @@ func TestPublishedFormatsStayPackedAndTakeTheFastKernels(t *testing.T) {
 			x    tensor.Format
 			m    int
 			want string
-		}{{quantized, 64, "matrix"}, {ir.Float, 64, "matrix"}} {
+		}{{quantized, 64, "gemm_int_dot"}, {ir.Float, 64, "matrix"}} {
 			p := product{x: laidOut(t, c.x, ir.Plain, c.m, k), w: w, m: c.m, n: n, k: k}
 			if got := card().productKernel(p).shader; got != c.want {
 				t.Errorf("%d tokens of %v × %v take %s, want %s", c.m, c.x, f, got, c.want)

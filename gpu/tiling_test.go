@@ -38,7 +38,7 @@ func TestKernelChoiceOnACard(t *testing.T) {
 		{"hopper", false, e4m3Rows, scaledBy(tensor.E5M2, 0), []string{"matrix", "gemm"}},
 		{"hopper", false, e4m3Rows, scaledBy(tensor.E4M3, 128), []string{"matrix", "gemm"}},
 		{"hopper", false, int8Rows, scaledBy(tensor.Int3, 0), []string{"matrix_int", "gemm_int_dot"}},
-		{"hopper", false, int8Groups, int4Groups, []string{"matrix", "gemm_int_dot"}},
+		{"hopper", false, int8Groups, int4Groups, []string{"gemm_int_dot", "matrix"}},
 		{"hopper", false, ir.Float, ir.Float, []string{"gemm"}},
 		{"rdna3", false, e4m3Rows, e4m3Rows, []string{"matrix", "gemm"}},
 		{"rdna3", true, int8Groups, int4Groups, []string{"gemm_int_dot", "matrix"}},

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -60,8 +61,14 @@ func TestAProfileAccountsForItsTime(t *testing.T) {
 				}
 				return
 			}
-			fused := slices.IndexFunc(p.Roles, func(r ProfileRow) bool { return r.Name == "layers.*.linear+layers.*.sum" })
-			if head.Bound != "memory" || !near(*head.CeilingShare, head.BytesPerSecond/1e9) || p.Roles[fused].Calls != 3*len(p.Runs) || p.DispatchesPerToken != float64(steps) {
+			// On a GPU the next layer's activation joins them too.
+			fused := 0
+			for _, r := range p.Roles {
+				if strings.HasPrefix(r.Name, "layers.*.linear+layers.*.sum") {
+					fused += r.Calls
+				}
+			}
+			if head.Bound != "memory" || !near(*head.CeilingShare, head.BytesPerSecond/1e9) || fused != 3*len(p.Runs) || p.DispatchesPerToken != float64(steps) {
 				t.Errorf("the head is %+v, with %v dispatches a token", head, p.DispatchesPerToken)
 			}
 		})
