@@ -64,7 +64,7 @@ func (r groupReader) next() {
 
 func (r groupReader) read(code string, p plane, lo, hi vec) {
 	size := map[string]int{"Uint8": 1, "super": 1, "F16": 2, "BF16": 2, "F32": 4}[code]
-	r.PREFETCHT0(at(p.next, lookAhead/8*min(size, 2)))
+	r.PREFETCHT1(at(p.next, lookAhead/8*min(size, 2)))
 	if code != "super" {
 		r.widenFloats(code, at(p.next, 0), mem{}, lo, hi)
 		r.advance(p.next, 16*size)

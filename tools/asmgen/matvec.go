@@ -3,7 +3,8 @@ package main
 import "fmt"
 
 // lookAhead is how far, in bytes, a matrix-vector kernel prefetches. The hardware's own prefetcher stops at each page.
-const lookAhead = 4096
+// It fetches into L2, which can have more misses under way than L1.
+const lookAhead = 8192
 
 const matVecSignature = "(c *[16]float32, w, scales, zeros, x []byte, " + walk + ")"
 
@@ -42,7 +43,7 @@ func (g *gen) matVecInt(s summer) {
 	sum := func(lo, hi int) {
 		for quad := lo; quad < hi; quad++ {
 			if quad < s.bits {
-				g.PREFETCHT0(at(w, lookAhead+quad*line))
+				g.PREFETCHT1(at(w, lookAhead+quad*line))
 			}
 			g.VPBROADCASTD(at(x, 4*quad), g.v(12))
 			s.add(at(w, 0), quad)

@@ -14,7 +14,7 @@ func (g *gen) matVecFloat(code floatCode) {
 				}
 				for p, w := range panels {
 					for ahead := (offset + line - 1) / line * line; ahead < offset+16*code.size*count; ahead += line {
-						g.PREFETCHT0(at(w, lookAhead/2+ahead))
+						g.PREFETCHT1(at(w, lookAhead/2+ahead))
 					}
 					g.columns(code, at(w, offset), count, p)
 				}
@@ -74,7 +74,7 @@ func (g *gen) matVecQuads(offsets bool) {
 			}
 		}
 		for _, w := range panels {
-			g.PREFETCHT0(at(w, lookAhead/2))
+			g.PREFETCHT1(at(w, lookAhead/2))
 			g.advance(w, line)
 		}
 		g.advance(x, 16)

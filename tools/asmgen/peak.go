@@ -71,7 +71,7 @@ func (g *gen) peakRead() {
 	g.zero(y(0), y(1))
 	g.while(g.length("data"), lines*line/8, func() {
 		for i := range lines {
-			g.PREFETCHT0(at(data, lookAhead+i*line))
+			g.PREFETCHT1(at(data, lookAhead+i*line))
 			g.VPADDQ(at(data, i*line), y(0), y(0))
 			g.VPADDQ(at(data, i*line+half), y(1), y(1))
 		}

@@ -172,7 +172,7 @@ func (g *gen) unpack(bits int, table bool) {
 			g.VMOVDQU(g.v(0), at(dst, quad*line+h*half))
 		}
 		for i := range bits {
-			g.PREFETCHT0(at(src, lookAhead/2+i*line))
+			g.PREFETCHT0(at(src, lookAhead/4+i*line))
 		}
 		g.advance(dst, quads*line)
 		g.advance(src, bits*line)
