@@ -104,6 +104,10 @@ func (ch *chain) addProduct(s *ir.Step) bool {
 			!shareRuns(shardsOfWeights(first)[0].planes, w[0].planes) {
 			return false
 		}
+		// Each format has its own copy of the loop, which for several tokens takes long to compile.
+		if s.Output.Layout.Rows > 2 && s.Inputs[1].Format != first.Inputs[1].Format {
+			return false
+		}
 	}
 	ch.products = append(ch.products, s)
 	return true

@@ -106,7 +106,7 @@ func (p *program) build() (err error) {
 	p.steps = make([][]driver.Command, len(kernels))
 	for i, s := range p.plan.Steps {
 		for _, l := range kernels[i].launches() {
-			commands, err := p.commands(s.Name, l)
+			commands, err := p.commands(p.plan.DispatchName(s), l)
 			if err != nil {
 				return fmt.Errorf("node %s: %w", s.Name, err)
 			}

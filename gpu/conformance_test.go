@@ -41,7 +41,7 @@ func configurations() []configuration {
 		for j, subgroup := range []int{8, 4, 16} {
 			if j == i%3 || testenv.Full() && tier != tierMatrix {
 				opts := Options{Tier: tier, minimumLimits: (i+j)%3 != 1, forceDiscrete: (i+j)%3 != 2}
-				all = append(all, configuration{subgroup: subgroup, Options: opts, brief: !testenv.Full() && (tier == tierDot || tier == tierSubgroup)})
+				all = append(all, configuration{subgroup: subgroup, Options: opts, brief: !testenv.Full() && tier != tierMatrix})
 			}
 		}
 	}

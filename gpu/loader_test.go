@@ -100,12 +100,12 @@ func TestWhatADebuggerSees(t *testing.T) {
 	}
 	p, call := compileProduct(t, d, "int4", true, 1, 32, 64)
 	check(t, p.Run(t.Context(), call))
-	expect("transfer( ) quantized( dispatch ) y( dispatch ) transfer( )")
+	expect("transfer( ) quantized+y( dispatch ) transfer( )")
 	call.Timing = new(ir.Timing)
 	check(t, p.Run(t.Context(), call))
 	check(t, p.Run(t.Context(), call))
-	expect("transfer( reset stamp stamp ) quantized( stamp dispatch stamp ) y( stamp dispatch stamp ) transfer( stamp stamp )")
-	if !slices.Equal(names, []string{"quantize", "matvec_int"}) {
+	expect("transfer( reset stamp stamp ) quantized+y( stamp dispatch stamp ) transfer( stamp stamp )")
+	if !slices.Equal(names, []string{"matvec_fused_int"}) {
 		t.Errorf("the pipelines are named %q", names)
 	}
 }

@@ -43,7 +43,7 @@ func TestTheTourPassesAndReachesEveryShader(t *testing.T) {
 
 func TestAShaderThatNoCaseReachesIsAFailure(t *testing.T) {
 	tester := openTester(t, Options{cacheDir: t.TempDir()})
-	got := failures(t, tester, tierSubgroup, conformance.Quick(conformance.FewFloats, conformance.FewIntegers, conformance.Attention))
+	got := failures(t, tester, tierSubgroup, conformance.Quick(conformance.FewFloats, conformance.FusedFloats))
 	if len(got) != 1 || got[0].Suspects[0] != "norm_subgroup" {
 		t.Errorf("got %v", got)
 	}

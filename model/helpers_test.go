@@ -137,7 +137,9 @@ func load(t *testing.T, name string, opts Options) *Model {
 			testenv.Missing(t, "a Vulkan driver", "run it under tools/with-vulkan.sh")
 		}
 		log := &logbook{}
-		opts.Validate, opts.Logger = os.Getenv("VKQUANT_TEST_VALIDATE") == "1", slog.New(log)
+		// The layer adds half to the time that shaders take to compile, so a quick run keeps it for the random models.
+		opts.Validate = os.Getenv("VKQUANT_TEST_VALIDATE") == "1" && (testenv.Full() || strings.HasPrefix(name, randomPrefix))
+		opts.Logger = slog.New(log)
 		t.Cleanup(func() {
 			if len(log.warnings) > 0 {
 				t.Errorf("warnings: %q", log.warnings)

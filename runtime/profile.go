@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/vkquant/vkquant/internal/ir"
@@ -210,7 +209,7 @@ func (p *Profile) add(phase Phase, r *recorder, offset time.Duration) {
 			if s.Follows() {
 				continue
 			}
-			span, name := timing.Steps[i], dispatchName(run.plan.Together(s))
+			span, name := timing.Steps[i], run.plan.DispatchName(s)
 			bytes, flops := run.plan.DispatchCost(s, &run.call)
 			w := newWork(s, bytes, flops, (span.End - span.Start).Seconds(), p.Ceilings)
 			kernels.add(s.Kernel, s, w, r.statistics[s])
@@ -225,15 +224,6 @@ func (p *Profile) add(phase Phase, r *recorder, offset time.Duration) {
 	sum.Overhead = ratio(sum.WallSeconds-sum.UntimedSeconds, sum.UntimedSeconds)
 	p.Phases, p.DispatchesPerToken = append(p.Phases, sum), float64(sum.Dispatches)/float64(cmp.Or(max(phase.Tokens, 0), len(r.runs)))
 	p.Kernels, p.Layers, p.Roles = append(p.Kernels, kernels.sorted(sum)...), append(p.Layers, layers.sorted(sum)...), append(p.Roles, roles.sorted(sum)...)
-}
-
-// dispatchName joins the names of the nodes that some steps stand for.
-func dispatchName(steps []*ir.Step) string {
-	var names []string
-	for _, s := range steps {
-		names = append(names, s.Origins...)
-	}
-	return strings.Join(names, "+")
 }
 
 // rows gathers work by name.

@@ -117,14 +117,12 @@ func (s *suite) fused() {
 		function       ir.Function
 	}{{3, 24, 0}, {3, 64, 0}, {3, 0, 0}, {2, 0, ir.SiLU}, {1, 0, ir.SoftCap}, {1, 0, 0}}
 	norms, tokens, ks := []ir.Op{rms, ir.LayerNorm{Epsilon: 1e-5}, nil}, [][2]int{{1, 0}, {1, 1}, {2, 0}, {5, 3}}, []int{256, 2304}
-	// Pairs with the configuration too would double the pipelines to compile, so these are dealt out in turn.
-	for i, c := range (&suite{Options: Options{Variants: 1, Full: s.Full}}).choices(3, len(mixes), len(inputs), len(ends), len(norms), len(tokens), len(ks), len(caches), 2) {
-		if end := ends[c[2]]; i%s.Variants == s.Variant {
-			s.half(half{
-				w: mixes[c[0]][:end.products], x: inputs[c[1]], head: end.head, function: end.function, norm: norms[c[3]],
-				m: tokens[c[4]][0], spare: tokens[c[4]][1], k: ks[c[5]], cache: caches[c[6]], bias: c[7] == 1,
-			})
-		}
+	for _, c := range s.choices(3, len(mixes), len(inputs), len(ends), len(norms), len(tokens), len(ks), len(caches), 2) {
+		end := ends[c[2]]
+		s.half(half{
+			w: mixes[c[0]][:end.products], x: inputs[c[1]], head: end.head, function: end.function, norm: norms[c[3]],
+			m: tokens[c[4]][0], spare: tokens[c[4]][1], k: ks[c[5]], cache: caches[c[6]], bias: c[7] == 1,
+		})
 	}
 	if !s.Brief {
 		s.add("a result of the same dispatch", ownResidual)

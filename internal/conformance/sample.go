@@ -3,12 +3,12 @@ package conformance
 import "slices"
 
 // choices returns this variant's cases, as one index for each axis, whose lengths are given.
-// Normally they cover every pair of choices. A full run crosses the first crossed axes, in every variant, as well.
+// Together the variants cover every pair of choices. A full run crosses the first crossed axes, in every variant, as well.
 func (s *suite) choices(crossed int, axes ...int) [][]int {
 	var mine [][]int
-	for _, c := range pairwise(append(slices.Clone(axes), s.Variants)) {
-		if c[len(axes)] == s.Variant {
-			mine = append(mine, c[:len(axes)])
+	for i, c := range pairwise(axes) {
+		if i%s.Variants == s.Variant {
+			mine = append(mine, c)
 		}
 	}
 	if !s.Full {

@@ -7,8 +7,8 @@ import "math/rand/v2"
 
 // Options says how much of the suite a device runs.
 type Options struct {
-	// Variant, counted from 0, is which of Variants configurations this device is. The configuration is then
-	// one more axis of the pairwise sample, so that together they cover each pair once.
+	// Variant, counted from 0, is which of Variants configurations this device is. They are dealt the cases
+	// of the pairwise sample in turn.
 	Variant, Variants int
 	// BatchInvariant demands that a token's bits do not depend on the batch it is in.
 	BatchInvariant bool

@@ -3,6 +3,7 @@ package ir
 import (
 	"cmp"
 	"slices"
+	"strings"
 )
 
 // Share has the count steps after s run in its dispatch. Each still writes its own result, so that it can be checked
@@ -17,6 +18,15 @@ func (p *Plan) Share(s *Step, count int) {
 // Together returns the steps that share a dispatch with s, in order, with s among them.
 func (p *Plan) Together(s *Step) []*Step {
 	return p.Steps[s.Leader().index:][:1+s.Leader().Shares]
+}
+
+// DispatchName joins the names of the nodes that the dispatch of s stands for.
+func (p *Plan) DispatchName(s *Step) string {
+	var names []string
+	for _, step := range p.Together(s) {
+		names = append(names, step.Origins...)
+	}
+	return strings.Join(names, "+")
 }
 
 // Follows reports whether an earlier step's dispatch has done this one's work.
