@@ -7,7 +7,8 @@ import "slices"
 func (s *suite) choices(crossed int, axes ...int) [][]int {
 	var mine [][]int
 	for i, c := range pairwise(axes) {
-		if i%s.Variants == s.Variant {
+		// Each round of the deal starts one further on, or an axis as long as a round would stick to one variant.
+		if (i+i/s.Variants)%s.Variants == s.Variant {
 			mine = append(mine, c)
 		}
 	}
