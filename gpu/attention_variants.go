@@ -79,7 +79,7 @@ func (h *hardware) attentionVariants(w attentionWork) []attentionVariant {
 		matrix, tiled := h.spread(w, h.matrixAttention(w)), h.spread(w, h.tiledAttention(w))
 		switch {
 		case len(matrix) > 0 && len(tiled) > 0 && !h.prefersMatrices():
-			variants = append(tiled, matrix[0])
+			variants = slices.Concat(tiled, matrix[:1])
 		case len(matrix) > 0 && w.tokens <= mixedQueries:
 			variants = slices.Concat(matrix, variants[:1])
 		case len(matrix) > 0:

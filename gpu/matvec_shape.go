@@ -85,13 +85,14 @@ func (h *hardware) matvecShapes(w matvecWork) []matvecShape {
 	}
 	for 2*codec.CeilDiv(w.n, s.teams*s.rows) < 3*h.cores() {
 		longer, smaller := matvecShape{2 * s.lanes, s.teams / 2, s.rows}, matvecShape{s.lanes, s.teams / 2, s.rows}
+		next := smaller
 		if s.lanes < runs && suits(longer) {
-			s = longer
-		} else if h.fitsMatvec(w, smaller) {
-			s = smaller
-		} else {
+			next = longer
+		}
+		if !h.fitsMatvec(w, next) {
 			break
 		}
+		s = next
 	}
 	others := []matvecShape{
 		{s.lanes, 2 * s.teams, 4}, {s.lanes, s.teams / 2, 4}, {s.lanes, s.teams / 2, 8},

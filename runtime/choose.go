@@ -32,7 +32,9 @@ func newBackends(opts Options) backends {
 	return backends{
 		listGPUs: func() ([]ir.Info, error) { return gpu.List(vulkan) },
 		openGPU:  func(index int) (ir.Device, error) { return gpu.Open(index, vulkan) },
-		openCPU:  func() (ir.Device, error) { return cpu.New(cpu.Options{Threads: opts.Threads, Tier: opts.Tier, Logger: opts.Logger}) },
+		openCPU: func() (ir.Device, error) {
+			return cpu.New(cpu.Options{Threads: opts.Threads, Tier: opts.Tier, Logger: opts.Logger})
+		},
 	}
 }
 

@@ -102,9 +102,9 @@ var (
 func (s *suite) fused() {
 	q4k, q6k := twoLevels(tensor.Int4, 32, tensor.Offset), twoLevels(tensor.Int6, 16, tensor.Symmetric)
 	nl4 := tensor.Format{Code: tensor.NL4, Block: byGroup(32), Scale: tensor.F16, Model: tensor.F32}
-	fp8, int8 := symmetric(tensor.E4M3, byRow), symmetric(tensor.Int8, byRow)
+	fp8, q8 := symmetric(tensor.E4M3, byRow), symmetric(tensor.Int8, byRow)
 	mixes := [][]tensor.Format{
-		{fusedInt4, fusedInt4, fusedInt4}, {int8, int8, int8}, {q4k, q6k, nl4}, {fp8, int8, symmetric(tensor.Int3, byGroup(128))},
+		{fusedInt4, fusedInt4, fusedInt4}, {q8, q8, q8}, {q4k, q6k, nl4}, {fp8, q8, symmetric(tensor.Int3, byGroup(128))},
 		// These cannot all be read in one dispatch.
 		{{Code: tensor.BF16}, ir.Float, symmetric(tensor.Int5, byGroup(7))},
 	}
