@@ -60,6 +60,9 @@ func (s *Session) RunInto(ctx context.Context, inputs, outputs map[string]*tenso
 }
 
 func (s *Session) run(ctx context.Context, inputs, outputs map[string]*tensor.Tensor) error {
+	if len(inputs)+len(outputs) == 0 {
+		return errors.New("a run needs inputs, or outputs to compute")
+	}
 	if err := s.checkInputs(inputs); err != nil {
 		return err
 	}
