@@ -87,8 +87,10 @@ func New(opts Options) (ir.Device, error) {
 }
 
 // soundSets drops the tiers that disagree with their Go twins, unless one is forced. A tier falls with those that it builds on.
+// Those above a forced tier are never run, which is the way round a processor that lacks what it advertises.
 func soundSets(sets []*kernel.Set, opts Options) []*kernel.Set {
-	for i := len(sets) - 2; i >= 0; i-- {
+	forced := slices.IndexFunc(sets, func(s *kernel.Set) bool { return s.Name == opts.Tier })
+	for i := len(sets) - 2; i >= max(forced, 0); i-- {
 		routine := kernel.Faulty(sets[i])
 		if routine == "" {
 			continue
@@ -96,7 +98,7 @@ func soundSets(sets []*kernel.Set, opts Options) []*kernel.Set {
 		if opts.Logger != nil {
 			opts.Logger.Warn(fmt.Sprintf("the CPU's %s tier gives wrong results in %s, and is used only if it is forced", sets[i].Name, routine))
 		}
-		if !slices.ContainsFunc(sets[:i+1], func(s *kernel.Set) bool { return s.Name == opts.Tier }) {
+		if forced < 0 {
 			return sets[i+1:]
 		}
 	}

@@ -185,11 +185,16 @@ func TestAWrongTierIsDropped(t *testing.T) {
 	twins := kernel.Sets()[len(kernel.Sets())-1]
 	fast, broken := *twins, *twins
 	fast.Name, broken.Name, broken.SiLU = "fast", "broken", twins.GELU
-	for forced, want := range map[string]int{"": 1, "go": 1, "broken": 3, "fast": 3} {
+	for forced, want := range map[string]int{"": 1, "broken": 3, "fast": 3} {
 		var log strings.Builder
 		sets := soundSets([]*kernel.Set{&fast, &broken, twins}, Options{Tier: forced, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 		if len(sets) != want || !strings.Contains(log.String(), "broken tier gives wrong results in SiLU") {
 			t.Errorf("forcing %q left %d tiers, and logged %q", forced, len(sets), log.String())
 		}
+	}
+	// A routine that cannot run at all.
+	broken.SiLU = nil
+	if sets := soundSets([]*kernel.Set{&broken, twins}, Options{Tier: "go"}); sets[len(sets)-1] != twins {
+		t.Error("the forced tier is gone")
 	}
 }

@@ -64,7 +64,7 @@ func (m *Model) Bench(ctx context.Context, opts BenchOptions) (prefill, decode [
 }
 
 func (m *Model) checkBench(opts BenchOptions) error {
-	tokens := max(opts.Prefill, opts.Decode)
+	tokens, limit := max(opts.Prefill, opts.Decode), m.engine.ShortLimit()
 	switch {
 	case tokens < 1 || opts.Repeats < 1 || min(opts.Prefill, opts.Decode, opts.Depth) < 0:
 		return fmt.Errorf("a benchmark needs at least 1 token and 1 repeat, and no negative count, not %+v", opts)
@@ -74,6 +74,8 @@ func (m *Model) checkBench(opts BenchOptions) error {
 		return errors.New("an encoder has no KV cache to fill: leave the depth out")
 	case opts.Depth > 0 && opts.Depth > m.info.Context-tokens:
 		return fmt.Errorf("a run of %d tokens at a depth of %d is %w of %d", tokens, opts.Depth, ErrTooLong, m.info.Context)
+	case opts.Depth > 0 && opts.Depth <= limit && limit < opts.Depth+tokens:
+		return fmt.Errorf("past %d tokens this model computes its whole cache again, which the benchmark would time: use a depth over that", limit)
 	}
 	return m.checkLength(tokens, 0)
 }

@@ -2,6 +2,7 @@ package model
 
 import (
 	"errors"
+	"strings"
 	"testing"
 )
 
@@ -19,5 +20,15 @@ func TestBenchFillsTheDepthOnce(t *testing.T) {
 	}
 	if _, _, err := m.Bench(t.Context(), BenchOptions{Decode: 1, Depth: -1, Repeats: 1}); err == nil {
 		t.Error("a negative depth was accepted")
+	}
+}
+
+func TestBenchRefusesToTimeARecomputedDepth(t *testing.T) {
+	m := load(t, "../testdata/gguf/models/phi3-long.gguf", Options{})
+	for depth, refused := range map[int]bool{0: false, 12: false, 13: true, 16: true, 17: false} {
+		_, _, err := m.Bench(t.Context(), BenchOptions{Decode: 4, Depth: depth, Repeats: 1})
+		if refused != (err != nil) || refused && !strings.Contains(err.Error(), "past 16 tokens") {
+			t.Errorf("depth %d gave %v", depth, err)
+		}
 	}
 }

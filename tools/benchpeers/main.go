@@ -91,16 +91,42 @@ func (b *bench) parse(args []string) ([]string, error) {
 	switch {
 	case min(b.threads, b.rounds, b.depthRounds, b.depth) < 1:
 		return nil, errors.New("-threads, -rounds, -depth-rounds and -depth must be positive")
+	case slices.ContainsFunc(flags.Args(), func(arg string) bool { return strings.HasPrefix(arg, "-") }):
+		return nil, errors.New("flags go before the files")
 	case !slices.Contains([]string{"", "on", "off"}, b.flash):
 		return nil, fmt.Errorf("-fa is on or off, not %q", b.flash)
 	}
-	peer := b.llama != "" && flags.NArg() > 0
-	ready := map[string]bool{"rates": peer, "start": peer, "gemm": b.python != "", "schemes": b.model != "", "depth": peer}
-	if b.tables = strings.Split(*tables, ","); *tables == "" {
-		b.tables = slices.DeleteFunc([]string{"rates", "start", "gemm", "schemes", "depth"}, func(name string) bool { return !ready[name] })
+	return flags.Args(), b.chooseTables(*tables, flags.NArg())
+}
+
+func (b *bench) chooseTables(list string, files int) error {
+	all := []string{"rates", "start", "gemm", "schemes", "depth"}
+	lacks := func(table string) string {
+		switch {
+		case table == "gemm" && b.python == "":
+			return "-python"
+		case table == "schemes" && b.model == "":
+			return "-model"
+		case table == "gemm" || table == "schemes":
+		case b.llama == "":
+			return "-llama-bench (LLAMA_BENCH for make)"
+		case files == 0:
+			return "GGUF files (FILES for make)"
+		}
+		return ""
 	}
-	if len(b.tables) == 0 || slices.ContainsFunc(b.tables, func(name string) bool { return !ready[name] }) {
-		return nil, errors.New("the tables are rates, start and depth, which need -llama-bench and GGUF files; gemm, which needs -python; and schemes, which needs -model")
+	if b.tables = strings.Split(list, ","); list == "" {
+		if b.tables = slices.DeleteFunc(slices.Clone(all), func(table string) bool { return lacks(table) != "" }); len(b.tables) == 0 {
+			b.tables = all
+		}
 	}
-	return flags.Args(), nil
+	for _, table := range b.tables {
+		if !slices.Contains(all, table) {
+			return fmt.Errorf("there is no table %q: they are %s", table, strings.Join(all, ", "))
+		}
+		if lacks(table) != "" {
+			return fmt.Errorf("the %s table needs %s", table, lacks(table))
+		}
+	}
+	return nil
 }

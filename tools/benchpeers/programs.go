@@ -205,7 +205,7 @@ func (s subject) title() string { return strings.TrimSuffix(filepath.Base(s.Name
 func (s subject) holds(w work) bool { return w.depth+max(w.prefill, w.decode) <= s.MaxContext }
 
 // bytesPerToken is what a decode step of w must read, on average: the cache, and the weights but for an embedding
-// that is not also the head.
+// that is not also the head. It is too much for a model with sliding windows or a table of positions.
 func (s subject) bytesPerToken(w work) float64 {
 	total := s.WeightBytes + s.CacheBytes/float64(s.Context)*float64(w.depth+w.decode/2)
 	untied := slices.ContainsFunc(s.Weights, func(t weight) bool { return t.Name == "head.weight" })

@@ -52,6 +52,9 @@ type history struct {
 	long   bool // whether they were computed as part of more than ShortLimit tokens
 }
 
+// ShortLimit returns Config.ShortLimit.
+func (e *Engine) ShortLimit() int { return e.config.ShortLimit }
+
 func (c Config) long(tokens int) bool { return c.ShortLimit > 0 && tokens > c.ShortLimit }
 
 // New returns an engine for a session whose graph has the inputs of Declare and the outputs Logits, Best and Sampled.
