@@ -116,6 +116,14 @@ func (l *floatLinear) affines(dst []kernel.Affine, panel, group, count int) {
 	}
 }
 
+// prefetchScales fetches a panel's first scales, whose plane is too slow a stream for the hardware to follow.
+func (l *floatLinear) prefetchScales(panel int) {
+	if l.w.Format.Quantized() && panel < l.w.Panels {
+		scales, _ := l.w.Planes(panel)
+		l.Prefetch(scales[:min(len(scales), kernel.Line)])
+	}
+}
+
 // chunk returns a chunk of a panel in whole bytes: floats as they are, and integers unpacked.
 func (l *floatLinear) chunk(buffer []byte, panel, chunk int) []byte {
 	start := chunk * floatChunk
@@ -144,6 +152,8 @@ func buildMatVecFloat(n node) func() {
 			// The scratch holds a pair of affines for each group from first to end−1.
 			q, first, end := min(p+half, panels-1), 0, 0
 			clear(sums[:])
+			l.prefetchScales(p + 1)
+			l.prefetchScales(q + 1)
 			for c, segments := range l.chunks {
 				w0, w1 := l.chunk(s.codes[0][:], p, c), l.chunk(s.codes[1][:], q, c)
 				for _, seg := range segments {

@@ -4,6 +4,13 @@ package main
 func (g *gen) matVecFloat(code floatCode) {
 	panels, x, k := []gp{g.base("w0"), g.base("w1")}, g.base("x"), g.length("x")
 	g.columnMasks(code)
+	var spill mem
+	if code.size == 1 {
+		aligned := g.GP64()
+		g.LEAQ(g.AllocLocal(5*half).Offset(half-1), aligned)
+		g.ANDQ(imm(-half), aligned)
+		spill = at(aligned, 0)
+	}
 	g.zero(y(0), y(1), y(2), y(3))
 	for _, cols := range []int{8, 1} {
 		g.while(k, cols, func() {
@@ -16,7 +23,7 @@ func (g *gen) matVecFloat(code floatCode) {
 					for ahead := (offset + line - 1) / line * line; ahead < offset+16*code.size*count; ahead += line {
 						g.PREFETCHT1(at(w, lookAhead/2+ahead))
 					}
-					g.columns(code, at(w, offset), count, p)
+					g.columns(code, at(w, offset), spill, count, p)
 				}
 			}
 			for _, w := range panels {
@@ -94,9 +101,9 @@ func (g *gen) columnMasks(code floatCode) {
 }
 
 // columns adds one or two columns of a panel, times Y6 and Y7, to its sums.
-func (g *gen) columns(code floatCode, w mem, count, panel int) {
+func (g *gen) columns(code floatCode, w, spill mem, count, panel int) {
 	if code.size == 1 {
-		g.float8Columns(code, w, count, panel)
+		g.float8Columns(code, w, spill, count, panel)
 		return
 	}
 	for i := range count {
@@ -113,7 +120,8 @@ func (g *gen) columns(code floatCode, w mem, count, panel int) {
 }
 
 // float8Columns goes by way of f16. Its e4m3 is e4m3Gain too small, and has no NaN.
-func (g *gen) float8Columns(code floatCode, w mem, count, panel int) {
+// The second column passes through memory, because extracting it would take a port from the conversions.
+func (g *gen) float8Columns(code floatCode, w, spill mem, count, panel int) {
 	r := func(i int) op { return [...]op{y(i).AsX(), y(i)}[count-1] }
 	for odd := range 2 {
 		switch {
@@ -127,11 +135,12 @@ func (g *gen) float8Columns(code floatCode, w mem, count, panel int) {
 		default:
 			g.VPAND(w, r(8), r(4))
 		}
-		for i := range count {
-			if i == 1 {
-				g.VEXTRACTI128(u8(1), y(4), y(4).AsX())
-			}
-			g.VCVTPH2PS(y(4).AsX(), y(5))
+		place := spill.Offset((2*panel + odd) * half)
+		if count == 2 {
+			g.VMOVDQA(y(4), place)
+		}
+		for i, column := range []op{y(4).AsX(), place.Offset(half / 2)}[:count] {
+			g.VCVTPH2PS(column, y(5))
 			g.VFMADD231PS(y(6+i), y(5), y(2*panel+odd))
 		}
 	}
