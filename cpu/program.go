@@ -113,7 +113,7 @@ func (p *program) compile(s *ir.Step) error {
 	n := node{program: p, step: s, out: p.adopt(s.Output), forms: &compiled{}}
 	for i, v := range s.Inputs {
 		in := p.adopt(v)
-		if err := p.checkBinding(in, ir.UseOf(s.Op, i)); err != nil {
+		if err := p.checkBinding(in, s.Use(i)); err != nil {
 			return err
 		}
 		n.in = append(n.in, in)

@@ -178,7 +178,7 @@ func (d *Device) disconnect() error {
 		return nil
 	}
 	for s := range d.sessions {
-		s.stateLost = s.stateLost || s.buffers != nil && len(s.stateRows) > 0
+		s.stateLost = s.stateLost || s.buffers != nil && (len(s.stateRows) > 0 || s.variables)
 		s.programs, s.buffers = nil, nil
 	}
 	inner := d.inner

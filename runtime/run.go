@@ -20,6 +20,8 @@ type program struct {
 	ir.Program
 	graph *ir.Graph // as it was before fusion
 	call  ir.Call
+	// shapes holds those of the inputs for which a template made the graph.
+	shapes map[string][]int
 }
 
 // observer stands in for the plain run of a program whose call is filled in.
@@ -44,8 +46,8 @@ func (s *Session) Run(ctx context.Context, inputs map[string]*tensor.Tensor) (ma
 
 func (s *Session) runAll(ctx context.Context, inputs map[string]*tensor.Tensor) (map[string]*tensor.Tensor, error) {
 	outputs := map[string]*tensor.Tensor{}
-	for _, n := range s.graph.Outputs {
-		outputs[n.Name] = &tensor.Tensor{}
+	for _, name := range s.outputs {
+		outputs[name] = &tensor.Tensor{}
 	}
 	if err := s.run(ctx, inputs, outputs); err != nil {
 		return nil, err
@@ -77,7 +79,7 @@ func (s *Session) run(ctx context.Context, inputs, outputs map[string]*tensor.Te
 			return err
 		}
 	}
-	p, err := s.program(inputs, outputs)
+	p, err := s.program(ctx, inputs, outputs)
 	if err != nil {
 		return err
 	}
@@ -162,15 +164,15 @@ func capacity(size int, exact bool) int {
 }
 
 // program returns the program for these outputs and sizes, compiling it if need be.
-func (s *Session) program(inputs, outputs map[string]*tensor.Tensor) (*program, error) {
+func (s *Session) program(ctx context.Context, inputs, outputs map[string]*tensor.Tensor) (*program, error) {
 	i := slices.IndexFunc(s.programs, func(p *program) bool { return s.serves(p, inputs, outputs) })
 	if i < 0 {
 		if err := s.dropPrograms(maxPrograms - 1); err != nil {
 			return nil, err
 		}
-		p, err := s.compile(inputs, outputs)
+		p, err := s.compile(ctx, inputs, outputs)
 		if errors.Is(err, ErrOutOfMemory) && len(s.programs) > 0 && s.dropPrograms(0) == nil {
-			p, err = s.compile(inputs, outputs)
+			p, err = s.compile(ctx, inputs, outputs)
 		}
 		if err != nil {
 			return nil, err
@@ -195,6 +197,11 @@ func (s *Session) serves(p *program, inputs, outputs map[string]*tensor.Tensor) 
 			return false
 		}
 	}
+	for name, shape := range p.shapes {
+		if inputs[name] == nil || !slices.Equal(inputs[name].Shape, shape) {
+			return false
+		}
+	}
 	for i, symbol := range plan.Symbols {
 		if plan.Capacity[i] != capacity(s.size(symbol, inputs), plan.Exact[i]) {
 			return false
@@ -203,8 +210,30 @@ func (s *Session) serves(p *program, inputs, outputs map[string]*tensor.Tensor) 
 	return len(plan.Outputs) == len(outputs)
 }
 
-func (s *Session) compile(inputs, outputs map[string]*tensor.Tensor) (*program, error) {
-	g, err := ir.Prune(s.graph, slices.Sorted(maps.Keys(outputs)))
+// graphFor returns the whole graph for these inputs, and their shapes if a template made it.
+func (s *Session) graphFor(inputs map[string]*tensor.Tensor) (*ir.Graph, map[string][]int, error) {
+	if s.template == nil {
+		return s.graph, nil, nil
+	}
+	shapes := map[string][]int{}
+	for _, n := range s.inputs {
+		if inputs[n.Name] == nil {
+			return nil, nil, fmt.Errorf("input %s (%v) is missing", n.Name, n.Type)
+		}
+		shapes[n.Name] = slices.Clone(inputs[n.Name].Shape)
+	}
+	g, err := s.template.Lower(shapes)
+	return g, shapes, err
+}
+
+func (s *Session) compile(ctx context.Context, inputs, outputs map[string]*tensor.Tensor) (*program, error) {
+	g, shapes, err := s.graphFor(inputs)
+	if err == nil {
+		g, err = ir.Prune(g, slices.Sorted(maps.Keys(outputs)))
+	}
+	if err == nil {
+		err = s.uploadAll(ctx, g)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -226,7 +255,7 @@ func (s *Session) compile(inputs, outputs map[string]*tensor.Tensor) (*program, 
 		return nil, err
 	}
 	plan := compiled.Plan()
-	return &program{Program: compiled, graph: g, call: ir.Call{
+	return &program{Program: compiled, graph: g, shapes: shapes, call: ir.Call{
 		Sizes: make([]int, len(plan.Symbols)), Inputs: make([][]byte, len(plan.Inputs)), Outputs: make([][]byte, len(plan.Outputs)),
 	}}, nil
 }

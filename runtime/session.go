@@ -13,12 +13,16 @@ import (
 // Session is a graph whose parameters and state are on a device. A nil or zero Session is closed.
 type Session struct {
 	device *Device
-	graph  *ir.Graph
-	inputs []*ir.Node
-	noFuse bool
+	// graph is nil if template makes one for each size of the inputs.
+	graph    *ir.Graph
+	template *ir.Template
+	inputs   []*ir.Node
+	outputs  []string
+	noFuse   bool
 
 	buffers   map[binding]ir.Buffer // nil while not loaded
 	stateRows map[string]int
+	variables bool       // some are among the buffers
 	stateLost bool       // the device was lost, and this session's caller has not been told
 	programs  []*program // the most recently used first
 	started   *program   // the last to start a run; it may since have been closed
@@ -42,6 +46,9 @@ func seal(g *ir.Graph) *graph.Graph { return (*graph.Graph)(ir.Seal(g)) }
 // newSession returns a session that is not loaded, and that the device does not know of.
 func (d *Device) newSession(g *ir.Graph) *Session {
 	s := &Session{device: d, graph: g, noFuse: d.opts.NoFuse, stateRows: map[string]int{}}
+	for _, n := range g.Outputs {
+		s.outputs = append(s.outputs, n.Name)
+	}
 	for _, n := range g.Nodes {
 		switch n.Op.(type) {
 		case ir.Input:
@@ -57,13 +64,17 @@ func (d *Device) newSession(g *ir.Graph) *Session {
 func (d *Device) Load(ctx context.Context, g *graph.Graph) (*Session, error) {
 	d = d.lock()
 	defer d.mu.Unlock()
-	switch {
+	var s *Session
+	switch t := ir.TemplateOf((*ir.Sealed)(g)); {
 	case ctx == nil:
 		return nil, errNilContext
+	case t != nil:
+		s = &Session{device: d, template: t, inputs: t.Inputs, outputs: t.Outputs, noFuse: d.opts.NoFuse}
 	case unseal(g) == nil:
 		return nil, errNotBuilt
+	default:
+		s = d.newSession(unseal(g))
 	}
-	s := d.newSession(unseal(g))
 	if err := s.load(ctx); err != nil {
 		return nil, d.noteLoss(err)
 	}
@@ -119,10 +130,21 @@ func (s *Session) load(ctx context.Context) error {
 		return err
 	}
 	s.buffers = map[binding]ir.Buffer{}
-	for _, n := range s.graph.Nodes {
+	if s.graph == nil {
+		return nil
+	}
+	err := s.uploadAll(ctx, s.graph)
+	if err != nil {
+		_ = s.unload() // the first error is the one to act on
+	}
+	return err
+}
+
+// uploadAll copies to the device what g reads and the session does not yet hold.
+func (s *Session) uploadAll(ctx context.Context, g *ir.Graph) error {
+	for _, n := range g.Nodes {
 		for i, in := range n.Inputs {
-			if err := s.upload(ctx, in, ir.UseOf(n.Op, i)); err != nil {
-				_ = s.unload() // the first error is the one to act on
+			if err := s.upload(ctx, in, n.Use(i)); err != nil {
 				return fmt.Errorf("%s: %w", in.Name, err)
 			}
 		}
@@ -139,6 +161,8 @@ func (s *Session) upload(ctx context.Context, n *ir.Node, use ir.Use) (err error
 	switch op := n.Op.(type) {
 	case ir.Param:
 		src = op.Source
+	case ir.Variable:
+		src, s.variables = op.Initial, true
 	case ir.State:
 		if src = op.Initial; op.Initial != nil {
 			break

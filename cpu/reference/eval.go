@@ -2,7 +2,6 @@ package reference
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"slices"
 
@@ -14,12 +13,12 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// Eval computes one op on inputs that its verifier and Plan.Check accept. A Store changes and returns its first input.
+// Eval computes one op on inputs that its verifier and Plan.Check accept. A Store or an Assign changes and returns its first input.
 func Eval(op ir.Op, in []*tensor.Tensor) (*tensor.Tensor, error) {
 	return Stream(context.Background(), op, slab.Sources(in))
 }
 
-// Stream is Eval for sources. It reads a table or a Linear's weights in pieces.
+// Stream is Eval for sources. It reads a table or weights in pieces.
 func Stream(ctx context.Context, op ir.Op, sources []tensor.Source) (_ *tensor.Tensor, err error) {
 	in := make([]*tensor.Tensor, len(sources))
 	for i, src := range sources {
@@ -38,12 +37,15 @@ func Stream(ctx context.Context, op ir.Op, sources []tensor.Source) (_ *tensor.T
 		if op.Scale != 0 {
 			rule = minmax.Rule{Format: op.Format, Scale: op.Scale, Zero: op.Zero}
 		}
+		rule.PowerOfTwo = op.PowerOfTwo
 		return rule.Quantize(floats(in[0]), in[0].Shape, nil)
 	case ir.Permute:
 		x, order := floats(in[0]), ints(in[1])
 		return generate(in[0].Shape, func(i int) float64 { return float64(x[i-i%len(order)+int(order[i%len(order)])]) }), nil
 	case ir.Linear:
 		return linear(ctx, op, in, sources[1])
+	case ir.Conv:
+		return conv(ctx, op, in, sources[1])
 	case ir.RMSNorm:
 		return norm(in[0], in[1], nil, op.Epsilon), nil
 	case ir.LayerNorm:
@@ -68,7 +70,7 @@ func Stream(ctx context.Context, op ir.Op, sources []tensor.Source) (_ *tensor.T
 	case ir.Sample:
 		return sample(in[0], in[1], in[2]), nil
 	}
-	return nil, fmt.Errorf("the reference has no %s op", ir.Kind(op))
+	return evalArray(op, in)
 }
 
 func floats(t *tensor.Tensor) []float32 { return codec.View[float32](t.Data) }
@@ -79,11 +81,7 @@ func width(t *tensor.Tensor) int { return t.Shape[len(t.Shape)-1] }
 
 // generate returns the f32 tensor whose element i is value(i).
 func generate(shape []int, value func(i int) float64) *tensor.Tensor {
-	count := 1
-	for _, n := range shape {
-		count *= n
-	}
-	out := make([]float32, count)
+	out := make([]float32, ir.Count(shape))
 	for i := range out {
 		out[i] = float32(value(i))
 	}

@@ -16,14 +16,20 @@ type indexCheck struct {
 	firsts, lengths int
 	// draws says that the input is not indices, but a Draw for each row.
 	draws bool
+	// taken, if not 0, is the length of the axis that a Take chooses from.
+	taken int
 }
 
 func (p *Plan) noteIndices(s *Step) {
 	input := func(i int) int { return slices.Index(p.Inputs, s.Inputs[i]) }
 	var checks []indexCheck
-	switch s.Op.(type) {
+	switch op := s.Op.(type) {
 	case Embedding, Gather:
 		checks = []indexCheck{{target: s.Inputs[0], rows: input(1)}}
+	case Take:
+		if input(1) >= 0 {
+			checks = []indexCheck{{target: s.Inputs[0], rows: input(1), taken: s.Inputs[0].Shape[op.Axis]}}
+		}
 	case Store:
 		checks = []indexCheck{{target: s.Inputs[0], rows: input(2)}}
 	case Sample:
@@ -101,8 +107,11 @@ func (p *Plan) checkIndices(c indexCheck, call *Call) error {
 	if c.paged {
 		limit, unit = limit/PageSize, "pages"
 	}
+	if c.taken > 0 {
+		limit, unit = c.taken, "entries"
+	}
 	for i, row := range rows {
-		if row < 0 || int(row) >= limit {
+		if int(row) < -c.taken || int(row) >= limit {
 			return fmt.Errorf("%s[%d] is %d, but %s has %d %s", p.Inputs[c.rows].Name, i, row, c.target.Name, limit, unit)
 		}
 	}

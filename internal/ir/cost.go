@@ -33,9 +33,22 @@ func (p *Plan) Cost(s *Step, call *Call) (bytes, operations int64) {
 		input := func(i int) []int32 { return codec.View[int32](call.Inputs[slices.Index(p.Inputs, s.Inputs[i])]) }
 		pairs, positions := op.reach(input(4), input(5))
 		return bytes - 2*size(s.Inputs[1]) + 2*positions*perRow(s.Inputs[1]), pairs * int64(op.Heads*(4*op.HeadDim+3))
-	case Permute:
+	case Conv:
+		return bytes, count * int64(2*s.Inputs[1].Layout.Cols+len(s.Inputs)-2)
+	case MatMul:
+		_, _, k, _ := op.Sides(first.Shape, s.Inputs[1].Shape)
+		return bytes, 2 * count * int64(k)
+	case Pool:
+		return bytes, count * int64(op.Window.Taps())
+	case Map:
+		return bytes, count * int64(len(slices.DeleteFunc(slices.Clone(op.Formula), func(t Term) bool { return t.Verb.Arity() == 0 })))
+	case Take, Rearrange:
+		return bytes - size(first) + min(size(first), size(s.Output)), 0
+	case Assign:
+		return bytes - size(first), 0
+	case Permute, Reshape, Concat, Unfold:
 		return bytes, 0
-	case ArgMax:
+	case ArgMax, Reduce, Scatter, Fold:
 		return bytes, int64(first.Elements(call.Sizes))
 	case Sample:
 		return bytes, 3 * int64(first.Elements(call.Sizes))

@@ -50,17 +50,40 @@ type Use uint8
 const (
 	// Plain is any operand but the one below. State is Plain.
 	Plain Use = iota
-	// Weights is the table of an Embedding or the w of a Linear. One buffer serves both, in any order the device likes.
+	// Weights is the table of an Embedding or the w of a Linear or a Conv, if it is a Param.
+	// One buffer serves them all, in any order the device likes.
 	Weights
 )
 
-// UseOf returns how op uses its input at index.
+// UseOf returns how op uses its input at index, if that is a Param.
 func UseOf(op Op, index int) Use {
-	_, linear := op.(Linear)
-	if _, embedding := op.(Embedding); linear && index == 1 || embedding && index == 0 {
+	at := -1
+	switch op.(type) {
+	case Embedding:
+		at = 0
+	case Linear, Conv:
+		at = 1
+	}
+	if index == at {
 		return Weights
 	}
 	return Plain
+}
+
+// Use returns how the node uses its input at index.
+func (n *Node) Use(index int) Use {
+	if !is[Param](n.Inputs[index]) {
+		return Plain
+	}
+	return UseOf(n.Op, index)
+}
+
+// Use returns how the step uses its input at index.
+func (s *Step) Use(index int) Use {
+	if s.Inputs[index].Source == nil {
+		return Plain
+	}
+	return UseOf(s.Op, index)
 }
 
 // Buffer is a tensor on a device.
@@ -79,7 +102,7 @@ type Buffer interface {
 type CompileOptions struct {
 	// Sizes gives each symbol its size. A run may use fewer rows of a symbol that only ever leads a shape.
 	Sizes map[string]int
-	// Bind returns the device's buffer for a Param or State node.
+	// Bind returns the device's buffer for a Param, State or Variable node.
 	Bind   func(n *Node, use Use) (Buffer, error)
 	NoFuse bool
 	// Guard, for tests, leaves gaps between the values in the arena and fills it with NaN before each run.

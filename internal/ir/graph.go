@@ -138,17 +138,3 @@ func (b *Builder) Finish(outputs ...*Node) (*Graph, error) {
 	}
 	return g, nil
 }
-
-// Sealed hides a graph inside a type of the public API.
-type Sealed struct{ graph *Graph }
-
-// Seal wraps g.
-func Seal(g *Graph) *Sealed { return &Sealed{g} }
-
-// Unseal returns the graph in s, or nil if there is none.
-func Unseal(s *Sealed) *Graph {
-	if s == nil {
-		return nil
-	}
-	return s.graph
-}

@@ -23,6 +23,11 @@ func is[T Op](n *Node) bool {
 
 func isState(n *Node) bool { return is[State](n) || is[Store](n) }
 
+func isVariable(n *Node) bool { return is[Variable](n) || is[Assign](n) }
+
+// overwrites reports whether n writes its result over its first input.
+func overwrites(n *Node) bool { return is[Store](n) || is[Assign](n) }
+
 var (
 	floats = operand{"f32", func(n *Node) bool { return n.Type.Format == Float && !isState(n) }}
 	matrix = operand{"an f32 matrix", func(n *Node) bool { return floats.accept(n) && len(n.Type.Shape) == 2 }}
@@ -32,6 +37,10 @@ var (
 	state   = operand{"state", isState}
 	weights = operand{"a parameter matrix of floats or quantized codes", func(n *Node) bool {
 		return is[Param](n) && len(n.Type.Shape) == 2 && (n.Type.Format.Quantized() || n.Type.Format.Code.IsFloat())
+	}}
+	factors = operand{"a parameter matrix, or an f32 or float8 matrix of a fixed shape", func(n *Node) bool {
+		return weights.accept(n) || (floats.accept(n) || is[Quantize](n) && n.Type.Format.Code.IsFloat8()) &&
+			len(n.Type.Shape) == 2 && !slices.Contains(n.Type.Sizes(), 0)
 	}}
 	factor = operand{"f32, or quantized to int8, e4m3 or e5m2", func(n *Node) bool {
 		f := n.Type.Format
@@ -125,6 +134,8 @@ func (op Quantize) infer(in []*Node) (Type, error) {
 		return Type{}, fmt.Errorf("makes int8, e4m3 or e5m2 with f32 scales, not %v", f)
 	case op.Scale != 0 && !(op.Scale >= 0x1p-120 && op.Scale <= 0x1p120), op.Zero != 0 && (op.Scale == 0 || f.Shift != tensor.ZeroPoint):
 		return Type{}, fmt.Errorf("cannot make %v with a static scale of %v and zero point of %d", f, op.Scale, op.Zero)
+	case op.PowerOfTwo && (op.Scale != 0 || f.Code.IsInt()):
+		return Type{}, errors.New("only dynamic float8 scales can be powers of two")
 	case f.Block.Cols%32 != 0:
 		return Type{}, fmt.Errorf("needs blocks of a multiple of 32 columns, not %v", f.Block)
 	case f.Code.IsInt() && (f.Block.Rows != 1 || f.Shift == tensor.ZeroPoint && f.Block.Cols != 0):
@@ -161,7 +172,7 @@ func fixedWidth(n *Node) error {
 }
 
 func (op Linear) infer(in []*Node) (Type, error) {
-	want := []operand{factor, weights}
+	want := []operand{factor, factors}
 	for _, present := range []bool{op.Bias, op.Residual} {
 		if present {
 			want = append(want, floats)

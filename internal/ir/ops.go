@@ -7,7 +7,7 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// Op is one of the structs in this file. Package cpu/reference defines their arithmetic.
+// Op is one of the structs in this file or array.go. Package cpu/reference defines their arithmetic.
 // Values are f32, and a row is a value's last axis, unless an op says otherwise.
 type Op interface {
 	infer(in []*Node) (Type, error)
@@ -27,7 +27,7 @@ func Describe(op Op) string {
 // IsLeaf reports whether op names a value and computes nothing.
 func IsLeaf(op Op) bool {
 	switch op.(type) {
-	case Input, Param, State:
+	case Input, Param, State, Variable:
 		return true
 	}
 	return false
@@ -64,12 +64,14 @@ type Quantize struct {
 	Format tensor.Format
 	Scale  float32
 	Zero   int8
+	// PowerOfTwo rounds the multipliers of dynamic float8 down, as float8.PowerOfTwo does.
+	PowerOfTwo bool
 }
 
 // Permute (x, order) puts column order[i] of x in column i. Order is a Param that holds an int32 tensor.
 type Permute struct{}
 
-// Linear (x, w[, bias][, residual]) is x·wᵀ + bias + residual, for a Param w of shape [N, K].
+// Linear (x, w[, bias][, residual]) is x·wᵀ + bias + residual, for w of shape [N, K]: a Param, or any f32 or float8 matrix.
 // Either operand may be quantized, and the product uses their unrounded values: that makes it the weight-only
 // linear, the integer linear (int8 × int1..8) and the float8 scaled matmul.
 type Linear struct{ Bias, Residual bool }

@@ -29,7 +29,7 @@ type Step struct {
 	Origins []string
 	Op      Op
 	Inputs  []*Value
-	// Output of a Store is its first input.
+	// Output of a Store or an Assign is its first input.
 	Output *Value
 	// Scratch is arena memory that only this step uses.
 	Scratch []*Slot
@@ -66,7 +66,7 @@ type Value struct {
 	Layout tensor.Layout
 	// Extent is the index in Call.Sizes of the leading axis, or −1 if that is fixed.
 	Extent int
-	// Buffer is set for a Param or State, and Source for a Param.
+	// Buffer is set for a Param, State or Variable, and Source for a Param.
 	Buffer Buffer
 	Source tensor.Source
 	// Slot is where Plan.Allocate put a value that has no buffer.
@@ -170,13 +170,13 @@ func (b *binder) add(n *Node) error {
 	}
 	step := &Step{Name: n.Name, Origins: n.Origins, Op: n.Op, Dispatches: 1, Arithmetic: FloatArithmetic, index: len(b.Steps)}
 	for i, in := range n.Inputs {
-		v, err := b.value(in, UseOf(n.Op, i))
+		v, err := b.value(in, n.Use(i))
 		if err != nil {
 			return err
 		}
 		v.last, step.Inputs = step.index, append(step.Inputs, v)
 	}
-	if is[Store](n) {
+	if overwrites(n) {
 		b.values[binding{n, Plain}] = step.Inputs[0]
 	}
 	var err error
@@ -194,7 +194,7 @@ func (b *binder) value(n *Node, use Use) (*Value, error) {
 	}
 	v := &Value{Name: n.Name, Format: n.Type.Format, Extent: -1, first: len(b.Steps), last: len(b.Steps)}
 	var err error
-	if is[Param](n) || is[State](n) {
+	if IsLeaf(n.Op) && !is[Input](n) {
 		if v.Buffer, err = b.bind(n, use); err != nil {
 			return nil, err
 		}

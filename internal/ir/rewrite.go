@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Prune returns the part of g that the named outputs need, along with every Store.
+// Prune returns the part of g that the named outputs need, along with every Store and the Assigns that go with them.
 func Prune(g *Graph, outputs []string) (*Graph, error) {
 	pruned, live := &Graph{}, map[*Node]bool{}
 	for _, name := range outputs {
@@ -16,7 +16,8 @@ func Prune(g *Graph, outputs []string) (*Graph, error) {
 		pruned.Outputs, live[n] = append(pruned.Outputs, n), true
 	}
 	for _, n := range slices.Backward(g.Nodes) {
-		if live[n] || is[Store](n) {
+		assign, assigns := n.Op.(Assign)
+		if live[n] || is[Store](n) || assigns && (assign.With == "" || slices.Contains(outputs, assign.With)) {
 			pruned.Nodes = append(pruned.Nodes, n)
 			for _, in := range n.Inputs {
 				live[in] = true
@@ -59,8 +60,9 @@ func Fuse(g *Graph) (*Graph, error) {
 		for _, in := range n.Inputs {
 			c.Inputs = append(c.Inputs, copies[in])
 		}
+		// A producer that moved to its reader's place might pass an Assign to a variable that it reads.
 		for side, in := range n.Inputs {
-			if producer := copies[in]; len(n.Inputs) == 2 && readers[in] == 1 && absorb(c, producer, 1-side) {
+			if producer := copies[in]; len(n.Inputs) == 2 && readers[in] == 1 && !slices.ContainsFunc(in.Inputs, isVariable) && absorb(c, producer, 1-side) {
 				absorbed[producer] = true
 				break
 			}

@@ -7,7 +7,7 @@ import (
 )
 
 // Verify checks that names are distinct, nodes follow their inputs, types agree with ops,
-// and no node reads a state that a Store has already overwritten.
+// and no node reads a state or a variable that is already overwritten.
 func Verify(g *Graph) error {
 	defined, stale := map[string]*Node{}, map[*Node]bool{}
 	for _, n := range g.Nodes {
@@ -28,7 +28,7 @@ func Verify(g *Graph) error {
 				return fmt.Errorf("node %s reads %s after it was overwritten", n.Name, in.Name)
 			}
 		}
-		if is[Store](n) {
+		if overwrites(n) {
 			stale[n.Inputs[0]] = true
 		}
 		defined[n.Name] = n
@@ -37,13 +37,22 @@ func Verify(g *Graph) error {
 		switch {
 		case n == nil || defined[n.Name] != n:
 			return fmt.Errorf("output %d is not a node of this graph", i)
-		case IsLeaf(n.Op) || isState(n) || n.Type.Format.Quantized():
+		case IsLeaf(n.Op) || overwrites(n) || n.Type.Format.Quantized():
 			return fmt.Errorf("output %s must be a computed f32 or int32 value", n.Name)
 		case slices.Contains(g.Outputs[:i], n):
 			return fmt.Errorf("output %s is listed twice", n.Name)
 		}
 	}
 	return nil
+}
+
+// Result returns the type that op gives for these inputs, or why it does not take them.
+func Result(op Op, inputs ...*Node) (Type, error) {
+	t, err := op.infer(inputs)
+	if err == nil {
+		err = checkType(t)
+	}
+	return t, err
 }
 
 func infer(n *Node) (Type, error) {
@@ -53,10 +62,7 @@ func infer(n *Node) (Type, error) {
 	if slices.Contains(n.Inputs, nil) {
 		return Type{}, fmt.Errorf("node %s (%s) has an input that is not a node", n.Name, Kind(n.Op))
 	}
-	t, err := n.Op.infer(n.Inputs)
-	if err == nil {
-		err = checkType(t)
-	}
+	t, err := Result(n.Op, n.Inputs...)
 	if err != nil {
 		return Type{}, fmt.Errorf("node %s (%s): %w", n.Name, Kind(n.Op), err)
 	}

@@ -63,6 +63,8 @@ type Rule struct {
 	// Scale, if not 0, is the scale of every finite block, and Zero its zero point.
 	Scale float32
 	Zero  int8
+	// PowerOfTwo rounds a float8 multiplier down to one.
+	PowerOfTwo bool
 }
 
 // Activations returns the rule for dynamic quantization to format.
@@ -118,6 +120,9 @@ func (r Rule) choose(span Range) params {
 
 func (r Rule) chooseFloat8(span Range) params {
 	multiplier := r.float8().Scale(span.amax())
+	if r.PowerOfTwo {
+		multiplier = float8.PowerOfTwo(multiplier)
+	}
 	p := params{scale: 1 / multiplier, multiplier: multiplier}
 	if r.Format.Scale != tensor.F32 {
 		// The codes must suit the scale that is stored, and an f16 one must not vanish.
