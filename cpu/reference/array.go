@@ -75,11 +75,11 @@ func Word(format tensor.Format, value float32) int32 {
 }
 
 func rearrange(op ir.Rearrange, x *tensor.Tensor) *tensor.Tensor {
-	var shape []int
+	var shape, strides []int
 	for _, a := range op.Axes {
-		shape = append(shape, a.Size)
+		shape, strides = append(shape, a.Size), append(strides, ir.Count(x.Shape[a.From+1:]))
 	}
-	var out []int32
+	words, out := ints(x), make([]int32, 0, ir.Count(shape))
 	eachIndex(shape, func(index []int) {
 		at := 0
 		for axis, a := range op.Axes {
@@ -88,9 +88,9 @@ func rearrange(op ir.Rearrange, x *tensor.Tensor) *tensor.Tensor {
 				out = append(out, Word(x.Format, op.Fill))
 				return
 			}
-			at += i * ir.Count(x.Shape[a.From+1:])
+			at += i * strides[axis]
 		}
-		out = append(out, ints(x)[at])
+		out = append(out, words[at])
 	})
 	return arrayLike(x, shape, out)
 }

@@ -47,20 +47,20 @@ func Apply(t ir.Term, a, b, c float32) float32 {
 	case ir.Greater:
 		return max(a, b)
 	case ir.Below:
-		return choose(a < b, 1, 0)
+		return either(a < b, 1, 0)
 	case ir.Equal:
-		return choose(a == b, 1, 0)
+		return either(a == b, 1, 0)
 	case ir.Through:
 		return a
 	case ir.Power:
 		return float32(math.Pow(x, float64(b)))
 	case ir.Choose:
-		return choose(a != 0, b, c)
+		return either(a != 0, b, c)
 	}
 	return t.Value
 }
 
-func choose(first bool, a, b float32) float32 {
+func either(first bool, a, b float32) float32 {
 	if first {
 		return a
 	}
