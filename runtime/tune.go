@@ -136,7 +136,7 @@ func (s *Session) tuning(t *tune.Tuner, timed bool) observer {
 		compile := func(pick ir.Picker) (ir.Program, error) {
 			device.Force(pick)
 			defer device.Force(nil)
-			trial, err := s.compile(inputs, outputs)
+			trial, err := s.compile(ctx, inputs, outputs)
 			if err != nil {
 				return nil, err
 			}
