@@ -178,7 +178,7 @@ func (d *Device) disconnect() error {
 		return nil
 	}
 	for s := range d.sessions {
-		s.stateLost = s.stateLost || s.buffers != nil && (len(s.stateRows) > 0 || s.variables)
+		s.stateLost = s.stateLost || s.buffers != nil && len(s.stateRows)+len(s.variables) > 0
 		s.programs, s.buffers = nil, nil
 	}
 	inner := d.inner

@@ -247,10 +247,7 @@ func (s *Session) compile(ctx context.Context, inputs, outputs map[string]*tenso
 	for i, symbol := range symbols {
 		sizes[symbol] = capacity(s.size(symbol, inputs), exact[i])
 	}
-	compiled, err := s.device.inner.Compile(g, ir.CompileOptions{
-		Sizes: sizes, NoFuse: s.noFuse,
-		Bind: func(n *ir.Node, use ir.Use) (ir.Buffer, error) { return s.buffers[binding{n.Name, use}], nil },
-	})
+	compiled, err := s.device.inner.Compile(g, ir.CompileOptions{Sizes: sizes, NoFuse: s.noFuse, Bind: s.bind})
 	if err != nil {
 		return nil, err
 	}

@@ -22,11 +22,11 @@ type Session struct {
 
 	buffers   map[binding]ir.Buffer // nil while not loaded
 	stateRows map[string]int
-	variables bool       // some are among the buffers
-	stateLost bool       // the device was lost, and this session's caller has not been told
-	programs  []*program // the most recently used first
-	started   *program   // the last to start a run; it may since have been closed
-	stale     bool       // the programs predate a tuning, but one may have a started run that is still to be read
+	variables map[string]*ir.Node // those that have been uploaded
+	stateLost bool                // the device was lost, and this session's caller has not been told
+	programs  []*program          // the most recently used first
+	started   *program            // the last to start a run; it may since have been closed
+	stale     bool                // the programs predate a tuning, but one may have a started run that is still to be read
 }
 
 type binding struct {
@@ -129,7 +129,7 @@ func (s *Session) load(ctx context.Context) error {
 	if err := s.device.connect(); err != nil {
 		return err
 	}
-	s.buffers = map[binding]ir.Buffer{}
+	s.buffers, s.variables = map[binding]ir.Buffer{}, map[string]*ir.Node{}
 	if s.graph == nil {
 		return nil
 	}
@@ -162,7 +162,7 @@ func (s *Session) upload(ctx context.Context, n *ir.Node, use ir.Use) (err error
 	case ir.Param:
 		src = op.Source
 	case ir.Variable:
-		src, s.variables = op.Initial, true
+		src, s.variables[n.Name] = op.Initial, n
 	case ir.State:
 		if src = op.Initial; op.Initial != nil {
 			break
@@ -182,6 +182,10 @@ func (s *Session) upload(ctx context.Context, n *ir.Node, use ir.Use) (err error
 		return b.Grow(rows)
 	}
 	return nil
+}
+
+func (s *Session) bind(n *ir.Node, use ir.Use) (ir.Buffer, error) {
+	return s.buffers[binding{n.Name, use}], nil
 }
 
 func (s *Session) unload() error {
