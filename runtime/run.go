@@ -22,6 +22,8 @@ type program struct {
 	call  ir.Call
 	// shapes holds those of the inputs for which a template made the graph.
 	shapes map[string][]int
+	// settings holds the contents of those that the template had to know.
+	settings map[string]*tensor.Tensor
 }
 
 // observer stands in for the plain run of a program whose call is filled in.
@@ -202,6 +204,11 @@ func (s *Session) serves(p *program, inputs, outputs map[string]*tensor.Tensor) 
 			return false
 		}
 	}
+	for name, t := range p.settings {
+		if !slices.Equal(inputs[name].Data, t.Data) {
+			return false
+		}
+	}
 	for i, symbol := range plan.Symbols {
 		if plan.Capacity[i] != capacity(s.size(symbol, inputs), plan.Exact[i]) {
 			return false
@@ -222,8 +229,25 @@ func (s *Session) graphFor(inputs map[string]*tensor.Tensor) (*ir.Graph, map[str
 		}
 		shapes[n.Name] = slices.Clone(inputs[n.Name].Shape)
 	}
-	g, err := s.template.Lower(shapes)
+	t := s.template
+	if len(t.Settings) > 0 {
+		t = t.Settle(s.settings(inputs))
+	}
+	g, err := t.Lower(shapes)
 	return g, shapes, err
+}
+
+// settings copies the inputs whose contents decide shapes.
+func (s *Session) settings(inputs map[string]*tensor.Tensor) map[string]*tensor.Tensor {
+	if s.template == nil {
+		return nil
+	}
+	copies := map[string]*tensor.Tensor{}
+	for _, name := range s.template.Settings {
+		t := inputs[name]
+		copies[name] = &tensor.Tensor{Shape: slices.Clone(t.Shape), Format: t.Format, Data: slices.Clone(t.Data)}
+	}
+	return copies
 }
 
 func (s *Session) compile(ctx context.Context, inputs, outputs map[string]*tensor.Tensor) (*program, error) {
@@ -252,7 +276,7 @@ func (s *Session) compile(ctx context.Context, inputs, outputs map[string]*tenso
 		return nil, err
 	}
 	plan := compiled.Plan()
-	return &program{Program: compiled, graph: g, shapes: shapes, call: ir.Call{
+	return &program{Program: compiled, graph: g, shapes: shapes, settings: s.settings(inputs), call: ir.Call{
 		Sizes: make([]int, len(plan.Symbols)), Inputs: make([][]byte, len(plan.Inputs)), Outputs: make([][]byte, len(plan.Outputs)),
 	}}, nil
 }

@@ -1,6 +1,9 @@
 package ir
 
-import "github.com/vkquant/vkquant/internal/network"
+import (
+	"github.com/vkquant/vkquant/internal/network"
+	"github.com/vkquant/vkquant/tensor"
+)
 
 // Sealed hides a graph, or a template for graphs, inside a type of the public API.
 type Sealed struct {
@@ -17,6 +20,9 @@ type Template struct {
 	// Lower returns the graph for inputs of these shapes, which fit Inputs. Among the graphs of one template,
 	// Params and Variables of one name are the same.
 	Lower func(shapes map[string][]int) (*Graph, error)
+	// Settings names the inputs whose contents decide shapes. If there are any, only the template that Settle gives for them can Lower.
+	Settings []string
+	Settle   func(contents map[string]*tensor.Tensor) *Template
 }
 
 // Seal wraps g.

@@ -18,17 +18,13 @@ type grid struct {
 
 // narrow returns how kernels hold an integer type of up to 8 bits: signed, and so less a bias.
 func narrow(elem network.Elem) (code tensor.DType, bias int32) {
-	switch elem {
-	case network.Int8:
-		return tensor.Int8, 0
-	case network.Uint8:
-		return tensor.Int8, 128
-	case network.Int4:
-		return tensor.Int4, 0
-	case network.Uint4:
-		return tensor.Int4, 8
+	switch bits := elem.Bits(); elem {
+	case network.Int8, network.Int4, network.Int2:
+		return tensor.DType(bits), 0
+	case network.Uint8, network.Uint4, network.Uint2:
+		return tensor.DType(bits), 1 << (bits - 1)
 	case network.E4M3, network.E5M2:
-		return dtypeOf(elem), 0
+		return elem.DType(), 0
 	}
 	return 0, 0
 }
@@ -45,7 +41,7 @@ func (l *lowering) encoding(x *value, a affine, elem network.Elem) (op ir.Encode
 		zero = only(l.ints(a.zero))
 	}
 	op = ir.Encode{Scale: only(l.numbers(a.scale)), Zero: int8(zero - int(bias)), Lo: int8(-half), Hi: int8(half - 1)}
-	return op, op.Scale >= 0x1p-120 && op.Scale <= 0x1p120
+	return op, op.Scale >= 0x1p-120 && op.Scale <= 0x1p120 && int(op.Zero) == zero-int(bias)
 }
 
 func (l *lowering) encode(g *grid, order []int) *ir.Node {
@@ -68,13 +64,15 @@ func (l *lowering) pack(p *packed, order []int) *ir.Node {
 	shape, grid := permuted(p.codes.shape, order), permuted(commonShape(p.scale, p.zero), order)
 	rows, cols := shape[0], ir.Count(shape[1:])
 	format := tensor.Format{Code: code, Scale: tensor.F32, Model: tensor.F32}
+	last := len(shape) - 1
 	switch across := ir.Count(grid[1:]); {
 	case code == 0:
 		return nil
 	case grid[0] == 1 && across == 1:
 	case grid[0] == rows && across == 1:
 		format.Block = tensor.Block{Rows: 1}
-	case grid[0] == rows && len(shape) == 2 && p.block > 1:
+	case p.block > 1 && slices.Equal(grid[:last], shape[:last]) && grid[last] == codec.CeilDiv(shape[last], p.block) &&
+		(cols == shape[last] || shape[last]%p.block == 0): // no block spans two of a filter's taps
 		format.Block = tensor.Block{Rows: 1, Cols: p.block}
 	default:
 		return nil

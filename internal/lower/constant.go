@@ -7,8 +7,11 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"weak"
 
 	"github.com/vkquant/vkquant/cpu/reference"
+	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/network"
 	"github.com/vkquant/vkquant/internal/slab"
@@ -20,17 +23,41 @@ import (
 type deferred struct {
 	format tensor.Format
 	shape  []int
-	get    func() (*tensor.Tensor, error)
+	make   func() (*tensor.Tensor, error)
+
+	// Weights pass through several forms, so a result is held firmly only until its last row has been read.
+	mu      sync.Mutex
+	result  weak.Pointer[tensor.Tensor]
+	reading atomic.Pointer[tensor.Tensor]
 }
 
-func (d deferred) Describe() (tensor.Format, []int) { return d.format, d.shape }
+func (d *deferred) Describe() (tensor.Format, []int) { return d.format, d.shape }
 
-func (d deferred) ReadRows(lo, hi int) (*tensor.Tensor, error) {
-	t, err := d.get()
+func (d *deferred) ReadRows(lo, hi int) (*tensor.Tensor, error) {
+	t, err := whole(d)
 	if err != nil {
 		return nil, err
 	}
+	if d.reading.Store(t); hi >= ir.Count(d.shape[:len(d.shape)-1]) {
+		d.reading.Store(nil)
+	}
 	return t.ReadRows(lo, hi)
+}
+
+// whole returns all of a source, which the caller must not change.
+func whole(src tensor.Source) (t *tensor.Tensor, err error) {
+	d, ok := src.(*deferred)
+	if !ok {
+		return slab.Whole(context.Background(), src)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if t = d.result.Value(); t == nil {
+		if t, err = d.make(); err == nil {
+			d.result = weak.Make(t)
+		}
+	}
+	return t, err
 }
 
 // derive returns a Param that compute makes from others. Its name comes from the recipe and from theirs,
@@ -47,15 +74,15 @@ func (l *lowering) derive(recipe string, format tensor.Format, shape []int, from
 	digest := sha256.Sum256(fmt.Append(nil, recipe, format, shape))
 	name := fmt.Sprintf("%s#%x", label, digest[:digits/2])
 	if l.emitted[name] == nil {
-		l.emitted[name] = l.add(name, ir.Param{Source: deferred{format, shape, sync.OnceValues(func() (_ *tensor.Tensor, err error) {
+		l.emitted[name] = l.add(name, ir.Param{Source: &deferred{format: format, shape: shape, make: func() (_ *tensor.Tensor, err error) {
 			in := make([]*tensor.Tensor, len(sources))
 			for i, src := range sources {
-				if in[i], err = slab.Whole(context.Background(), src); err != nil {
+				if in[i], err = whole(src); err != nil {
 					return nil, err
 				}
 			}
 			return compute(in)
-		})}})
+		}}})
 	}
 	return l.emitted[name]
 }
@@ -63,26 +90,17 @@ func (l *lowering) derive(recipe string, format tensor.Format, shape []int, from
 // fold returns the result of an op on Params.
 func (l *lowering) fold(op ir.Op, inputs []*ir.Node) *ir.Node {
 	t := must(ir.Result(op, inputs...))
+	compute := func(in []*tensor.Tensor) (*tensor.Tensor, error) { return reference.Eval(op, in) }
 	switch op := op.(type) {
-	case ir.Take:
-		checkIndices(must(read(inputs[1]).Int32()), inputs[0].Type.Sizes()[op.Axis])
+	case ir.Reshape:
+		compute = func(in []*tensor.Tensor) (*tensor.Tensor, error) {
+			return &tensor.Tensor{Shape: op.Shape, Format: t.Format, Data: in[0].Data}, nil
+		}
 	case ir.Encode, ir.Quantize:
 		// Their scales lie as the device wants them only if it makes them.
 		return l.add(l.node.Name+"."+stepName(op), op, inputs...)
 	}
-	return l.derive(fmt.Sprintf("%#v", op), t.Format, t.Sizes(), inputs, func(in []*tensor.Tensor) (*tensor.Tensor, error) { return reference.Eval(op, in) })
-}
-
-func checkIndices[T int | int32](indices []T, size int) {
-	for _, i := range indices {
-		if int(i) < -size || int(i) >= size {
-			failf("the index %d is outside an axis of %d", i, size)
-		}
-	}
-}
-
-func read(param *ir.Node) *tensor.Tensor {
-	return must(slab.Whole(context.Background(), param.Op.(ir.Param).Source))
+	return l.derive(fmt.Sprintf("%#v", op), t.Format, t.Sizes(), inputs, compute)
 }
 
 // constant returns the value of one of the network's constants, or of an attribute if it has no name.
@@ -99,9 +117,9 @@ func (l *lowering) constant(name string, c *network.Constant) *value {
 	case name == "":
 		n = l.floats(must(c.Float32()), shape...).node
 	case c.Source == nil:
-		n = l.add(name, ir.Param{Source: deferred{ir.Index, shape, sync.OnceValues(func() (*tensor.Tensor, error) {
+		n = l.add(name, ir.Param{Source: &deferred{format: ir.Index, shape: shape, make: func() (*tensor.Tensor, error) {
 			return saturated(c.Ints(), shape), nil
-		})}})
+		}}})
 	case len(c.Shape) == 0:
 		n = l.add(name, ir.Param{Source: tensor.FromFloat32(must(c.Float32()))})
 	default:
@@ -150,14 +168,18 @@ func (l *lowering) known(v *value) *tensor.Tensor {
 	if v.node == nil {
 		return &tensor.Tensor{Shape: []int{0}, Format: formatOf(v.elem)}
 	}
-	return read(l.plain(v))
+	listable(ir.Count(v.shape))
+	return must(whole(l.plain(v).Op.(ir.Param).Source))
 }
 
 func (l *lowering) ints(v *value) []int {
 	if v.elem.IsFloat() {
 		failf("it needs integers, not %v %v", v.elem, v.shape)
 	}
-	words := must(l.known(v).Int32())
+	return widen(codec.View[int32](l.known(v).Data))
+}
+
+func widen(words []int32) []int {
 	values := make([]int, len(words))
 	for i, w := range words {
 		values[i] = int(w)
@@ -179,21 +201,11 @@ func only[T any](list []T) T {
 }
 
 func lowerConstant(l *lowering) *value {
-	switch attrs := l.node.Attrs; {
-	case attrs["value_float"] != nil:
-		return l.floats([]float32{l.float("value_float", 0)})
-	case attrs["value_int"] != nil:
-		return l.integers(network.Int64, []int{attr(l, "value_int", 0)})
-	case attrs["value_floats"] != nil:
-		values := attr[[]float32](l, "value_floats", nil)
-		return l.floats(values, len(values))
-	case attrs["value_ints"] != nil:
-		values := attr[[]int](l, "value_ints", nil)
-		return l.integers(network.Int64, values, len(values))
-	case attrs["value"] == nil:
+	c := l.node.Literal()
+	if clear(l.unread); c == nil {
 		failf("it has no value that is numbers")
 	}
-	return l.constant("", attr[*network.Constant](l, "value", nil))
+	return l.constant("", c)
 }
 
 func lowerConstantOfShape(l *lowering) *value {
@@ -201,8 +213,16 @@ func lowerConstantOfShape(l *lowering) *value {
 	return l.expand(l.reshape(fill, nil), l.ints(l.in(0)))
 }
 
-// maxRange bounds what a Range makes the host allocate.
-const maxRange = 1 << 26
+// maxList bounds what a small file can make the host allocate.
+const maxList = 1 << 26
+
+// listable returns a length if the host may list that many elements.
+func listable(length int) int {
+	if length < 0 || length > maxList {
+		failf("it cannot list %d elements", length)
+	}
+	return length
+}
 
 func lowerRange(l *lowering) *value {
 	elem := l.in(0).elem
@@ -214,15 +234,15 @@ func lowerRange(l *lowering) *value {
 	}
 	start, step := number(0), number(2)
 	count := max(math.Ceil((number(1)-start)/step), 0)
-	if !(count <= maxRange) {
-		failf("it cannot make %v elements", count)
+	if step == 0 || !(count <= maxList) {
+		failf("it cannot make %v elements in steps of %v", count, step)
 	}
 	ints, floats := make([]int, int(count)), make([]float32, int(count))
 	for i := range ints {
 		ints[i], floats[i] = int(start)+i*int(step), float32(start+float64(i)*step)
 	}
 	if elem.IsFloat() {
-		return l.floats(floats, len(floats))
+		return l.cast(l.floats(floats, len(floats)), elem)
 	}
 	return l.integers(elem, ints, len(ints))
 }

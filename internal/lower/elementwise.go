@@ -6,6 +6,7 @@ import (
 
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/network"
+	"github.com/vkquant/vkquant/tensor"
 )
 
 type expr = *ir.Expr
@@ -43,7 +44,7 @@ func elementwise() map[string]operator {
 		})
 	}
 	binary := func(v ir.Verb) operator {
-		return computes(func(l *lowering) *value { return l.arithmetic(v, l.in(0), l.in(1)) })
+		return computes(func(l *lowering) *value { return l.idiom(l.arithmetic(v, l.in(0), l.in(1))) })
 	}
 	variadic := func(v ir.Verb) operator { return computes(func(l *lowering) *value { return l.combine(v, l.all()) }) }
 	return map[string]operator{
@@ -71,7 +72,12 @@ func elementwise() map[string]operator {
 		"HardSigmoid": unary(func(l *lowering) expr { return hardSigmoid(x, l.float("alpha", 0.2), l.float("beta", 0.5)) }),
 		"Celu": unary(func(l *lowering) expr {
 			alpha := ir.Num(l.float("alpha", 1))
-			return negative(x, expm1(x.Div(alpha)).Mul(alpha))
+			return negative(x, x.Do(ir.Lesser, alpha.Do(ir.Magnitude)).Div(alpha).Do(ir.Exp).Sub(ir.Num(1)).Mul(alpha))
+		}),
+		"ThresholdedRelu": unary(func(l *lowering) expr { return ir.Num(l.float("alpha", 1)).Do(ir.Below, x).Do(ir.Choose, x, ir.Num(0)) }),
+		"Shrink": unary(func(l *lowering) expr {
+			limit, bias := l.float("lambd", 0.5), ir.Num(l.float("bias", 0))
+			return x.Do(ir.Below, ir.Num(-limit)).Do(ir.Choose, x.Add(bias), ir.Num(limit).Do(ir.Below, x).Do(ir.Choose, x.Sub(bias), ir.Num(0)))
 		}),
 		"Selu": unary(func(l *lowering) expr {
 			return negative(x, expm1(x).Mul(ir.Num(l.float("alpha", 1.6732632)))).Mul(ir.Num(l.float("gamma", 1.050701)))
@@ -89,7 +95,7 @@ func elementwise() map[string]operator {
 			return l.apply(l.in(0).elem, x.Div(ir.Num(float32(len(l.node.Inputs)))), l.combine(ir.Plus, l.all()))
 		}),
 
-		"Not": test(not(x), 1), "IsNaN": test(not(x.Do(ir.Equal, x)), 1),
+		"Not": test(not(x), 1), "IsNaN": test(not(x.Do(ir.Equal, x)), 1), "IsInf": moves(lowerIsInf),
 		"And": test(x.Mul(y), 2), "Or": test(x.Do(ir.Greater, y), 2), "Xor": test(not(x.Do(ir.Equal, y)), 2),
 		"Equal": test(x.Do(ir.Equal, y), 2), "Less": test(x.Do(ir.Below, y), 2), "Greater": test(y.Do(ir.Below, x), 2),
 		"LessOrEqual": test(atMost(x, y), 2), "GreaterOrEqual": test(atMost(y, x), 2),
@@ -113,17 +119,29 @@ func (l *lowering) combine(v ir.Verb, operands []*value) *value {
 func (l *lowering) arithmetic(v ir.Verb, a, b *value) *value {
 	if !a.elem.IsFloat() && a.isConstant() && b.isConstant() {
 		return l.exactly(a, b, map[ir.Verb]func(a, b int) int{
-			ir.Plus: func(a, b int) int { return a + b }, ir.Minus: func(a, b int) int { return a - b },
-			ir.Product: func(a, b int) int { return a * b }, ir.Quotient: func(a, b int) int { return a / divisor(b) },
+			ir.Plus: unsaturated(func(a, b int) int { return a + b }), ir.Minus: unsaturated(func(a, b int) int { return a - b }),
+			ir.Product: unsaturated(func(a, b int) int { return a * b }), ir.Quotient: unsaturated(func(a, b int) int { return a / divisor(b) }),
 			ir.Lesser: func(a, b int) int { return min(a, b) }, ir.Greater: func(a, b int) int { return max(a, b) },
 		}[v])
 	}
 	// These have kernels of their own, which fuse with products.
-	if op := map[ir.Verb]ir.Op{ir.Plus: ir.Add{}, ir.Product: ir.Mul{}}[v]; op != nil && a.elem.IsFloat() && slices.Equal(a.shape, b.shape) {
+	op := map[ir.Verb]ir.Op{ir.Plus: ir.Add{}, ir.Product: ir.Mul{}}[v]
+	if op != nil && a.elem.IsFloat() && a.node != nil && slices.Equal(a.shape, b.shape) {
 		nodes, order := l.broadcast(a, b)
 		return held(a.elem, l.emit(op, nodes...), order)
 	}
 	return l.apply(a.elem, ir.Arg(0).Do(v, ir.Arg(1)), a, b)
+}
+
+// unsaturated refuses arithmetic at the ends of an int32, which may stand for an int64 beyond them.
+func unsaturated(f func(a, b int) int) func(a, b int) int {
+	return func(a, b int) int {
+		c := f(a, b)
+		if min(a, b, c) <= math.MinInt32 || max(a, b, c) >= math.MaxInt32 {
+			failf("integers of over 32 bits are not supported")
+		}
+		return c
+	}
 }
 
 func divisor(n int) int {
@@ -148,12 +166,29 @@ func lowerMod(l *lowering) *value {
 	if a.elem.IsFloat() {
 		failf("it takes only integers")
 	}
-	return l.exactly(a, b, func(a, b int) int {
-		if truncates {
-			return a % divisor(b)
+	if a.isConstant() && b.isConstant() {
+		return l.exactly(a, b, unsaturated(func(a, b int) int {
+			if truncates {
+				return a % divisor(b)
+			}
+			return (a%divisor(b) + b) % b
+		}))
+	}
+	x, y := ir.Arg(0), ir.Arg(1)
+	if truncates {
+		y = negative(x, ir.Num(-1)).Do(ir.Lesser, ir.Num(1)).Mul(y.Do(ir.Magnitude)) // with the sign of x
+	}
+	return l.apply(a.elem, x.Sub(x.Div(y).Do(ir.Floor).Mul(y)), a, b)
+}
+
+func lowerIsInf(l *lowering) *value {
+	e := ir.Num(0)
+	for i, name := range []string{"detect_negative", "detect_positive"} {
+		if attr(l, name, 1) != 0 {
+			e = e.Add(ir.Arg(0).Do(ir.Equal, ir.Num(float32(math.Inf(i-1)))))
 		}
-		return (a%divisor(b) + b) % b
-	})
+	}
+	return l.apply(network.Bool, e, l.in(0))
 }
 
 func lowerPow(l *lowering) *value {
@@ -165,14 +200,13 @@ func lowerPow(l *lowering) *value {
 		}
 	}
 	e := ir.Arg(0).Do(ir.Power, ir.Arg(1))
-	if !x.elem.IsFloat() {
-		e = e.Do(ir.Nearest) // a device's power may fall just short
+	if !x.elem.IsFloat() { // a device's power may fall just short of an integer
+		e = ir.Arg(1).Do(ir.Equal, ir.Arg(1).Do(ir.Floor)).Do(ir.Choose, e.Do(ir.Nearest), e)
 	}
 	return l.apply(x.elem, e, x, y)
 }
 
-func (l *lowering) activate(f ir.Function) *value {
-	x := l.in(0)
+func (l *lowering) activate(x *value, f ir.Function) *value {
 	return held(x.elem, l.emit(ir.Activate{Function: f}, l.laid(x, x.order)), x.order)
 }
 
@@ -182,14 +216,14 @@ func lowerGelu(l *lowering) *value {
 	if !ok {
 		failf("the approximation %q does not exist", name)
 	}
-	return l.activate(f)
+	return l.activate(l.in(0), f)
 }
 
 func lowerSwish(l *lowering) *value {
 	if alpha := l.float("alpha", 1); alpha != 1 {
 		return l.apply(l.in(0).elem, ir.Arg(0).Mul(ir.Arg(0).Mul(ir.Num(alpha)).Do(ir.Sigmoid)), l.in(0))
 	}
-	return l.activate(ir.SiLU)
+	return l.activate(l.in(0), ir.SiLU)
 }
 
 func lowerClip(l *lowering) *value {
@@ -208,37 +242,46 @@ func lowerClip(l *lowering) *value {
 	return l.apply(operands[0].elem, e, operands...)
 }
 
-func lowerDropout(l *lowering) *value {
+func lowerDropout(l *lowering) []*value {
 	attr(l, "seed", 0)
 	l.float("ratio", 0)
-	if mode := l.optional(2); mode != nil && only(l.ints(mode)) != 0 {
+	if mode, ratio := l.optional(2), l.optional(1); mode != nil && only(l.ints(mode)) != 0 && (ratio == nil || only(l.numbers(ratio)) != 0) {
 		failf("training mode is not supported")
 	}
-	return l.in(0)
+	return []*value{l.in(0), l.expand(l.integers(network.Bool, []int{1}), l.in(0).shape)}
 }
 
 // span returns the least and greatest value of an integer type, as far as an int32 holds them.
 func span(elem network.Elem) (lo, hi int) {
 	limits, ok := map[network.Elem][2]int{
 		network.Bool: {0, 1}, network.Uint4: {0, 15}, network.Int4: {-8, 7}, network.Uint8: {0, 255}, network.Int8: {-128, 127},
-		network.Uint16: {0, 65535}, network.Int16: {-32768, 32767},
+		network.Uint2: {0, 3}, network.Int2: {-2, 1}, network.Uint16: {0, 65535}, network.Int16: {-32768, 32767},
 		network.Int32: {math.MinInt32, math.MaxInt32}, network.Int64: {math.MinInt32, math.MaxInt32},
 	}[elem]
 	if !ok {
-		failf("%v is not supported here", elem)
+		failf("elements of type %v are not supported here", elem)
 	}
 	return limits[0], limits[1]
 }
 
-// saturates reads the attribute with which float8 casts may overflow instead.
-func (l *lowering) saturates(to network.Elem) {
-	if attr(l, "saturate", 1) == 0 && (to == network.E4M3 || to == network.E5M2) {
-		failf("float8 without saturation is not supported")
+// narrowed rounds x to a float type. Float8 saturates unless the node says otherwise.
+func (l *lowering) narrowed(x expr, to network.Elem) expr {
+	if attr(l, "saturate", 1) != 0 || to.Bits() != 8 {
+		return x.As(to.DType())
 	}
+	// Each limit is half a step above the greatest value. Ties go to the even code.
+	size := x.Do(ir.Magnitude)
+	if to == network.E4M3 {
+		return ir.Num(464).Do(ir.Below, size).Do(ir.Choose, ir.Num(float32(math.NaN())), x.As(tensor.E4M3))
+	}
+	return size.Do(ir.Below, ir.Num(61440)).Do(ir.Choose, x.As(tensor.E5M2), x.Mul(ir.Num(float32(math.Inf(1)))))
 }
 
 func lowerCast(l *lowering, to network.Elem) *value {
-	l.saturates(to)
+	attr(l, "round_mode", "") // it concerns only e8m0
+	if e := l.narrowed(ir.Arg(0), to); to.IsFloat() && to.Bits() == 8 {
+		return l.apply(to, e, l.in(0))
+	}
 	return l.cast(l.in(0), to)
 }
 
@@ -247,20 +290,28 @@ func (l *lowering) cast(v *value, to network.Elem) *value {
 	switch {
 	case v.elem == to:
 		return v
+	case v.floats != nil && to == network.F32:
+		return v.floats
 	case v.node == nil, v.elem.IsFloat() && (to == network.F32 || to == network.F64):
 		return relabelled
 	case to.IsFloat():
-		return l.apply(to, x.As(dtypeOf(to)), v)
+		return l.apply(to, x.As(to.DType()), v)
 	case to == network.Bool:
 		return l.apply(to, not(not(x)), v)
 	}
 	lo, hi := span(to)
 	if v.elem.IsFloat() {
-		return l.apply(to, x, v)
+		return l.cast(l.apply(network.Int32, x, v), to)
 	}
 	if least, greatest := span(v.elem); least >= lo && greatest <= hi {
 		return relabelled
 	}
-	count := ir.Num(float32(hi - lo + 1))
+	return l.wrapped(v, to)
+}
+
+// wrapped keeps the low bits of integers.
+func (l *lowering) wrapped(v *value, to network.Elem) *value {
+	lo, hi := span(to)
+	x, count := ir.Arg(0), ir.Num(float32(hi-lo+1))
 	return l.apply(to, x.Sub(x.Sub(ir.Num(float32(lo))).Div(count).Do(ir.Floor).Mul(count)), v)
 }

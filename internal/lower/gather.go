@@ -10,11 +10,15 @@ import (
 
 func (l *lowering) take(x *value, axis int, indices *value) *value {
 	shape := slices.Concat(x.shape[:axis], indices.shape, x.shape[axis+1:])
-	if indices.node == nil {
+	if slices.Contains(shape, 0) {
 		return &value{elem: x.elem, shape: shape}
 	}
 	if indices.isConstant() {
-		checkIndices(l.ints(indices), x.shape[axis])
+		for _, i := range l.ints(indices) {
+			if i < -x.shape[axis] || i >= x.shape[axis] {
+				failf("the index %d is outside an axis of %d", i, x.shape[axis])
+			}
+		}
 	}
 	if indices.rank() == 1 {
 		return held(x.elem, l.emit(ir.Take{Axis: slices.Index(x.order, axis)}, l.laid(x, x.order), l.plain(indices)), x.order)
@@ -42,10 +46,13 @@ func (l *lowering) embedding(table, ids *value) *value {
 	return l.shaped(table.elem, l.emit(ir.Embedding{}, l.weights(table, 0, 1), l.plain(ids)), append(slices.Clone(ids.shape), table.shape[1])...)
 }
 
+// exactIntegers is how far an f32, and so a formula, can count.
+const exactIntegers = 1 << 24
+
 // takeAt gathers from x's leading axes, of which each has a value of coordinates. Those broadcast together.
 func (l *lowering) takeAt(x *value, coordinates []*value) *value {
 	lead := x.shape[:len(coordinates)]
-	if ir.Count(lead) > 1<<24 {
+	if ir.Count(lead) > exactIntegers {
 		failf("it cannot index more than 2²⁴ places, as %v has", lead)
 	}
 	// One coordinate out of range must not pass for another place.
@@ -76,7 +83,7 @@ func lowerGatherElements(l *lowering) *value {
 func lowerGatherND(l *lowering) *value {
 	x, indices, batch := l.in(0), l.in(1), attr(l, "batch_dims", 0)
 	last := indices.axis(-1)
-	if batch < 0 || batch > last || batch+indices.shape[last] > x.rank() {
+	if batch < 0 || batch > last || indices.node == nil || batch+indices.shape[last] > x.rank() || !slices.Equal(x.shape[:batch], indices.shape[:batch]) {
 		failf("the indices %v do not fit the shape %v with %d batch axes", indices.shape, x.shape, batch)
 	}
 	var coordinates []*value

@@ -15,6 +15,8 @@ import (
 type lowering struct {
 	net    *network.Network
 	values map[string]*value
+	// producers holds the nodes up to the one at hand, by their first outputs.
+	producers map[string]*network.Node
 	// nodes holds all that was emitted, needed or not, and emitted finds a node again by its op and inputs.
 	nodes   []*ir.Node
 	emitted map[string]*ir.Node
@@ -42,13 +44,13 @@ func must[T any](value T, err error) T {
 // Lower returns n's graph for inputs of these shapes. Integers and bools are int32 in it, and a scalar has the shape [1].
 // A node's result has the node's name, unless it is an output. Mutable constants are Variables, which Assigns at the end update.
 func Lower(n *network.Network, shapes map[string][]int) (g *ir.Graph, err error) {
-	l := &lowering{net: n, values: map[string]*value{}, emitted: map[string]*ir.Node{}, fixedNames: map[*ir.Node]bool{}}
+	l := &lowering{net: n, values: map[string]*value{}, producers: map[string]*network.Node{}, emitted: map[string]*ir.Node{}, fixedNames: map[*ir.Node]bool{}}
 	defer func() {
 		switch p := recover().(type) {
 		case nil:
 		case failure:
 			if err = p.err; l.node.Op != "" {
-				err = fmt.Errorf("node %s (%s): %w", l.node.Name, l.node.Op, err)
+				err = l.node.Blame(err)
 			}
 		default:
 			panic(p)
@@ -71,6 +73,9 @@ func (l *lowering) lowerNode(table map[string]operator) {
 		failf("the operator is not supported")
 	}
 	l.unread = maps.Clone(l.node.Attrs)
+	if l.wants(0) {
+		l.producers[l.node.Outputs[0]] = l.node
+	}
 	first := len(l.nodes)
 	results := op.lower(l)
 	if len(l.unread) > 0 {
@@ -87,7 +92,7 @@ func (l *lowering) lowerNode(table map[string]operator) {
 			l.values[name] = l.rounded(results[i])
 		}
 	}
-	if len(l.node.Outputs) > 0 && l.node.Outputs[0] != "" {
+	if l.wants(0) {
 		if n := l.values[l.node.Outputs[0]].node; slices.Contains(l.nodes[first:], n) && !ir.IsLeaf(n.Op) {
 			n.Name = l.node.Name
 		}
@@ -99,7 +104,11 @@ func (l *lowering) finish() *ir.Graph {
 	g, live := &ir.Graph{}, map[*ir.Node]bool{}
 	for _, port := range l.net.Outputs {
 		l.node = &network.Node{Name: port.Name}
-		n := l.plain(l.lookup(port.Name))
+		v := l.lookup(port.Name)
+		if v.node == nil {
+			failf("output %s would have the shape %v, which is empty", port.Name, v.shape)
+		}
+		n := l.plain(v)
 		if ir.IsLeaf(n.Op) || l.fixedNames[n] {
 			n = l.add(port.Name, ir.Reshape{Shape: n.Type.Sizes()}, n)
 		}
@@ -133,7 +142,11 @@ func (l *lowering) lookup(name string) *value {
 		if c == nil {
 			failf("nothing before it gives %q", name)
 		}
-		l.values[name] = l.constant(name, c)
+		label := name
+		if l.net.IsOutput(name) { // which takes the name
+			label += ".constant"
+		}
+		l.values[name] = l.constant(label, c)
 	}
 	return l.values[name]
 }

@@ -59,6 +59,8 @@ func lowerGemm(l *lowering) *value {
 	}
 	y, scaled := l.matMul(a, b), ir.Arg(0).Mul(ir.Num(alpha))
 	switch {
+	case c != nil && !slices.Equal(commonShape(y, c), y.shape):
+		failf("the bias %v does not fit a product of shape %v", c.shape, y.shape)
 	case c != nil:
 		return l.apply(a.elem, scaled.Add(ir.Arg(1).Mul(ir.Num(beta))), y, l.raised(c, 2))
 	case alpha != 1:

@@ -50,9 +50,9 @@ func (a affine) operands(l *lowering, x *value) []*value {
 }
 
 func (l *lowering) quantize(x *value, a affine, elem network.Elem) *value {
-	steps := ir.Arg(0).Div(ir.Arg(1)).As(dtypeOf(a.scale.elem))
-	if elem.IsFloat() {
-		return l.apply(elem, steps.Add(ir.Arg(2)).As(dtypeOf(elem)), a.operands(l, x)...)
+	steps := ir.Arg(0).Div(ir.Arg(1)).As(a.scale.elem.DType())
+	if narrowed := l.narrowed(steps.Add(ir.Arg(2)), elem); elem.IsFloat() {
+		return l.apply(elem, narrowed, a.operands(l, x)...)
 	}
 	lo, hi := span(elem)
 	codes := *l.apply(elem, steps.Do(ir.Nearest).Add(ir.Arg(2)).Clamp(ir.Num(float32(lo)), ir.Num(float32(hi))), a.operands(l, x)...)
@@ -63,8 +63,14 @@ func (l *lowering) quantize(x *value, a affine, elem network.Elem) *value {
 }
 
 func (l *lowering) dequantize(codes *value, a affine, elem network.Elem) *value {
+	if !elem.IsFloat() || a.zero != nil && a.zero.elem != codes.elem {
+		failf("it needs a float scale, and a zero point of the codes' type, %v", codes.elem)
+	}
 	y := l.apply(elem, ir.Arg(0).Sub(ir.Arg(2)).Mul(ir.Arg(1)), a.operands(l, codes)...)
 	switch encode, ok := l.encoding(codes, a, codes.elem); {
+	case !slices.Equal(y.shape, codes.shape):
+		failf("the scales or zero points do not fit the shape %v", codes.shape)
+	case y.node == nil:
 	case y.isConstant():
 		y.packed = &packed{codes, a.scale, cmp.Or(a.zero, l.expand(l.integers(network.Int8, []int{0}), a.scale.shape)), a.block}
 	case ok && codes.grid != nil && codes.grid.encode == encode:
@@ -85,13 +91,15 @@ func (l *lowering) nodeAffine() affine {
 func lowerQuantizeLinear(l *lowering) *value {
 	a, elem := l.nodeAffine(), network.Elem(attr(l, "output_dtype", 0))
 	if a.zero != nil {
-		elem = a.zero.elem
+		if elem = cmp.Or(elem, a.zero.elem); elem != a.zero.elem {
+			failf("the zero point is %v, but output_dtype is %v", a.zero.elem, elem)
+		}
 	}
+	x := l.in(0)
 	if precision := network.Elem(attr(l, "precision", 0)); precision != 0 {
-		a.scale = l.cast(a.scale, precision)
+		x, a.scale = l.cast(x, precision), l.cast(a.scale, precision)
 	}
-	l.saturates(elem)
-	return l.quantize(l.in(0), a, cmp.Or(elem, network.Uint8))
+	return l.quantize(x, a, cmp.Or(elem, network.Uint8))
 }
 
 func lowerDequantizeLinear(l *lowering) *value {
@@ -144,15 +152,26 @@ func lowerQLinearMatMul(l *lowering) *value {
 	return l.requantize(l.matMul(a, b))
 }
 
-// centred returns an integer input less its zero point, which is two inputs later.
-func (l *lowering) centred(i, axis int) *value {
-	codes, zero := l.in(i), l.optional(i+2)
-	if zero == nil {
-		return l.cast(codes, network.Int32)
+// integerProduct multiplies the first two inputs, less the zero points that follow them. Vectors of those lie along the axes.
+func (l *lowering) integerProduct(axes [2]int, product func(a, b *value) *value) *value {
+	var ints, floats [2]*value
+	for i, axis := range axes {
+		codes, zero := l.in(i), l.optional(i+2)
+		if zero == nil {
+			zero = l.integers(codes.elem, []int{0})
+		}
+		a := affine{scale: l.raised(l.floats([]float32{1}), codes.rank()), zero: l.spreadOver(codes, zero, axis)}
+		ints[i], floats[i] = l.apply(network.Int32, ir.Arg(0).Sub(ir.Arg(1)), codes, a.zero), l.dequantize(codes, a, network.F32)
 	}
-	return l.apply(network.Int32, ir.Arg(0).Sub(ir.Arg(1)), codes, l.spreadOver(codes, zero, axis))
+	y := *product(ints[0], ints[1])
+	if floats[1].isConstant() { // so that the weights stay packed
+		y.floats = product(floats[0], floats[1])
+	}
+	return &y
 }
 
-func lowerConvInteger(l *lowering) *value { return l.conv(l.centred(0, 1), l.centred(1, 0), nil) }
+func lowerConvInteger(l *lowering) *value {
+	return l.integerProduct([2]int{1, 0}, func(x, w *value) *value { return l.conv(x, w, nil) })
+}
 
-func lowerMatMulInteger(l *lowering) *value { return l.matMul(l.centred(0, -2), l.centred(1, -1)) }
+func lowerMatMulInteger(l *lowering) *value { return l.integerProduct([2]int{-2, -1}, l.matMul) }

@@ -3,6 +3,7 @@ package lower
 import (
 	"slices"
 
+	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/network"
 )
@@ -31,70 +32,122 @@ func (l *lowering) mean(x *value, axes []int) *value {
 	return l.apply(x.elem, ir.Arg(0).Div(countOf(x, axes)), l.reduce(ir.Sum, x, axes))
 }
 
-// reduction returns the operator that reduces before(x), and gives after of that and the count. Either may be nil.
-func reduction(r ir.Reduction, before func(x expr) expr, after func(result, count expr) expr) func(*lowering) *value {
+// product multiplies over axes, which keep a size of 1. Devices have no such reduction, so it multiplies halves.
+func (l *lowering) product(x *value, axes []int) *value {
+	for _, axis := range axes {
+		if x.shape[axis] == 0 { // as the leading sizes of a shape may be
+			return l.expand(l.cast(l.floats([]float32{1}), x.elem), kept(x.shape, axes))
+		}
+		for x.shape[axis] > 1 {
+			half := codec.CeilDiv(x.shape[axis], 2)
+			x = l.arithmetic(ir.Product, l.slice(x, axis, 0, half), l.rearranged(x, 1, func(axes []ir.Axis) { axes[axis].Start, axes[axis].Size = half, half }))
+		}
+	}
+	return x
+}
+
+// kept returns a shape with sizes of 1 on some axes.
+func kept(shape, axes []int) []int {
+	shape = slices.Clone(shape)
+	for _, axis := range axes {
+		shape[axis] = 1
+	}
+	return shape
+}
+
+// reducing returns the operator that reads which axes to combine, and whether they stay.
+func reducing(combine func(l *lowering, x *value, axes []int) *value) func(*lowering) *value {
 	return func(l *lowering) *value {
 		x, keeps, idles := l.in(0), attr(l, "keepdims", 1) != 0, l.flag("noop_with_empty_axes")
-		axes, y := distinct(l.list("axes", 1), x.rank()), x
+		axes := distinct(l.list("axes", 1), x.rank())
 		if len(axes) == 0 && !idles {
 			axes = identity(x.rank())
 		}
-		if before != nil {
-			y = l.apply(network.F32, before(ir.Arg(0)), x)
-		}
-		if y = l.reduce(r, y, axes); after != nil {
-			y = l.apply(x.elem, after(ir.Arg(0), countOf(x, axes)), y)
-		}
-		if y = l.cast(y, x.elem); keeps {
+		y := l.cast(combine(l, x, axes), x.elem)
+		if keeps {
 			return y
 		}
 		return l.reshape(y, without(x.shape, axes))
 	}
 }
 
+// reduction returns the operator that reduces before(x), and gives after of that and the count. Either may be nil.
+func reduction(r ir.Reduction, before func(x expr) expr, after func(result, count expr) expr) func(*lowering) *value {
+	return reducing(func(l *lowering, x *value, axes []int) *value {
+		y := x
+		if before != nil {
+			y = l.apply(network.F32, before(ir.Arg(0)), x)
+		}
+		if y = l.reduce(r, y, axes); after != nil {
+			y = l.apply(x.elem, after(ir.Arg(0), countOf(x, axes)), y)
+		}
+		return y
+	})
+}
+
 // toEnd returns the order of axes that moves one to the end.
 func toEnd(axis, rank int) []int { return append(slices.Delete(identity(rank), axis, axis+1), axis) }
 
-func lowerArgMax(l *lowering) *value {
-	x := l.cast(l.in(0), network.F32)
-	axis, fromEnd := x.axis(attr(l, "axis", 0)), l.flag("select_last_index")
-	length, shape := x.shape[axis], without(x.shape, []int{axis})
-	if fromEnd {
-		x = l.rearranged(x, 0, func(axes []ir.Axis) { axes[axis].Start, axes[axis].Step = length-1, -1 })
-	}
-	if attr(l, "keepdims", 1) != 0 {
-		shape = slices.Insert(shape, axis, 1)
-	}
-	rows := l.matrix(transposed(x, toEnd(axis, x.rank())...), x.rank()-1)
-	y := l.shaped(network.Int64, l.emit(ir.ArgMax{}, l.plain(rows)), shape...)
-	if fromEnd {
-		return l.apply(y.elem, ir.Num(float32(length-1)).Sub(ir.Arg(0)), y)
-	}
-	return y
+// argMax returns where on an axis, which keeps a size of 1, the first greatest value is.
+func (l *lowering) argMax(x *value, axis int) *value {
+	rows := l.matrix(transposed(l.cast(x, network.F32), toEnd(axis, x.rank())...), x.rank()-1)
+	return l.shaped(network.Int64, l.emit(ir.ArgMax{}, l.plain(rows)), kept(x.shape, []int{axis})...)
 }
 
-// lowerCumSum multiplies by a triangle of ones.
-func lowerCumSum(l *lowering) *value {
+// flipped reverses an axis.
+func (l *lowering) flipped(x *value, axis int) *value {
+	return l.rearranged(x, 0, func(axes []ir.Axis) { axes[axis].Start, axes[axis].Step = x.shape[axis]-1, -1 })
+}
+
+func lowerArgMax(l *lowering, x *value) (y *value) {
+	axis := x.axis(attr(l, "axis", 0))
+	if l.flag("select_last_index") {
+		y = l.apply(network.Int64, ir.Num(float32(x.shape[axis]-1)).Sub(ir.Arg(0)), l.argMax(l.flipped(x, axis), axis))
+	} else {
+		y = l.argMax(x, axis)
+	}
+	if attr(l, "keepdims", 1) != 0 {
+		return y
+	}
+	return l.reshape(y, without(x.shape, []int{axis}))
+}
+
+func lowerHardmax(l *lowering) *value {
 	x := l.in(0)
+	axes := l.softmaxAxes(x)
+	rows := l.reshape(x, []int{ir.Count(x.shape[:axes[0]]), ir.Count(permuted(x.shape, axes)), ir.Count(x.shape[axes[0]+len(axes):])})
+	return l.reshape(l.apply(x.elem, ir.Arg(0).Do(ir.Equal, ir.Arg(1)), l.argMax(rows, 1), l.indices(rows.shape[1], 1, 3)), x.shape)
+}
+
+// lowerCumSum adds copies that are shifted by each power of two.
+func lowerCumSum(l *lowering) *value {
+	x, direction := l.in(0), -1
 	axis := x.axis(only(l.ints(l.in(1))))
-	from, to, counts := ir.Arg(0), ir.Arg(1), atMost
 	if l.flag("reverse") {
-		from, to = to, from
+		direction = 1
+	}
+	shifted := func(by int) *value {
+		return l.rearranged(x, 0, func(axes []ir.Axis) { axes[axis].Start = direction * by })
 	}
 	if l.flag("exclusive") {
-		counts = func(a, b expr) expr { return a.Do(ir.Below, b) }
+		x = shifted(1)
 	}
-	triangle := l.apply(x.elem, counts(from, to), l.indices(x.shape[axis], 0, 2), l.indices(x.shape[axis], 1, 2))
-	order := toEnd(axis, x.rank())
-	return transposed(l.matMul(transposed(x, order...), triangle), inverse(order)...)
+	for by := 1; by < x.shape[axis]; by *= 2 {
+		x = l.arithmetic(ir.Plus, x, shifted(by))
+	}
+	return x
+}
+
+func (l *lowering) softmaxAxes(x *value) []int {
+	if l.net.Opset < 13 {
+		return identity(x.rank())[x.axis(attr(l, "axis", 1)):]
+	}
+	return []int{x.axis(attr(l, "axis", -1))}
 }
 
 func lowerSoftmax(l *lowering, log bool) *value {
 	x := l.in(0)
-	axes := []int{x.axis(attr(l, "axis", -1))}
-	if l.net.Opset < 13 {
-		axes = identity(x.rank())[x.axis(attr(l, "axis", 1)):]
-	}
+	axes := l.softmaxAxes(x)
 	// The result does not depend on the shift, so it takes no gradient.
 	peak, shifted := l.reduce(ir.Greatest, x, axes), ir.Arg(0).Sub(ir.Arg(1).Do(ir.Through, ir.Num(0)))
 	powers := l.apply(x.elem, shifted.Do(ir.Exp), x, peak)

@@ -93,16 +93,19 @@ func lowerTranspose(l *lowering) *value {
 func lowerConcat(l *lowering) *value {
 	parts := l.all()
 	first, axis := parts[0], parts[0].axis(attr(l, "axis", 0))
-	if parts = slices.DeleteFunc(parts, func(v *value) bool { return v.node == nil }); len(parts) == 0 {
-		return first
-	}
-	order := parts[0].order
-	var nodes []*ir.Node
-	for _, v := range parts {
-		if v.rank() != first.rank() {
-			failf("the shapes %v and %v do not join", first.shape, v.shape)
+	shape := slices.Clone(first.shape)
+	for _, v := range parts[1:] {
+		if v.rank() != first.rank() || !slices.Equal(without(v.shape, []int{axis}), without(shape, []int{axis})) {
+			failf("the shapes %v and %v do not join on axis %d", first.shape, v.shape, axis)
 		}
-		nodes = append(nodes, l.laid(v, order))
+		shape[axis] += v.shape[axis]
+	}
+	if parts = slices.DeleteFunc(parts, func(v *value) bool { return v.node == nil }); len(parts) == 0 {
+		return &value{elem: first.elem, shape: shape}
+	}
+	nodes, order := make([]*ir.Node, len(parts)), costliest(parts).order
+	for i, v := range parts {
+		nodes[i] = l.laid(v, order)
 	}
 	for len(nodes) > 1 {
 		count := min(len(nodes), ir.MaxOperands)
@@ -230,7 +233,7 @@ func lowerPad(l *lowering) *value {
 	}
 	for i, axis := range chosen {
 		n, before, after := x.shape[axis], pads[i], pads[i+len(chosen)]
-		if size := n + before + after; size < 1 || size > maxRange {
+		if size := n + before + after; size < 1 || size > maxList {
 			failf("an axis of %d cannot be padded by %d and %d", n, before, after)
 		} else if before != 0 || after != 0 {
 			indices := identity(size)
@@ -245,7 +248,7 @@ func lowerPad(l *lowering) *value {
 
 // indices returns 0 to n−1, lying along an axis.
 func (l *lowering) indices(n, axis, rank int) *value {
-	return l.along(l.integers(network.Int64, identity(n), n), axis, rank)
+	return l.along(l.integers(network.Int64, identity(listable(n)), n), axis, rank)
 }
 
 func lowerTrilu(l *lowering) *value {
@@ -259,4 +262,35 @@ func lowerTrilu(l *lowering) *value {
 		lo, hi = hi, lo
 	}
 	return l.apply(x.elem, lo.Do(ir.Below, hi).Do(ir.Choose, ir.Num(0), ir.Arg(0)), x, rows, cols, l.reshape(k, nil))
+}
+
+// blocks reads the side of the squares of pixels that are traded for channels.
+func (l *lowering) blocks(x *value) int {
+	side := attr(l, "blocksize", 0)
+	if x.rank() != 4 || side < 1 || side > maxList {
+		failf("the shape %v has no blocks of %d", x.shape, side)
+	}
+	return side
+}
+
+func lowerDepthToSpace(l *lowering) *value {
+	x := l.in(0)
+	side, mode := l.blocks(x), attr(l, "mode", "DCR")
+	n, c, h, w := x.shape[0], x.shape[1]/(side*side), x.shape[2], x.shape[3]
+	switch mode {
+	case "DCR":
+		x = transposed(l.reshape(x, []int{n, side, side, c, h, w}), 0, 3, 4, 1, 5, 2)
+	case "CRD":
+		x = transposed(l.reshape(x, []int{n, c, side, side, h, w}), 0, 1, 4, 2, 5, 3)
+	default:
+		failf("the mode %q does not exist", mode)
+	}
+	return l.reshape(x, []int{n, c, h * side, w * side})
+}
+
+func lowerSpaceToDepth(l *lowering) *value {
+	x := l.in(0)
+	side := l.blocks(x)
+	n, c, h, w := x.shape[0], x.shape[1], x.shape[2]/side, x.shape[3]/side
+	return l.reshape(transposed(l.reshape(x, []int{n, c, h, side, w, side}), 0, 3, 5, 1, 2, 4), []int{n, c * side * side, h, w})
 }

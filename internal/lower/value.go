@@ -3,6 +3,7 @@ package lower
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/vkquant/vkquant/internal/ir"
@@ -24,6 +25,8 @@ type value struct {
 	// grid is set for an activation's 8-bit codes and their values, and packed for the values of constant codes.
 	grid   *grid
 	packed *packed
+	// floats is set for integers that are quicker to compute as the f32 that a Cast would make of them.
+	floats *value
 }
 
 func (v *value) rank() int { return len(v.shape) }
@@ -105,7 +108,11 @@ func (l *lowering) reshape(v *value, shape []int) *value {
 	case v.node == nil:
 		return &value{elem: v.elem, shape: shape}
 	}
-	return l.shaped(v.elem, l.plain(v), shape...)
+	y := l.shaped(v.elem, l.plain(v), shape...)
+	if v.grid != nil {
+		y.grid = &grid{v.grid.encode, l.reshape(v.grid.from, shape)}
+	}
+	return y
 }
 
 // raised puts axes of 1 before v's, up to the rank.
@@ -184,7 +191,9 @@ func (l *lowering) rearranged(v *value, fill float32, change func(axes []ir.Axis
 	for i, a := range axes {
 		shape[i] = a.Size
 	}
-	if slices.Contains(shape, 0) {
+	if least := slices.Min(shape); least < 0 {
+		failf("there is no shape %v", shape)
+	} else if least == 0 {
 		return &value{elem: v.elem, shape: shape}
 	}
 	for i, axis := range v.order {
@@ -217,6 +226,9 @@ func stepName(op ir.Op) string {
 
 func (l *lowering) add(name string, op ir.Op, inputs ...*ir.Node) *ir.Node {
 	n := &ir.Node{Name: name, Op: op, Inputs: inputs, Type: must(ir.Result(op, inputs...))}
+	if ir.Count(n.Type.Sizes()) > math.MaxInt32 {
+		failf("a value of shape %v is too large", n.Type.Sizes())
+	}
 	l.nodes, l.fixedNames[n] = append(l.nodes, n), ir.IsLeaf(op)
 	return n
 }
@@ -231,6 +243,9 @@ func (l *lowering) input(port network.Port, shape []int) *value {
 
 // apply evaluates a formula over values, broadcasting them as NumPy does. The largest keeps its order of axes.
 func (l *lowering) apply(elem network.Elem, e *ir.Expr, operands ...*value) *value {
+	if shape := commonShape(operands...); slices.Contains(shape, 0) {
+		return &value{elem: elem, shape: shape}
+	}
 	nodes, order := l.broadcast(operands...)
 	return held(elem, l.emit(ir.Map{Formula: e.Formula(), Int: !elem.IsFloat()}, nodes...), order)
 }
@@ -238,12 +253,22 @@ func (l *lowering) apply(elem network.Elem, e *ir.Expr, operands ...*value) *val
 // broadcast returns the operands' nodes with one rank and order.
 func (l *lowering) broadcast(operands ...*value) (nodes []*ir.Node, order []int) {
 	rank := len(commonShape(operands...))
-	largest := slices.MaxFunc(operands, func(a, b *value) int { return cmp.Compare(ir.Count(a.shape), ir.Count(b.shape)) })
-	order = l.raised(largest, rank).order
+	order = l.raised(costliest(operands), rank).order
 	for _, v := range operands {
 		nodes = append(nodes, l.laid(l.raised(v, rank), order))
 	}
 	return nodes, order
+}
+
+// costliest returns the value that each run would take longest to put in another order.
+func costliest(values []*value) *value {
+	cost := func(v *value) int {
+		if v.isConstant() {
+			return 0
+		}
+		return ir.Count(v.shape)
+	}
+	return slices.MaxFunc(values, func(a, b *value) int { return cmp.Compare(cost(a), cost(b)) })
 }
 
 // commonShape returns the shape to which values broadcast.
@@ -264,14 +289,14 @@ func commonShape(values ...*value) []int {
 
 // rounded narrows the result of arithmetic, which is done in f32, to its own type.
 func (l *lowering) rounded(v *value) *value {
-	if v.elem != network.F16 && v.elem != network.BF16 {
-		return v
+	switch {
+	case v.elem == network.F16 || v.elem == network.BF16:
+		return l.apply(v.elem, ir.Arg(0).As(v.elem.DType()), v)
+	case !v.elem.IsFloat() && v.elem != network.Bool && v.elem.Bits() < 32:
+		return l.wrapped(v, v.elem)
 	}
-	return l.apply(v.elem, ir.Arg(0).As(dtypeOf(v.elem)), v)
+	return v
 }
 
 // dtypeOf returns the encoding of a float type. F64 is computed as f32.
-func dtypeOf(elem network.Elem) tensor.DType {
-	narrow := map[network.Elem]tensor.DType{network.F16: tensor.F16, network.BF16: tensor.BF16, network.E4M3: tensor.E4M3, network.E5M2: tensor.E5M2}
-	return cmp.Or(narrow[elem], tensor.F32)
-}
+func dtypeOf(elem network.Elem) tensor.DType { return elem.DType() }

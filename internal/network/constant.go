@@ -2,50 +2,11 @@ package network
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
-
-// Elem is the type of a value's elements, numbered as in ONNX.
-type Elem int32
-
-// The element types.
-const (
-	F32    Elem = 1
-	Uint8  Elem = 2
-	Int8   Elem = 3
-	Uint16 Elem = 4
-	Int16  Elem = 5
-	Int32  Elem = 6
-	Int64  Elem = 7
-	Bool   Elem = 9
-	F16    Elem = 10
-	F64    Elem = 11
-	BF16   Elem = 16
-	E4M3   Elem = 17
-	E5M2   Elem = 19
-	Uint4  Elem = 21
-	Int4   Elem = 22
-)
-
-func (e Elem) String() string {
-	names := map[Elem]string{
-		F32: "f32", Uint8: "uint8", Int8: "int8", Uint16: "uint16", Int16: "int16", Int32: "int32", Int64: "int64", Bool: "bool",
-		F16: "f16", F64: "f64", BF16: "bf16", E4M3: "e4m3", E5M2: "e5m2", Uint4: "uint4", Int4: "int4",
-	}
-	if name, ok := names[e]; ok {
-		return name
-	}
-	return fmt.Sprintf("element type %d", int32(e))
-}
-
-// IsFloat reports whether e is a float type of any width.
-func (e Elem) IsFloat() bool {
-	return e == F32 || e == F16 || e == F64 || e == BF16 || e == E4M3 || e == E5M2
-}
 
 // Constant is a named tensor of a network. A scalar has no axes.
 type Constant struct {
@@ -101,7 +62,7 @@ func (c *Constant) Ints() []int {
 	return values
 }
 
-// Float32 returns the elements, of any type, as f32. The caller must not change them.
+// Float32 returns a copy of the elements, of any type, as f32.
 func (c *Constant) Float32() ([]float32, error) {
 	if c.Source != nil {
 		t, err := slab.Whole(context.Background(), c.Source)

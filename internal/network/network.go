@@ -3,8 +3,10 @@
 package network
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // Network lists nodes so that each follows those that give its inputs. Values go by name.
@@ -57,6 +59,12 @@ func (n *Node) Input(i int) string {
 	return ""
 }
 
+// IsStandard reports whether the operator is ONNX's, not ours.
+func (n *Node) IsStandard() bool { return !strings.Contains(n.Op, ".") }
+
+// Blame puts the node's name and operator before an error.
+func (n *Node) Blame(err error) error { return fmt.Errorf("node %s (%s): %w", n.Name, n.Op, err) }
+
 // Clone returns a network whose lists and nodes may be changed. It shares the constants, which must be replaced instead.
 func (n *Network) Clone() *Network {
 	c := &Network{Opset: n.Opset, Inputs: slices.Clone(n.Inputs), Outputs: slices.Clone(n.Outputs), Constants: map[string]*Constant{}}
@@ -103,4 +111,18 @@ func (n *Network) Prune() {
 	slices.Reverse(kept)
 	n.Nodes = kept
 	maps.DeleteFunc(n.Constants, func(name string, _ *Constant) bool { return !needed[name] })
+}
+
+// Has reports whether an input, a constant or a node's output has the name.
+func (n *Network) Has(value string) bool {
+	return n.Constants[value] != nil || n.Producer(value) != nil || slices.ContainsFunc(n.Inputs, func(p Port) bool { return p.Name == value })
+}
+
+// Fresh returns base, with a number after it if that is taken.
+func Fresh(base string, taken func(name string) bool) string {
+	name := base
+	for count := 2; taken(name); count++ {
+		name = fmt.Sprint(base, "_", count)
+	}
+	return name
 }

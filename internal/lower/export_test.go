@@ -1,0 +1,8 @@
+package lower
+
+import (
+	"maps"
+	"slices"
+)
+
+func Operators() []string { return slices.Sorted(maps.Keys(operators())) }
