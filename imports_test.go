@@ -31,7 +31,7 @@ var layers = [][]string{
 	{"internal/lower", "internal/rewrite"},
 	{"internal/saved"},
 	{"graph"},
-	{"cpu/...", "internal/bound", "internal/plant"},
+	{"cpu/...", "internal/bound", "internal/plant", "internal/testnets"},
 	{"shaders", "internal/conformance/...", "internal/tune"},
 	{"gpu/..."},
 	{"runtime"},
@@ -41,7 +41,7 @@ var layers = [][]string{
 	{"cmd/..."},
 }
 
-var testOnly = []string{"internal/conformance/conformancetest", "internal/oracle", "internal/plant", "internal/testenv"}
+var testOnly = []string{"internal/conformance/conformancetest", "internal/oracle", "internal/plant", "internal/testenv", "internal/testnets"}
 
 // place returns the entry for a package, preferring an exact one, and its row. The row is −1 if there is none.
 func place(pkg string) (entry string, row int) {

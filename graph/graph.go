@@ -1,139 +1,158 @@
-// Package graph builds the networks that package runtime runs.
+// Package graph builds, opens and saves the networks that package runtime runs.
 //
-// Each method of a [Builder] adds a named node. Values between nodes are f32, and a row is a value's last axis.
-// The first mistake is kept and reported by [Builder.Build], so a network needs no error checks of its own.
+// Each method of a [Builder] adds a named node. The first mistake is kept and reported by [Builder.Build],
+// so a network needs no error checks of its own. [Open] reads an ONNX file or a saved program instead.
 package graph
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"math"
+	"slices"
 
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/network"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
 // Graph is a verified network. It never changes, and any number of sessions may load it.
 type Graph ir.Sealed
 
-// String prints one node a line, with its type.
-func (g *Graph) String() string {
-	if inner := ir.Unseal((*ir.Sealed)(g)); inner != nil {
-		return inner.String()
-	}
-	return ""
-}
+func (g *Graph) network() *network.Network { return ir.NetworkOf((*ir.Sealed)(g)) }
 
-// Value is the result of a node. The zero Value stands for an absent bias.
-type Value struct{ node *ir.Node }
+// lowered returns what devices run, or nil if that depends on the sizes of the inputs.
+func (g *Graph) lowered() *ir.Graph { return ir.Unseal((*ir.Sealed)(g)) }
 
-// Dim is the length of an axis.
-type Dim struct{ dim ir.Dim }
+// Dim is the length of an axis. The zero Dim, in the shape of an output, is a length that only a run can tell.
+type Dim struct{ dim network.Dim }
 
 // Size returns a fixed length.
-func Size(n int) Dim { return Dim{ir.Dim{Size: n}} }
+func Size(n int) Dim { return Dim{network.Dim{Size: n}} }
 
 // Symbol returns a length, such as a batch size, that each run takes from its inputs.
-// It may be 0 only if it is the first axis wherever it appears.
-func Symbol(name string) Dim { return Dim{ir.Dim{Symbol: name}} }
+// It may be 0 only in a graph that works row by row, and only if it is the first axis wherever it appears.
+func Symbol(name string) Dim { return Dim{network.Dim{Symbol: name}} }
 
-// Builder makes a Graph. The zero Builder is ready to use.
-type Builder struct{ inner ir.Builder }
+// Size returns the fixed length, or 0 if there is none.
+func (d Dim) Size() int { return d.dim.Size }
 
-// Build returns the graph that gives the outputs, each under its node's name.
-func (b *Builder) Build(outputs ...Value) (*Graph, error) {
-	g, err := b.inner.Finish(nodes(outputs)...)
-	if err != nil {
-		return nil, err
+// Symbol returns the name of a symbolic length, or "".
+func (d Dim) Symbol() string { return d.dim.Symbol }
+
+// String gives the size, the symbol or a question mark.
+func (d Dim) String() string {
+	if d.Size() != 0 {
+		return fmt.Sprint(d.Size())
 	}
-	return (*Graph)(ir.Seal(g)), nil
+	return cmp.Or(d.Symbol(), "?")
 }
 
-func nodes(values []Value) []*ir.Node {
-	list := make([]*ir.Node, len(values))
-	for i, v := range values {
-		list[i] = v.node
+// Port is an input or an output, as runs take or give it.
+type Port struct {
+	Name string
+	// Type is F32 for floats of any width, and Int32 for integers and bools.
+	Type tensor.DType
+	// Shape is [1] for a scalar. It is nil for an output about which an ONNX file says nothing.
+	Shape []Dim
+}
+
+func portOf(n *ir.Node) Port {
+	p := Port{Name: n.Name, Type: n.Type.Format.Code}
+	for _, d := range n.Type.Shape {
+		p.Shape = append(p.Shape, Dim{network.Dim(d)})
+	}
+	return p
+}
+
+func dims(shape []network.Dim) (list []Dim) {
+	for _, d := range shape {
+		list = append(list, Dim{d})
 	}
 	return list
 }
 
-func (b *Builder) add(name string, op ir.Op, inputs ...Value) Value {
-	return Value{b.inner.Add(name, op, nodes(inputs)...)}
-}
-
-// Input declares an F32 or Int32 tensor that each run supplies.
-func (b *Builder) Input(name string, code tensor.DType, shape ...Dim) Value {
-	t := ir.Type{Format: tensor.Format{Code: code}}
-	for _, d := range shape {
-		t.Shape = append(t.Shape, d.dim)
+// Inputs lists what each run supplies.
+func (g *Graph) Inputs() (ports []Port) {
+	var nodes []*ir.Node
+	if t := ir.TemplateOf((*ir.Sealed)(g)); t != nil {
+		nodes = t.Inputs
+	} else if g.lowered() != nil {
+		nodes = g.lowered().Nodes
 	}
-	return b.add(name, ir.Input{Type: t})
-}
-
-// Param declares a constant. A session reads the source when it loads the graph, and again if its GPU is lost.
-func (b *Builder) Param(name string, source tensor.Source) Value {
-	return b.add(name, ir.Param{Source: source})
-}
-
-// Embedding dequantizes the rows of a table that an Int32 input chooses.
-// A Linear that reads the same Param shares its packed memory.
-func (b *Builder) Embedding(name string, table, ids Value) Value {
-	return b.add(name, ir.Embedding{}, table, ids)
-}
-
-// Quantize quantizes x on the device for a Linear or ScaledMatMul, with an f32 scale for each block.
-// Blocks span whole rows or a multiple of 32 columns. E4M3 and E5M2 take any such block. Int8 is asymmetric
-// by row, which is torchao's rule, and symmetric by group.
-func (b *Builder) Quantize(name string, x Value, code tensor.DType, block tensor.Block) Value {
-	format := tensor.Format{Code: code, Scale: tensor.F32, Model: tensor.F32, Block: block}
-	if code.IsInt() && block.Cols == 0 {
-		format.Shift = tensor.ZeroPoint
-	}
-	return b.add(name, ir.Quantize{Format: format}, x)
-}
-
-// Linear is x·wᵀ + bias, for a Param w of shape [outputs, inputs] in any format.
-// With Int8 x and integer w, the sums are integers.
-func (b *Builder) Linear(name string, x, w, bias Value) Value {
-	if bias.node == nil {
-		return b.add(name, ir.Linear{}, x, w)
-	}
-	return b.add(name, ir.Linear{Bias: true}, x, w, bias)
-}
-
-// ScaledMatMul is [Builder.Linear] for operands that must both be scaled float8, E4M3 or E5M2 on either side.
-func (b *Builder) ScaledMatMul(name string, x, w, bias Value) Value {
-	for _, v := range []Value{x, w} {
-		if v.node != nil && !v.node.Type.Format.Code.IsFloat8() {
-			b.inner.Fail(fmt.Errorf("node %s (ScaledMatMul): %s must be e4m3 or e5m2, not %v", name, v.node.Name, v.node.Type))
+	for _, n := range nodes {
+		if _, ok := n.Op.(ir.Input); ok {
+			ports = append(ports, portOf(n))
 		}
 	}
-	return b.Linear(name, x, w, bias)
+	return ports
 }
 
-// RMSNorm is x / √(mean(x²) + epsilon) × weight, for each row.
-func (b *Builder) RMSNorm(name string, x, weight Value, epsilon float32) Value {
-	return b.add(name, ir.RMSNorm{Epsilon: epsilon}, x, weight)
+// Outputs lists what a run gives.
+func (g *Graph) Outputs() (ports []Port) {
+	if g.lowered() != nil {
+		for _, n := range g.lowered().Outputs {
+			ports = append(ports, portOf(n))
+		}
+	} else if g.network() != nil {
+		for _, out := range g.network().Outputs {
+			p := Port{Name: out.Name, Type: tensor.Int32, Shape: dims(out.Shape)}
+			if out.Elem.IsFloat() {
+				p.Type = tensor.F32
+			}
+			if out.Shape != nil && len(out.Shape) == 0 {
+				p.Shape = []Dim{Size(1)}
+			}
+			ports = append(ports, p)
+		}
+	}
+	return ports
 }
 
-// LayerNorm is (x − mean) / √(variance + epsilon) × weight + bias, for each row.
-func (b *Builder) LayerNorm(name string, x, weight, bias Value, epsilon float32) Value {
-	return b.add(name, ir.LayerNorm{Epsilon: epsilon}, x, weight, bias)
+// Params returns the names of the graph's constants, sorted.
+func (g *Graph) Params() []string {
+	if g.network() == nil {
+		return nil
+	}
+	return slices.Sorted(maps.Keys(g.network().Constants))
 }
 
-// Add sums two values of one shape.
-func (b *Builder) Add(name string, x, y Value) Value { return b.add(name, ir.Add{}, x, y) }
-
-// Mul multiplies two values of one shape, element by element.
-func (b *Builder) Mul(name string, x, y Value) Value { return b.add(name, ir.Mul{}, x, y) }
-
-// SiLU is x × sigmoid(x).
-func (b *Builder) SiLU(name string, x Value) Value {
-	return b.add(name, ir.Activate{Function: ir.SiLU}, x)
+// Param returns a copy of a constant. Floats keep their format, dense or packed. Integers and bools come as Int32.
+func (g *Graph) Param(ctx context.Context, name string) (*tensor.Tensor, error) {
+	n, err := g.whole(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c := n.Constants[name]
+	if c == nil {
+		return nil, fmt.Errorf("the graph has no parameter %q", name)
+	}
+	if c.Source == nil {
+		var words []int32
+		for _, v := range c.Ints() {
+			words = append(words, int32(min(max(v, math.MinInt32), math.MaxInt32)))
+		}
+		return tensor.FromInt32(words, c.Shape...), nil
+	}
+	t, err := slab.All(ctx, c.Source)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return t, nil
 }
 
-// GELUTanh is the tanh approximation of GELU.
-func (b *Builder) GELUTanh(name string, x Value) Value {
-	return b.add(name, ir.Activate{Function: ir.GELU}, x)
+// whole returns the network for a method that needs one.
+func (g *Graph) whole(ctx context.Context) (*network.Network, error) {
+	switch {
+	case ctx == nil:
+		return nil, errors.New("the context is nil: pass context.Background()")
+	case g.network() != nil:
+		return g.network(), nil
+	case g.lowered() != nil:
+		return nil, errors.New("the graph belongs to a case or a language model, not to a network that was built or opened")
+	}
+	return nil, errors.New("the graph was not built")
 }
-
-// ArgMax gives the Int32 index of the first greatest value in each row of a matrix, or −1 if the row has a NaN.
-func (b *Builder) ArgMax(name string, x Value) Value { return b.add(name, ir.ArgMax{}, x) }
