@@ -19,13 +19,14 @@ import (
 // Expected is what a kernel should give.
 type Expected struct {
 	Want *tensor.Tensor
-	// Limit is the greatest error allowed in each element. It is nil if the bits are promised.
+	// Limit is the greatest error allowed in each element. It is nil if the bits are promised, and for a Map.
 	Limit func(i int) float64
 	// typical, if set, holds errors that the elements must keep to in the mean square.
 	typical []float64
+	mapped  *mapped
 }
 
-// Expect recomputes op from the kernel's own inputs. It reads weights in pieces. A Store changes its first input.
+// Expect recomputes op from the kernel's own inputs. It reads weights in pieces. A Store or an Assign changes its first input.
 func Expect(ctx context.Context, op ir.Op, staging ir.Staging, sources []tensor.Source) (_ *Expected, err error) {
 	in, sources := make([]*tensor.Tensor, len(sources)), slices.Clone(sources)
 	for i, src := range sources {
@@ -37,13 +38,25 @@ func Expect(ctx context.Context, op ir.Op, staging ir.Staging, sources []tensor.
 		}
 		sources[i] = in[i]
 	}
-	if linear, ok := op.(ir.Linear); ok {
-		return product(ctx, linear, staging, in, sources[1])
-	}
-	if attention, ok := op.(ir.Attention); ok {
-		return expectAttention(attention, staging, in)
-	}
 	e := &Expected{}
+	switch op := op.(type) {
+	case ir.Linear:
+		return product(ctx, op, staging, in, sources[1])
+	case ir.Conv:
+		return conv(ctx, op, staging, in, sources[1])
+	case ir.Attention:
+		return expectAttention(op, staging, in)
+	case ir.MatMul:
+		if in[0].Format == ir.Float {
+			return matMul(op, staging, in[0], in[1]), nil
+		}
+	case ir.Reduce:
+		if op.Reduction == ir.Sum {
+			return reduceSum(op, in[0]), nil
+		}
+	case ir.Map:
+		e.mapped = &mapped{op: op, in: in}
+	}
 	if e.Want, err = reference.Stream(ctx, op, sources); err != nil {
 		return nil, err
 	}
@@ -77,6 +90,12 @@ func (e *Expected) Check(got *tensor.Tensor) error {
 	if SameBits(got, e.Want) {
 		return nil
 	}
+	if e.mapped != nil || got.Format == ir.Index {
+		if err := e.checkWords(got); err != nil {
+			return fmt.Errorf("element %w%s", err, place(err, got, true))
+		}
+		return nil
+	}
 	gotPlanes, err := planes(got)
 	if err != nil {
 		return err
@@ -102,17 +121,40 @@ func (e *Expected) Check(got *tensor.Tensor) error {
 	return nil
 }
 
-// place says where in a matrix a wrong element lies, which tells a bad edge from a bad row.
+// checkWords checks a Map's result, or an int32 one, whose low bits an f32 would lose.
+func (e *Expected) checkWords(got *tensor.Tensor) error {
+	if e.mapped != nil {
+		return e.mapped.check(got, e.Want)
+	}
+	for i, want := range ints(e.Want) {
+		if ints(got)[i] != want {
+			return &Mismatch{i, fmt.Sprintf("%d is %d, want exactly %d", i, ints(got)[i], want)}
+		}
+	}
+	return nil
+}
+
+// place says where a wrong element lies, which tells a bad edge from a bad row.
 func place(err error, t *tensor.Tensor, isElement bool) string {
 	m, ok := errors.AsType[*Mismatch](err)
-	if !ok || !isElement || len(t.Shape) != 2 {
+	if !ok || !isElement || len(t.Shape) < 2 {
 		return ""
+	}
+	if len(t.Shape) > 2 {
+		index := make([]int, len(t.Shape))
+		for axis, n := range t.Shape {
+			index[axis] = m.Index / ir.Count(t.Shape[axis+1:]) % n
+		}
+		return fmt.Sprintf(", at %v in %v", index, t.Shape)
 	}
 	return fmt.Sprintf(", in row %d and column %d of %d×%d", m.Index/t.Shape[1], m.Index%t.Shape[1], t.Shape[0], t.Shape[1])
 }
 
 // Share returns how much of its bounds the finite part of a result uses: above 1 it fails. It is 0 if there are none.
 func (e *Expected) Share(got *tensor.Tensor) float64 {
+	if e.mapped != nil {
+		return e.mapped.share(got, e.Want)
+	}
 	each, overall, _ := e.shares(got)
 	return max(each, overall)
 }

@@ -26,11 +26,19 @@ func stageInput(x *tensor.Tensor, r int, staging ir.Staging) (factor, error) {
 		return factor{}, err
 	}
 	values, err := slab.Exact(nil, packed)
-	if err != nil || staging.Type != tensor.F16 {
-		return factor{values: values}, err
+	if err != nil {
+		return factor{}, err
+	}
+	return stageRow(packed, values, staging), nil
+}
+
+// stageRow narrows values from packed by their own size.
+func stageRow(packed *tensor.Tensor, values []float64, staging ir.Staging) factor {
+	if staging.Type != tensor.F16 {
+		return factor{values: values}
 	}
 	_, exponent := math.Frexp(float64(float32(largest(values))))
-	return stage(packed, values, math.Ldexp(1, max(exponent-15, -126))), nil
+	return stage(packed, values, math.Ldexp(1, max(exponent-15, -126)))
 }
 
 func stageWeights(packed *tensor.Tensor, values []float64, staging ir.Staging) factor {
@@ -47,8 +55,11 @@ func stageWeights(packed *tensor.Tensor, values []float64, staging ir.Staging) f
 			}
 		}
 	}
-	if staging.Type != tensor.F16 {
+	switch {
+	case staging.Type != tensor.F16:
 		return f
+	case staging.Unit == 0:
+		return stageRow(packed, values, staging)
 	}
 	return stage(packed, values, float64(staging.Unit))
 }

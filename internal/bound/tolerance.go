@@ -17,7 +17,7 @@ const (
 	flushed = 0x1p-110
 )
 
-// tolerance returns the greatest error allowed in each element of a result other than a Linear's or an Attention's,
+// tolerance returns the greatest error allowed in each element of a result that Expect has no other rule for,
 // or nil if its bits are promised.
 func tolerance(op ir.Op, in []*tensor.Tensor) func(i int) float64 {
 	switch op := op.(type) {
@@ -44,8 +44,15 @@ func tolerance(op ir.Op, in []*tensor.Tensor) func(i int) float64 {
 			}
 			return limit + flushed
 		}
-	case ir.Add:
-		return func(int) float64 { return 3 * leastNormal }
+	case ir.Scatter, ir.Fold:
+		return gathered(op, in)
+	case ir.Pool:
+		if op.Reduction == ir.Sum {
+			return gathered(op, in)
+		}
+		return butForFlushing
+	case ir.Add, ir.Reduce:
+		return butForFlushing
 	case ir.Mul:
 		return func(i int) float64 {
 			a, b := abs(floats(in[0])[i]), abs(floats(in[1])[i])
@@ -57,6 +64,9 @@ func tolerance(op ir.Op, in []*tensor.Tensor) func(i int) float64 {
 	}
 	return nil
 }
+
+// butForFlushing is the limit of what is exact, save that either zero may stand for the other or for a subnormal.
+func butForFlushing(int) float64 { return 3 * leastNormal }
 
 // norm allows the row's sums their worst rounding, carried through to the result.
 func norm(in []*tensor.Tensor, epsilon float32) func(i int) float64 {

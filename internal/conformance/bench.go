@@ -43,6 +43,21 @@ func (b *bench) indices(name, symbol string, values []int32) *ir.Node {
 	return b.Add(name, ir.Input{Type: ir.Type{Format: ir.Index, Shape: []ir.Dim{{Symbol: symbol}}}})
 }
 
+// given declares an input of a fixed shape.
+func (b *bench) given(name string, t *tensor.Tensor) *ir.Node {
+	b.inputs[name] = t.Data
+	return b.Add(name, ir.Input{Type: ir.Type{Format: t.Format, Shape: ir.Fixed(t.Shape...)}})
+}
+
+// array declares an input of seeded floats.
+func (b *bench) array(name string, shape ...int) *ir.Node { return b.given(name, noise(name, shape...)) }
+
+// variable declares one that starts with seeded floats.
+func (b *bench) variable(name string, shape ...int) *ir.Node {
+	b.states[name] = noise(name, shape...)
+	return b.Add(name, ir.Variable{Initial: noise(name, shape...)})
+}
+
 func (b *bench) param(name string, src tensor.Source) *ir.Node {
 	return b.Add(name, ir.Param{Source: src})
 }
@@ -78,12 +93,13 @@ func (b *bench) bind(n *ir.Node, use ir.Use) (ir.Buffer, error) {
 	return b.buffers[key], nil
 }
 
-func (b *bench) compile(outputs ...*ir.Node) {
+func (b *bench) compile(outputs ...*ir.Node) { b.compileGraph(must(b.Finish(outputs...))(b.t)) }
+
+func (b *bench) compileGraph(g *ir.Graph) {
 	capacity := map[string]int{}
 	for symbol, n := range b.sizes {
 		capacity[symbol] = max(n+b.spare, 1)
 	}
-	g := must(b.Finish(outputs...))(b.t)
 	b.t.Suspects = nil
 	program := must(b.t.device.Compile(g, ir.CompileOptions{Sizes: capacity, Bind: b.bind, Guard: true}))(b.t)
 	b.program, b.t.opened = program, append(b.t.opened, program)
@@ -123,12 +139,17 @@ func (b *bench) check(outputs ...*ir.Node) []float32 {
 	return b.verify()
 }
 
-// verify checks each step against the reference, then that an unwatched run gives the same bits.
+// watch makes one run, and checks each step against the reference.
+func (b *bench) watch() *ir.Call {
+	call, w := b.call(), &watcher{bench: b}
+	call.Watch, w.sizes = w.step, call.Sizes
+	must(0, b.program.Run(b.t.ctx, call))(b.t)
+	return call
+}
+
+// verify is watch, and then checks that an unwatched run gives the same bits.
 func (b *bench) verify() []float32 {
-	watched, w := b.call(), &watcher{bench: b}
-	watched.Watch, w.sizes = w.step, watched.Sizes
-	must(0, b.program.Run(b.t.ctx, watched))(b.t)
-	plain := b.call()
+	watched, plain := b.watch(), b.call()
 	must(0, b.program.Run(b.t.ctx, plain))(b.t)
 	for i, out := range plain.Outputs {
 		if !bytes.Equal(out, watched.Outputs[i]) {

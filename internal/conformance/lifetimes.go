@@ -21,7 +21,8 @@ func (b *bench) layer() *ir.Node {
 
 func (s *suite) lifetimes() {
 	if s.AllocsPerRun != nil {
-		s.add("steady state allocates nothing", s.steadyState)
+		s.add("steady state allocates nothing", func(t *trial) { s.steadyState(t, (*bench).layer) })
+		s.add("nor does a conv net's", func(t *trial) { s.steadyState(t, (*bench).convNet) })
 	}
 	s.add("concurrent runs", concurrentRuns)
 	s.add("growth keeps state", func(t *trial) {
@@ -51,9 +52,9 @@ func (s *suite) lifetimes() {
 	})
 }
 
-func (s *suite) steadyState(t *trial) {
+func (s *suite) steadyState(t *trial, build func(*bench) *ir.Node) {
 	b := t.bench()
-	b.check(b.layer())
+	b.check(build(b))
 	call := b.call()
 	allocations := s.AllocsPerRun(10, func() {
 		if err := b.program.Run(t.ctx, call); err != nil {

@@ -3,6 +3,8 @@ package conformance
 import (
 	"fmt"
 	"testing"
+
+	"github.com/vkquant/vkquant/cpu/reference"
 )
 
 // distinct counts the different choices that rows make on some axes.
@@ -50,5 +52,25 @@ func TestAFullRunCrossesTheLeadingAxes(t *testing.T) {
 	rows := (&suite{Options: Options{Variant: 1, Variants: 3, Full: true}}).choices(3, 5, 4, 3, 2)
 	if got := distinct(rows, 0, 1, 2); got != 5*4*3 {
 		t.Errorf("got %d of 60 combinations", got)
+	}
+}
+
+func TestEachCaseOnArraysIsDealtOnceAndRuns(t *testing.T) {
+	const variants = 7
+	dealt, device := map[string]int{}, reference.New()
+	for variant := range variants {
+		s := &suite{Options: Options{Variant: variant, Variants: variants}}
+		s.arrays()
+		for _, c := range s.cases {
+			if dealt[c.Name]++; dealt[c.Name] > 1 {
+				t.Errorf("%s is dealt twice", c.Name)
+			}
+			if err := c.Run(t.Context(), device).Err; err != nil {
+				t.Errorf("%s: %v", c.Name, err)
+			}
+		}
+		if len(s.cases) < s.dealt/variants {
+			t.Errorf("variant %d has %d cases of %d", variant, len(s.cases), s.dealt)
+		}
 	}
 }

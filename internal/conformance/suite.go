@@ -27,10 +27,19 @@ type suite struct {
 	Options
 	prefix string
 	cases  []Case
+	dealt  int
 }
 
 func (s *suite) add(name string, run func(*trial)) {
 	s.cases = append(s.cases, Case{s.prefix + name, run})
+}
+
+// deal adds a case to one variant, each in its turn, or in a full run to all.
+func (s *suite) deal(name string, run func(*trial)) {
+	if s.Full || s.Variants <= 1 || s.dealt%s.Variants == s.Variant {
+		s.add(name, run)
+	}
+	s.dealt++
 }
 
 // group puts a name before those of the cases that fill adds.
@@ -50,6 +59,7 @@ func Suite(opts Options) []Case {
 	s.group("quantize", s.quantize)
 	s.group("attention", s.attention)
 	s.group("fused", s.fused)
+	s.arrays()
 	s.add("subgroup sum", func(t *trial) { subgroupSum(t, 1) })
 	if opts.Brief {
 		return s.cases

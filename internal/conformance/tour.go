@@ -27,6 +27,7 @@ func Tour() []Case {
 	s.group("sampling", s.samplingTour)
 	s.group("cache", s.cache)
 	s.group("rows", func() { s.rowOps(33, 576) })
+	s.group("arrays", s.arrayTour)
 	s.group("faults", func() {
 		s.add("tanh", tanh)
 		s.add("subgroup sum", func(t *trial) { subgroupSum(t, 1) })

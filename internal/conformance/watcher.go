@@ -35,7 +35,7 @@ func (w *watcher) judge(s *ir.Step, probe ir.Probe) error {
 		case v.Source != nil:
 			in[i] = v.Source.(*tensor.Tensor)
 		case v.Buffer != nil:
-			in[i] = w.states[v.Name] // kept current by the reference's own Store
+			in[i] = w.states[v.Name] // kept current by the reference's own Store and Assign
 		default:
 			if in[i], err = probe.Read(v); err != nil {
 				return err

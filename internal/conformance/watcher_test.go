@@ -80,9 +80,7 @@ func watch(t *testing.T, layer string, f fault) error {
 			x = b.Add(fmt.Sprint("layers.", i), ir.Linear{}, x, b.packed(fmt.Sprint("w", i), symmetric(tensor.Int4, byRow), normal(rng, 32, 32), 32))
 		}
 		b.compile(x)
-		call := b.call()
-		call.Watch = (&watcher{bench: b, sizes: call.Sizes}).step
-		must(0, b.program.Run(t.ctx, call))(t)
+		b.watch()
 	}}.Run(t.Context(), faulty{reference.New(), layer, f}).Err
 }
 

@@ -215,7 +215,7 @@ func (op MatMul) infer(in []*Node) (Type, error) {
 	}
 	a, b := in[0].Type.Sizes(), in[1].Type.Sizes()
 	batch, m, k, n := op.Sides(a, b)
-	if in[0].Type.Format != in[1].Type.Format || b[1]*b[2] != k*n || a[0] != b[0] && min(a[0], b[0]) != 1 {
+	if in[0].Type.Format != in[1].Type.Format || b[1]*b[2]/n != k || a[0] != b[0] && min(a[0], b[0]) != 1 {
 		return Type{}, misfit(in[0], in[1])
 	}
 	return like(in[0], batch, m, n), nil
@@ -224,8 +224,9 @@ func (op MatMul) infer(in []*Node) (Type, error) {
 // over returns the window's places down and across an image.
 func (w Window) over(height, width int) (rows, cols int, err error) {
 	steps, pads := slices.Concat(w.Size[:], w.Stride[:], w.Dilation[:]), slices.Concat(w.Before[:], w.After[:])
-	if slices.Min(steps) < 1 || slices.Min(pads) < 0 || !small(steps...) || !small(pads...) {
-		return 0, 0, fmt.Errorf("the window %+v is impossible", w)
+	if slices.Min(steps) < 1 || slices.Min(pads) < 0 || min(height, width) < 1 || !small(slices.Concat(steps, pads, []int{height, width})...) ||
+		!small(w.Taps(), height+w.Before[0]+w.After[0], width+w.Before[1]+w.After[1]) {
+		return 0, 0, fmt.Errorf("the window %+v is impossible over an image of %d×%d", w, height, width)
 	}
 	if rows, cols = w.Places(0, height), w.Places(1, width); rows == 0 || cols == 0 {
 		return 0, 0, fmt.Errorf("an image of %d×%d is too small for a window of %d×%d", height, width, w.Size[0], w.Size[1])
@@ -279,7 +280,7 @@ func (op Conv) infer(in []*Node) (Type, error) {
 	switch {
 	case err != nil:
 		return Type{}, err
-	case op.Groups < 1 || x[3]%op.Groups != 0 || w[0]%op.Groups != 0 || w[1] != x[3]/op.Groups*op.Window.Taps():
+	case op.Groups < 1 || x[3]%op.Groups != 0 || w[0]%op.Groups != 0 || w[1]%op.Window.Taps() != 0 || w[1]/op.Window.Taps() != x[3]/op.Groups:
 		return Type{}, fmt.Errorf("%s %v does not fit %d channels in %d groups and a window of %v", in[1].Name, w, x[3], op.Groups, op.Window.Size)
 	}
 	return Type{Float, Fixed(x[0], rows, cols, w[0])}, shaped(Fixed(w[0]), in[2:]...)

@@ -52,6 +52,8 @@ type Step struct {
 // With F16, a Linear's codes that have one scale a row, and f16 weights, are taken as they are. Any other row of x is
 // divided by the power of two that puts its largest value in [2¹⁴, 2¹⁵), other weights by at most Unit, and both round to
 // 11 bits. Weights with offsets are never taken as they are: what is divided is f32(f32(code × scale) + offset).
+// With no Unit, as for a computed w, each of its rows is divided as one of x is. A Conv's patches count as rows of x,
+// and so do the rows of a MatMul's a and the columns of its b.
 type Staging struct {
 	Type tensor.DType
 	Unit float32
