@@ -37,23 +37,39 @@ func ReadCase(path string) (*Case, error) {
 }
 
 // Save writes the case, with its weights, to a safetensors file. An existing file is replaced only by a whole new one.
+// A network is saved as it runs on inputs of these sizes.
 func (c *Case) Save(ctx context.Context, path string) error {
-	switch {
-	case ctx == nil:
+	if ctx == nil {
 		return errNilContext
-	case c == nil:
-		return errNoCase
-	case unseal(c.Graph) == nil:
-		return errNotBuilt
 	}
-	return graphfile.Write(ctx, path, graphfile.File{Graph: unseal(c.Graph), Inputs: c.Inputs, Note: c.Note})
+	g, err := c.lowered()
+	if err != nil {
+		return err
+	}
+	return graphfile.Write(ctx, path, graphfile.File{Graph: g, Inputs: c.Inputs, Note: c.Note})
 }
 
-func (d *Device) loadCase(ctx context.Context, c *Case) (*Session, error) {
+// lowered returns the case's graph, which a template makes for its inputs.
+func (c *Case) lowered() (*ir.Graph, error) {
 	if c == nil {
 		return nil, errNoCase
 	}
-	if need, free := c.hostBytes(), float64(hostmem.Available()); free > 0 && need > free {
+	if g := unseal(c.Graph); g != nil {
+		return g, nil
+	}
+	s, err := new(Device).newSession(c.Graph)
+	if err != nil {
+		return nil, err
+	}
+	return s.checkedGraphFor(c.Inputs, s.outputs)
+}
+
+func (d *Device) loadCase(ctx context.Context, c *Case) (*Session, error) {
+	g, err := c.lowered()
+	if err != nil {
+		return nil, err
+	}
+	if need, free := c.hostBytes(g), float64(hostmem.Available()); free > 0 && need > free {
 		return nil, fmt.Errorf("%w: the case needs about %.1f GB, but the host has %.1f GB free", ErrOutOfMemory, need/1e9, free/1e9)
 	}
 	return d.Load(ctx, c.Graph)
@@ -61,11 +77,7 @@ func (d *Device) loadCase(ctx context.Context, c *Case) (*Session, error) {
 
 // hostBytes estimates the memory for checking the case's values, which a small file can make vast. That is a few copies
 // of each that is live, and a few more of the one being checked, with its bounds.
-func (c *Case) hostBytes() (peak float64) {
-	g := unseal(c.Graph)
-	if g == nil {
-		return 0
-	}
+func (c *Case) hostBytes(g *ir.Graph) (peak float64) {
 	sizes, readers := map[string]int{}, map[*ir.Node]int{}
 	for _, n := range g.Nodes {
 		for _, in := range n.Inputs {
@@ -82,7 +94,7 @@ func (c *Case) hostBytes() (peak float64) {
 	}
 	live, bytes := 0.0, map[*ir.Node]float64{}
 	for _, n := range g.Nodes {
-		size := 4.0
+		size, patches := 4.0, 0.0
 		for _, d := range n.Type.Shape {
 			size *= float64(cmp.Or(d.Size, sizes[d.Symbol], 1))
 		}
@@ -91,11 +103,16 @@ func (c *Case) hostBytes() (peak float64) {
 			size = 0
 		case ir.State:
 			size = 4 * ir.PageSize * float64(op.Cols)
+		case ir.Conv:
+			bytes[n], patches = size, float64(op.Window.Taps())*float64(n.Inputs[0].Type.Width().Size+2)
+		case ir.Pool:
+			bytes[n], patches = size, float64(op.Window.Taps())*2
 		default:
 			bytes[n] = size
 		}
 		live += size
-		peak = max(peak, 3*live+5*size)
+		// A window's check also holds eight bytes for each thing under it, in each place.
+		peak = max(peak, 3*live+5*size+2*patches*size/float64(max(n.Type.Width().Size, 1)))
 		for _, in := range n.Inputs {
 			if readers[in]--; readers[in] == 0 {
 				live -= bytes[in]
@@ -108,8 +125,8 @@ func (c *Case) hostBytes() (peak float64) {
 // runner returns a function that runs the case on its session.
 func (c *Case) runner(s *Session) func(context.Context) error {
 	outputs := map[string]*tensor.Tensor{}
-	for _, n := range s.graph.Outputs {
-		outputs[n.Name] = &tensor.Tensor{}
+	for _, name := range s.outputs {
+		outputs[name] = &tensor.Tensor{}
 	}
 	return func(ctx context.Context) error { return s.RunInto(ctx, c.Inputs, outputs) }
 }

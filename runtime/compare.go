@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/vkquant/vkquant/graph"
@@ -18,8 +19,8 @@ import (
 type CompareOptions struct {
 	// Against is where the whole run is made that drift is measured from: "reference" (the default) or "cpu", which is faster.
 	Against string
-	// Unquantized, if set, is the graph before it was quantized, with the same inputs, outputs and names of nodes.
-	// Without it there is no quantization error. Its weights are read a piece at a time.
+	// Unquantized, if set, is the graph before it was quantized, with the same inputs and outputs. A node has a
+	// quantization error only if it has one of the same name and shape. Its weights are read a piece at a time.
 	Unquantized *graph.Graph
 	// Progress is told how many dispatches of a run have been checked. It must not use the device.
 	Progress func(done, total int)
@@ -38,19 +39,19 @@ func (d *Device) Compare(ctx context.Context, c *Case, opts CompareOptions) (*Co
 
 // Compare calls work, and checks each kernel of every run that work makes on this session with the context it is given.
 // Those runs give their usual results, slowly. A kernel that fails is no error: the Comparison says so.
-// Drift and quantization errors suppose that work reads no state from earlier runs.
+// Drift and quantization errors suppose that work reads no state from earlier runs, other than variables.
 func (s *Session) Compare(ctx context.Context, opts CompareOptions, work func(context.Context) error) (*Comparison, error) {
 	if work == nil {
 		return nil, errors.New("there is no work to compare")
 	}
-	if err := s.use(ctx, func() error { return nil }); err != nil {
+	variables, err := s.Variables(ctx)
+	if err != nil {
 		return nil, err
 	}
 	c := newComparer(s)
 	c.progress, c.narrows = opts.Progress, true
 	against := cmp.Or(strings.ToLower(strings.TrimSpace(opts.Against)), "reference")
-	var err error
-	if c.shadows, err = s.newShadows(against, unseal(opts.Unquantized), c.held); err != nil {
+	if c.shadows, err = s.newShadows(against, opts.Unquantized, variables, c.held); err != nil {
 		return nil, err
 	}
 	defer c.shadows.close()
@@ -59,9 +60,12 @@ func (s *Session) Compare(ctx context.Context, opts CompareOptions, work func(co
 	}
 	info := s.device.Info()
 	result := &Comparison{OK: c.first == "", FirstFailure: c.first, Device: info.ID, DeviceName: info.Name, Against: against, Case: c.smallest}
-	for _, n := range s.graph.Nodes {
-		if t := c.tallies[n.Name]; t != nil && t.kernel != "" {
-			result.Nodes = append(result.Nodes, t.report(n))
+	for _, g := range c.graphs {
+		for _, n := range g.Nodes {
+			if t := c.tallies[n.Name]; t != nil && t.kernel != "" && !ir.IsLeaf(n.Op) {
+				result.Nodes = append(result.Nodes, t.report(n))
+				delete(c.tallies, n.Name)
+			}
 		}
 	}
 	if result.Nodes == nil {
@@ -78,6 +82,7 @@ type comparer struct {
 	shadows *shadows
 	narrows bool
 
+	graphs   []*ir.Graph // the session's, or those that its template made
 	tallies  map[string]*tally
 	ledger   ledger
 	held     map[string]tensor.Source // the step's weights, so that they are quantized once for all who read them
@@ -110,6 +115,9 @@ func (c *comparer) blame(name, kernel, failure string) {
 func (c *comparer) run(ctx context.Context, p *program, inputs map[string]*tensor.Tensor) error {
 	if err := c.shadows.start(p.graph, inputs); err != nil {
 		return err
+	}
+	if g := cmp.Or(c.session.graph, p.graph); !slices.Contains(c.graphs, g) {
+		c.graphs = append(c.graphs, g)
 	}
 	c.ledger.start(inputs)
 	// This comes first because a stepwise run leaves right values behind, which a dispatch that starts too soon would find.
@@ -177,7 +185,7 @@ func outputSums(p *program) (sums []uint32) {
 	return sums
 }
 
-// repeatable reports whether no state is written after it is read.
+// repeatable reports whether no state or variable is written after it is read.
 func repeatable(plan *ir.Plan) bool {
 	read := map[*ir.Value]bool{}
 	for _, s := range plan.Steps {

@@ -20,7 +20,7 @@ import (
 // Errors to test for with errors.Is.
 var (
 	// ErrDeviceLost means that the driver reset the GPU. The next run opens a device again and reloads its session.
-	// Every session that held state gives this error once, because its state is gone.
+	// Every session that held state or variables gives this error once, because they are gone.
 	ErrDeviceLost = ir.ErrDeviceLost
 	// ErrOutOfMemory means that the device cannot hold what was asked of it.
 	ErrOutOfMemory = ir.ErrOutOfMemory

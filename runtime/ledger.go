@@ -53,14 +53,15 @@ func (l ledger) step(s *ir.Step, in []tensor.Source, result *tensor.Tensor) (dam
 			continue
 		}
 		t := in[i].(*tensor.Tensor)
-		if v.Buffer == nil {
-			if sum := checksum(t); sum != l.values[v.Name] {
-				l.values[v.Name] = sum
+		rows := l.rows[v.Name]
+		if rows == nil {
+			// A variable is taken as it is when a run first reads it.
+			was, known := l.values[v.Name]
+			if l.values[v.Name] = checksum(t); known && was != l.values[v.Name] {
 				note(v.Name)
 			}
 			continue
 		}
-		rows := l.rows[v.Name]
 		rowSum := func(r int32) uint32 { return crc32.ChecksumIEEE(poolRow(t, r)) }
 		if v == s.Output {
 			for _, slot := range indices(in[2]) {
@@ -116,7 +117,7 @@ func allTame(s *ir.Step, in []tensor.Source) bool {
 	for i, v := range s.Inputs {
 		if op, attends := s.Op.(ir.Attention); attends && v.Buffer != nil && v.Source == nil {
 			census.Add(poolValues(tensors[i], bound.VisibleRows(op, tensors)))
-		} else if v.Buffer == nil {
+		} else if v.Source == nil && v != s.Output {
 			census.Add(written(nil, tensors[i], nil))
 		}
 	}

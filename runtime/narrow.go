@@ -65,36 +65,47 @@ func cutDispatch(g *ir.Graph, steps []*ir.Step, probe ir.Probe, origins map[stri
 	return whole, nil
 }
 
-// cut returns a step's nodes, after the one that quantized its first operand if there is one.
+// cut returns a step's nodes, after those that quantized its operands.
 func cut(g *ir.Graph, s *ir.Step, in []tensor.Source, origins map[string]tensor.Source) *excerpt.Excerpt {
 	e := &excerpt.Excerpt{Values: map[string]tensor.Source{}}
-	if x := origins[s.Inputs[0].Name]; x != nil {
-		quantize := g.Find(s.Inputs[0].Name)
-		e.Nodes, e.Values[quantize.Inputs[0].Name] = append(e.Nodes, quantize), x
+	values := map[string]tensor.Source{}
+	for i, v := range s.Inputs {
+		if x := origins[v.Name]; x != nil && values[v.Name] == nil {
+			quantize := g.Find(v.Name)
+			e.Nodes, e.Values[quantize.Inputs[0].Name] = append(e.Nodes, quantize), x
+		}
+		if values[v.Name] = cmp.Or(v.Source, in[i]); v == s.Output {
+			values[v.Name] = unwritten(s.Op, in)
+		}
 	}
 	for _, name := range s.Origins {
-		e.Nodes = append(e.Nodes, g.Find(name))
-	}
-	for i, v := range s.Inputs {
-		name := v.Name
-		if len(s.Origins) == 1 {
-			name = g.Find(s.Name).Inputs[i].Name // the node may know a pool by the Store that wrote it last
-		}
-		if e.Values[name] = cmp.Or(v.Source, in[i]); v == s.Output {
-			e.Values[name] = unwritten(in[i].(*tensor.Tensor), indices(in[2]))
+		n := g.Find(name)
+		e.Nodes = append(e.Nodes, n)
+		for _, from := range n.Inputs {
+			if value := values[from.Storage().Name]; value != nil {
+				e.Values[from.Name] = value
+			}
 		}
 	}
 	return e
 }
 
-// unwritten returns a copy of a pool with every bit of some rows wrong. Checking a Store leaves the right ones there,
-// which would hide a kernel that writes too little.
-func unwritten(pool *tensor.Tensor, rows []int32) *tensor.Tensor {
-	spoilt := &tensor.Tensor{Format: pool.Format, Shape: pool.Shape, Data: slices.Clone(pool.Data)}
-	for _, r := range rows {
-		for i, b := range poolRow(pool, r) {
-			poolRow(spoilt, r)[i] = ^b
+// unwritten returns a copy of what a Store or an Assign overwrites, with every bit wrong that it should write.
+// Checking it leaves the right ones there, which would hide a kernel that writes too little.
+func unwritten(op ir.Op, in []tensor.Source) *tensor.Tensor {
+	target := in[0].(*tensor.Tensor)
+	spoilt := &tensor.Tensor{Format: target.Format, Shape: target.Shape, Data: slices.Clone(target.Data)}
+	invert := func(data []byte) {
+		for i := range data {
+			data[i] ^= 0xFF
 		}
+	}
+	if _, assigns := op.(ir.Assign); assigns {
+		invert(spoilt.Data)
+		return spoilt
+	}
+	for _, r := range indices(in[2]) {
+		invert(poolRow(spoilt, r))
 	}
 	return spoilt
 }
@@ -139,7 +150,10 @@ func (c *comparer) try(ctx context.Context, e excerpt.Excerpt, noFuse bool) (*co
 	if err != nil {
 		return nil, err
 	}
-	s := c.session.device.newSession(g)
+	s, err := c.session.device.newSession(seal(g))
+	if err != nil {
+		return nil, err
+	}
 	s.noFuse = noFuse
 	alone := newComparer(s)
 	if err = s.load(ctx); err == nil {

@@ -1,12 +1,14 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"math/bits"
 	"slices"
+	"strings"
 
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/tensor"
@@ -20,9 +22,9 @@ type program struct {
 	ir.Program
 	graph *ir.Graph // as it was before fusion
 	call  ir.Call
-	// shapes holds those of the inputs for which a template made the graph.
-	shapes map[string][]int
-	// settings holds the contents of those that the template had to know.
+	// sizes holds those of the symbols for which a template made the graph.
+	sizes map[string]int
+	// settings holds the contents of the inputs that the template had to know.
 	settings map[string]*tensor.Tensor
 }
 
@@ -119,7 +121,7 @@ func (s *Session) checkInputs(inputs map[string]*tensor.Tensor) error {
 	for _, n := range s.inputs {
 		t := inputs[n.Name]
 		if t == nil {
-			continue // compile says so if it is needed
+			continue // graphFor says so if it is needed
 		}
 		given++
 		if _, err := t.Layout(); err != nil {
@@ -169,12 +171,13 @@ func capacity(size int, exact bool) int {
 func (s *Session) program(ctx context.Context, inputs, outputs map[string]*tensor.Tensor) (*program, error) {
 	i := slices.IndexFunc(s.programs, func(p *program) bool { return s.serves(p, inputs, outputs) })
 	if i < 0 {
-		if err := s.dropPrograms(maxPrograms - 1); err != nil {
+		g, err := s.graphFor(inputs, slices.Sorted(maps.Keys(outputs)))
+		if err != nil {
 			return nil, err
 		}
-		p, err := s.compile(ctx, inputs, outputs)
-		if errors.Is(err, ErrOutOfMemory) && len(s.programs) > 0 && s.dropPrograms(0) == nil {
-			p, err = s.compile(ctx, inputs, outputs)
+		p, err := s.replace(ctx, maxPrograms-1, g, inputs)
+		if errors.Is(err, ErrOutOfMemory) && len(s.programs) > 0 {
+			p, err = s.replace(ctx, 0, g, inputs)
 		}
 		if err != nil {
 			return nil, err
@@ -199,13 +202,13 @@ func (s *Session) serves(p *program, inputs, outputs map[string]*tensor.Tensor) 
 			return false
 		}
 	}
-	for name, shape := range p.shapes {
-		if inputs[name] == nil || !slices.Equal(inputs[name].Shape, shape) {
+	for symbol, size := range p.sizes {
+		if s.size(symbol, inputs) != size {
 			return false
 		}
 	}
 	for name, t := range p.settings {
-		if !slices.Equal(inputs[name].Data, t.Data) {
+		if inputs[name] == nil || !slices.Equal(inputs[name].Data, t.Data) {
 			return false
 		}
 	}
@@ -217,31 +220,68 @@ func (s *Session) serves(p *program, inputs, outputs map[string]*tensor.Tensor) 
 	return len(plan.Outputs) == len(outputs)
 }
 
-// graphFor returns the whole graph for these inputs, and their shapes if a template made it.
-func (s *Session) graphFor(inputs map[string]*tensor.Tensor) (*ir.Graph, map[string][]int, error) {
-	if s.template == nil {
-		return s.graph, nil, nil
-	}
-	shapes := map[string][]int{}
-	for _, n := range s.inputs {
-		if inputs[n.Name] == nil {
-			return nil, nil, fmt.Errorf("input %s (%v) is missing", n.Name, n.Type)
+// graphFor returns the graph that computes the outputs from inputs that checkInputs has passed.
+func (s *Session) graphFor(inputs map[string]*tensor.Tensor, outputs []string) (g *ir.Graph, err error) {
+	if g = s.graph; g == nil {
+		if g, err = s.lower(inputs); err != nil {
+			return nil, err
 		}
-		shapes[n.Name] = slices.Clone(inputs[n.Name].Shape)
+	}
+	if g, err = ir.Prune(g, outputs); err != nil {
+		return nil, err
+	}
+	for _, n := range s.inputs {
+		if inputs[n.Name] == nil && g.Find(n.Name) != nil {
+			return nil, errMissing(n)
+		}
+	}
+	return g, nil
+}
+
+// checkedGraphFor is graphFor for any inputs.
+func (s *Session) checkedGraphFor(inputs map[string]*tensor.Tensor, outputs []string) (*ir.Graph, error) {
+	if err := s.checkInputs(inputs); err != nil {
+		return nil, err
+	}
+	return s.graphFor(inputs, outputs)
+}
+
+func errMissing(input *ir.Node) error {
+	return fmt.Errorf("input %s (%v) is missing", input.Name, input.Type)
+}
+
+// lower has the template make its graph. An input may be left out if the others give its sizes.
+func (s *Session) lower(inputs map[string]*tensor.Tensor) (*ir.Graph, error) {
+	shapes, given := map[string][]int{}, []string(nil)
+	for _, n := range s.inputs {
+		shape := n.Type.Sizes()
+		symbolic := slices.Contains(shape, 0)
+		for axis, d := range n.Type.Shape {
+			shape[axis] = cmp.Or(d.Size, s.size(d.Symbol, inputs))
+		}
+		switch empty := slices.Contains(shape, 0); {
+		case inputs[n.Name] == nil && (empty || slices.Contains(s.template.Settings, n.Name)):
+			return nil, errMissing(n)
+		case empty:
+			return nil, fmt.Errorf("input %s must be %v with no empty axis, not %v", n.Name, n.Type, shape)
+		case symbolic && inputs[n.Name] != nil:
+			given = append(given, fmt.Sprint(n.Name, " ", shape))
+		}
+		shapes[n.Name] = shape
 	}
 	t := s.template
 	if len(t.Settings) > 0 {
 		t = t.Settle(s.settings(inputs))
 	}
 	g, err := t.Lower(shapes)
-	return g, shapes, err
+	if err != nil && given != nil {
+		err = fmt.Errorf("with input %s: %w", strings.Join(given, " and "), err)
+	}
+	return g, err
 }
 
 // settings copies the inputs whose contents decide shapes.
 func (s *Session) settings(inputs map[string]*tensor.Tensor) map[string]*tensor.Tensor {
-	if s.template == nil {
-		return nil
-	}
 	copies := map[string]*tensor.Tensor{}
 	for _, name := range s.template.Settings {
 		t := inputs[name]
@@ -250,21 +290,17 @@ func (s *Session) settings(inputs map[string]*tensor.Tensor) map[string]*tensor.
 	return copies
 }
 
-func (s *Session) compile(ctx context.Context, inputs, outputs map[string]*tensor.Tensor) (*program, error) {
-	g, shapes, err := s.graphFor(inputs)
-	if err == nil {
-		g, err = ir.Prune(g, slices.Sorted(maps.Keys(outputs)))
-	}
-	if err == nil {
-		err = s.uploadAll(ctx, g)
-	}
-	if err != nil {
+// replace compiles g, once it has freed all but the keep most recently used programs.
+func (s *Session) replace(ctx context.Context, keep int, g *ir.Graph, inputs map[string]*tensor.Tensor) (*program, error) {
+	if err := errors.Join(s.dropPrograms(keep), s.sweep(g)); err != nil {
 		return nil, err
 	}
-	for _, n := range s.inputs {
-		if inputs[n.Name] == nil && slices.Contains(g.Nodes, n) {
-			return nil, fmt.Errorf("input %s (%v) is missing", n.Name, n.Type)
-		}
+	return s.compile(ctx, g, inputs)
+}
+
+func (s *Session) compile(ctx context.Context, g *ir.Graph, inputs map[string]*tensor.Tensor) (*program, error) {
+	if err := s.uploadAll(ctx, g); err != nil {
+		return nil, err
 	}
 	symbols, exact := ir.Symbols(g)
 	sizes := map[string]int{}
@@ -276,9 +312,17 @@ func (s *Session) compile(ctx context.Context, inputs, outputs map[string]*tenso
 		return nil, err
 	}
 	plan := compiled.Plan()
-	return &program{Program: compiled, graph: g, shapes: shapes, settings: s.settings(inputs), call: ir.Call{
+	p := &program{Program: compiled, graph: g, sizes: map[string]int{}, call: ir.Call{
 		Sizes: make([]int, len(plan.Symbols)), Inputs: make([][]byte, len(plan.Inputs)), Outputs: make([][]byte, len(plan.Outputs)),
-	}}, nil
+	}}
+	if s.template != nil {
+		p.settings = s.settings(inputs)
+		symbols, _ = ir.Symbols(&ir.Graph{Nodes: s.inputs})
+		for _, symbol := range symbols {
+			p.sizes[symbol] = s.size(symbol, inputs)
+		}
+	}
+	return p, nil
 }
 
 // dropPrograms closes all but the keep most recently used, and so abandons their started runs. A call that is not in

@@ -44,12 +44,19 @@ func unseal(g *graph.Graph) *ir.Graph { return ir.Unseal((*ir.Sealed)(g)) }
 func seal(g *ir.Graph) *graph.Graph { return (*graph.Graph)(ir.Seal(g)) }
 
 // newSession returns a session that is not loaded, and that the device does not know of.
-func (d *Device) newSession(g *ir.Graph) *Session {
-	s := &Session{device: d, graph: g, noFuse: d.opts.NoFuse, stateRows: map[string]int{}}
-	for _, n := range g.Outputs {
+func (d *Device) newSession(g *graph.Graph) (*Session, error) {
+	s := &Session{device: d, graph: unseal(g), template: ir.TemplateOf((*ir.Sealed)(g)), noFuse: d.opts.NoFuse, stateRows: map[string]int{}}
+	switch {
+	case s.template != nil:
+		s.inputs, s.outputs = s.template.Inputs, s.template.Outputs
+		return s, nil
+	case s.graph == nil:
+		return nil, errNotBuilt
+	}
+	for _, n := range s.graph.Outputs {
 		s.outputs = append(s.outputs, n.Name)
 	}
-	for _, n := range g.Nodes {
+	for _, n := range s.graph.Nodes {
 		switch n.Op.(type) {
 		case ir.Input:
 			s.inputs = append(s.inputs, n)
@@ -57,23 +64,20 @@ func (d *Device) newSession(g *ir.Graph) *Session {
 			s.stateRows[n.Name] = ir.PageSize
 		}
 	}
-	return s
+	return s, nil
 }
 
-// Load copies a graph's parameters to the device, one piece at a time.
+// Load copies a graph's parameters to the device, one piece at a time. If their layout depends on the sizes of
+// the inputs, as in a conv net of any image size, the first run copies them instead.
 func (d *Device) Load(ctx context.Context, g *graph.Graph) (*Session, error) {
 	d = d.lock()
 	defer d.mu.Unlock()
-	var s *Session
-	switch t := ir.TemplateOf((*ir.Sealed)(g)); {
-	case ctx == nil:
+	if ctx == nil {
 		return nil, errNilContext
-	case t != nil:
-		s = &Session{device: d, template: t, inputs: t.Inputs, outputs: t.Outputs, noFuse: d.opts.NoFuse}
-	case unseal(g) == nil:
-		return nil, errNotBuilt
-	default:
-		s = d.newSession(unseal(g))
+	}
+	s, err := d.newSession(g)
+	if err != nil {
+		return nil, err
 	}
 	if err := s.load(ctx); err != nil {
 		return nil, d.noteLoss(err)
@@ -182,6 +186,32 @@ func (s *Session) upload(ctx context.Context, n *ir.Node, use ir.Use) (err error
 		return b.Grow(rows)
 	}
 	return nil
+}
+
+// sweep frees the constants that a template made and that neither g nor a kept program reads, such as the masks of other sizes.
+func (s *Session) sweep(g *ir.Graph) error {
+	if s.template == nil {
+		return nil
+	}
+	graphs, read := []*ir.Graph{g}, map[binding]bool{}
+	for _, p := range s.programs {
+		graphs = append(graphs, p.graph)
+	}
+	for _, g := range graphs {
+		for _, n := range g.Nodes {
+			for i, in := range n.Inputs {
+				read[binding{in.Name, n.Use(i)}] = true
+			}
+		}
+	}
+	var errs []error
+	for key, b := range s.buffers {
+		if !read[key] && s.variables[key.name] == nil {
+			errs = append(errs, b.Close())
+			delete(s.buffers, key)
+		}
+	}
+	return errors.Join(errs...)
 }
 
 func (s *Session) bind(n *ir.Node, use ir.Use) (ir.Buffer, error) {

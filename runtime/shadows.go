@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/vkquant/vkquant/cpu/reference"
+	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/excerpt"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/shadow"
@@ -17,38 +18,32 @@ import (
 // Nil shadows do nothing.
 type shadows struct {
 	same, exact *shadow.Shadow
-	unquantized *ir.Graph // nil if there is none
-	cpu         *Device   // nil against the reference
-	inputs      map[string]*tensor.Tensor
+	unquantized *Session // never loaded, and nil if there is none
+	// authored holds the names that the unquantized graph's author gave, or is nil if that is all of them.
+	// The names that lowering adds may stand for other things in the two graphs.
+	authored map[string]bool
+	cpu      *Device // nil against the reference
+	inputs   map[string]*tensor.Tensor
 }
 
-// newShadows returns shadows that take weights from held where it has them.
-func (s *Session) newShadows(against string, unquantized *ir.Graph, held map[string]tensor.Source) (_ *shadows, err error) {
+// newShadows returns shadows that start from the variables, and take weights from held where it has them.
+func (s *Session) newShadows(against string, unquantized *graph.Graph, variables map[string]*tensor.Tensor, held map[string]tensor.Source) (_ *shadows, err error) {
 	if against != "reference" && against != "cpu" {
 		return nil, fmt.Errorf("a comparison is against reference or cpu, not %q", against)
 	}
-	ours := map[string]*ir.Node{}
-	for _, n := range s.graph.Nodes {
-		ours[n.Name] = n
-	}
-	for i := 0; unquantized != nil && i < len(unquantized.Nodes); i++ {
-		n := unquantized.Nodes[i]
-		if twin := ours[n.Name]; twin != nil && !slices.Equal(twin.Type.Shape, n.Type.Shape) {
-			return nil, fmt.Errorf("%s is %v in the unquantized graph, and %v in the other", n.Name, n.Type, twin.Type)
-		}
-		_, input := n.Op.(ir.Input)
-		if input && !slices.ContainsFunc(s.inputs, func(in *ir.Node) bool { return in.Name == n.Name && in.Type.Equal(n.Type) }) {
-			return nil, fmt.Errorf("the unquantized graph takes %s (%v), and the other has no such input", n.Name, n.Type)
+	h := &shadows{authored: authoredNames(unquantized)}
+	if unquantized != nil {
+		if h.unquantized, err = s.device.newSession(unquantized); err != nil {
+			return nil, fmt.Errorf("the unquantized graph: %w", err)
 		}
 	}
-	h := &shadows{unquantized: unquantized}
 	if against == "cpu" {
 		if h.cpu, err = Open(Options{Device: "cpu", Threads: s.device.opts.Threads}); err != nil {
 			return nil, err
 		}
 	}
-	h.exact = shadow.New(h.evaluate)
-	h.same = shadow.New(func(ctx context.Context, n *ir.Node, in []tensor.Source) (*tensor.Tensor, error) {
+	h.exact = shadow.New(variables, h.evaluate)
+	h.same = shadow.New(variables, func(ctx context.Context, n *ir.Node, in []tensor.Source) (*tensor.Tensor, error) {
 		for i, from := range n.Inputs {
 			in[i] = cmp.Or(held[from.Name], in[i])
 		}
@@ -57,11 +52,26 @@ func (s *Session) newShadows(against string, unquantized *ir.Graph, held map[str
 	return h, nil
 }
 
+func authoredNames(g *graph.Graph) map[string]bool {
+	n := ir.NetworkOf((*ir.Sealed)(g))
+	if n == nil {
+		return nil
+	}
+	names := map[string]bool{}
+	for _, node := range n.Nodes {
+		names[node.Name] = true
+	}
+	for _, port := range slices.Concat(n.Inputs, n.Outputs) {
+		names[port.Name] = true
+	}
+	return names
+}
+
 // evaluate gives the CPU one node at a time, so that it never holds a model. Ops whose bits are the same on
 // every device stay with the reference.
 func (h *shadows) evaluate(ctx context.Context, n *ir.Node, in []tensor.Source) (*tensor.Tensor, error) {
 	switch n.Op.(type) {
-	case ir.Linear, ir.Attention, ir.RMSNorm, ir.LayerNorm, ir.RoPE, ir.Activate:
+	case ir.Linear, ir.Attention, ir.RMSNorm, ir.LayerNorm, ir.RoPE, ir.Activate, ir.Conv, ir.MatMul:
 		if _, shape := in[0].Describe(); h.cpu == nil || shape[0] == 0 {
 			break
 		}
@@ -88,16 +98,36 @@ func (h *shadows) start(g *ir.Graph, inputs map[string]*tensor.Tensor) error {
 	if h.unquantized == nil {
 		return nil
 	}
-	var outputs []string
-	for _, n := range g.Outputs {
-		outputs = append(outputs, n.Name)
-	}
-	twin, err := ir.Prune(h.unquantized, outputs)
+	twin, err := h.twin(g, inputs)
 	if err != nil {
 		return fmt.Errorf("the unquantized graph: %w", err)
 	}
 	h.exact.Start(twin, inputs)
 	return nil
+}
+
+// twin returns the part of the unquantized graph that stands for g.
+func (h *shadows) twin(g *ir.Graph, inputs map[string]*tensor.Tensor) (*ir.Graph, error) {
+	taken, outputs := map[string]*tensor.Tensor{}, []string(nil)
+	for _, n := range h.unquantized.inputs {
+		taken[n.Name] = inputs[n.Name]
+	}
+	for _, n := range g.Outputs {
+		outputs = append(outputs, n.Name)
+	}
+	twin, err := h.unquantized.checkedGraphFor(taken, outputs)
+	if err != nil {
+		return nil, err
+	}
+	// Indices were checked against the tables of g alone.
+	for _, n := range twin.Nodes {
+		if _, constant := n.Op.(ir.Param); constant {
+			if ours := g.Find(n.Name); ours != nil && ir.Count(ours.Type.Sizes()) != ir.Count(n.Type.Sizes()) {
+				return nil, fmt.Errorf("%s is %v there, and %v in the other", n.Name, n.Type, ours.Type)
+			}
+		}
+	}
+	return twin, nil
 }
 
 // step brings the shadows up to a step of the device, which wrote the values.
@@ -106,7 +136,7 @@ func (h *shadows) step(ctx context.Context, s *ir.Step, values []float32, tally 
 		return nil
 	}
 	for _, n := range h.same.Through(s.Name) {
-		same, err := h.values(ctx, h.same, n, n.Name)
+		same, shape, err := h.values(ctx, h.same, n, n.Name)
 		if err != nil {
 			return err
 		}
@@ -117,31 +147,34 @@ func (h *shadows) step(ctx context.Context, s *ir.Step, values []float32, tally 
 			tally(s.Origins[i]).drift.Add(values, same)
 		}
 		twin := n.Name
-		if _, quantizes := n.Op.(ir.Quantize); quantizes {
+		if n.Type.Format.Quantized() {
 			twin = n.Inputs[0].Name
 		}
-		exact, err := h.values(ctx, h.exact, n, twin)
+		if h.authored != nil && !h.authored[twin] {
+			continue
+		}
+		exact, exactShape, err := h.values(ctx, h.exact, n, twin)
 		if err != nil {
 			return fmt.Errorf("the unquantized graph: %w", err)
 		}
-		if len(exact) == len(same) {
+		if slices.Equal(exactShape, shape) {
 			tally(n.Name).quantization.Add(same, exact)
 		}
 	}
 	return nil
 }
 
-// values returns what a shadow wrote for the named node, which stands for n, or nil if it has no such value.
-func (h *shadows) values(ctx context.Context, of *shadow.Shadow, n *ir.Node, name string) ([]float32, error) {
+// values returns what a shadow wrote for the named node, which stands for n, and its shape. They are nil if it has no such value.
+func (h *shadows) values(ctx context.Context, of *shadow.Shadow, n *ir.Node, name string) ([]float32, []int, error) {
 	t, err := of.Value(ctx, name)
 	if t == nil || err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	var in []tensor.Source
 	for _, from := range n.Inputs {
 		in = append(in, h.inputs[from.Name])
 	}
-	return written(n.Op, t, in), nil
+	return written(n.Op, t, in), t.Shape, nil
 }
 
 func (h *shadows) finish(ctx context.Context) error {

@@ -17,7 +17,7 @@ import (
 type TunePhase struct {
 	// Prepare, if not nil, makes runs that only set up state. Their results are checked, and nothing is timed.
 	Prepare func(context.Context) error
-	// Run makes the runs to tune for. Each is repeated many times.
+	// Run makes the runs to tune for. Each is repeated many times, but changes the session's variables once.
 	Run func(context.Context) error
 }
 
@@ -129,14 +129,11 @@ func (s *Session) tuning(t *tune.Tuner, timed bool) observer {
 		if !ok {
 			return errors.New("the GPU was replaced by the CPU during tuning")
 		}
-		outputs := map[string]*tensor.Tensor{}
-		for _, v := range p.Plan().Outputs {
-			outputs[v.Name] = nil
-		}
+		g, assigns := withoutAssigns(p.graph)
 		compile := func(pick ir.Picker) (ir.Program, error) {
 			device.Force(pick)
 			defer device.Force(nil)
-			trial, err := s.compile(ctx, inputs, outputs)
+			trial, err := s.compile(ctx, g, inputs)
 			if err != nil {
 				return nil, err
 			}
@@ -146,12 +143,35 @@ func (s *Session) tuning(t *tune.Tuner, timed bool) observer {
 			return err
 		}
 		err := t.Run(ctx, compile, &p.call, timed)
+		if err == nil && assigns {
+			err = p.Run(ctx, &p.call)
+		}
 		var choices []ir.Choice
 		for _, r := range t.Results() {
 			choices = append(choices, r.Choice)
 		}
 		return cmp.Or(device.Remember(choices), err)
 	}
+}
+
+// withoutAssigns returns a graph with g's results that changes no variable, so that its runs bear repeating.
+func withoutAssigns(g *ir.Graph) (_ *ir.Graph, hadAny bool) {
+	out, copies := &ir.Graph{}, map[*ir.Node]*ir.Node{}
+	for _, n := range g.Nodes {
+		c := *n
+		c.Inputs = nil
+		for _, in := range n.Inputs {
+			c.Inputs = append(c.Inputs, copies[in])
+		}
+		if _, assigns := n.Op.(ir.Assign); assigns {
+			c.Op, c.Inputs, hadAny = ir.Reshape{Shape: n.Type.Sizes()}, c.Inputs[1:], true
+		}
+		copies[n], out.Nodes = &c, append(out.Nodes, &c)
+	}
+	for _, n := range g.Outputs {
+		out.Outputs = append(out.Outputs, copies[n])
+	}
+	return out, hadAny
 }
 
 func newTuning(info Info, results []tune.Result, complete bool) *Tuning {

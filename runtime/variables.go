@@ -11,7 +11,7 @@ import (
 )
 
 // Variables returns a copy of each tensor that the session's runs change, such as an observer's range, by its name.
-// One that no run has needed yet may be missing.
+// One that no run has needed yet may be missing. After [ErrDeviceLost] they all start again from their first values.
 func (s *Session) Variables(ctx context.Context) (map[string]*tensor.Tensor, error) {
 	values := map[string]*tensor.Tensor{}
 	err := s.use(ctx, func() (err error) {

@@ -31,7 +31,7 @@ func (e Excerpt) Graph() (*ir.Graph, map[string]*tensor.Tensor, error) {
 		var in []*ir.Node
 		for _, from := range n.Inputs {
 			if _, done := copies[from]; !done {
-				copies[from] = b.Add(from.Name, e.leaf(from, fixed, inputs))
+				copies[from] = e.standIn(&b, from, fixed, inputs)
 			}
 			in = append(in, copies[from])
 		}
@@ -47,15 +47,28 @@ func (e Excerpt) Graph() (*ir.Graph, map[string]*tensor.Tensor, error) {
 	return g, inputs, err
 }
 
-// leaf returns the op that stands for a node outside the excerpt, and notes its value if that is an input.
-func (e Excerpt) leaf(n *ir.Node, fixed bool, inputs map[string]*tensor.Tensor) ir.Op {
+// standIn adds what gives the value of a node outside the excerpt, and notes any input that this takes.
+func (e Excerpt) standIn(b *ir.Builder, n *ir.Node, fixed bool, inputs map[string]*tensor.Tensor) *ir.Node {
 	value := e.Values[n.Name]
 	format, shape := value.Describe()
-	switch n.Op.(type) {
+	switch op := n.Op.(type) {
 	case ir.State, ir.Store:
-		return ir.State{Code: format.Code, Cols: shape[1], Initial: value.(*tensor.Tensor)}
+		return b.Add(n.Name, ir.State{Code: format.Code, Cols: shape[1], Initial: value.(*tensor.Tensor)})
+	case ir.Variable, ir.Assign:
+		return b.Add(n.Name, ir.Variable{Initial: value.(*tensor.Tensor)})
 	case ir.Param, ir.Quantize:
-		return ir.Param{Source: value}
+		return b.Add(n.Name, ir.Param{Source: value})
+	case ir.Encode:
+		// Its values give the same codes again, and a device's choice of kernel may depend on the op.
+		values, err := value.(*tensor.Tensor).Float32()
+		b.Fail(err)
+		inputs[n.Name+".values"] = tensor.FromFloat32(values, shape...)
+		return b.Add(n.Name, op, b.Add(n.Name+".values", ir.Input{Type: ir.Type{Format: ir.Float, Shape: ir.Fixed(shape...)}}))
+	case ir.Input:
+	default:
+		if format == ir.Index { // as an input, an index out of range would be refused
+			return b.Add(n.Name, ir.Param{Source: value})
+		}
 	}
 	t := ir.Type{Format: format, Shape: ir.Fixed(shape...)}
 	for axis, d := range n.Type.Shape {
@@ -64,7 +77,7 @@ func (e Excerpt) leaf(n *ir.Node, fixed bool, inputs map[string]*tensor.Tensor) 
 		}
 	}
 	inputs[n.Name] = value.(*tensor.Tensor)
-	return ir.Input{Type: t}
+	return b.Add(n.Name, ir.Input{Type: t})
 }
 
 // reader returns n, or a node that needs it if it cannot be an output itself.
@@ -75,6 +88,10 @@ func reader(b *ir.Builder, n *ir.Node) *ir.Node {
 	switch n.Op.(type) {
 	case ir.Store:
 		return b.Add(n.Name+".reader", ir.Add{}, n.Inputs[1], n.Inputs[1])
+	case ir.Assign:
+		return b.Add(n.Name+".reader", ir.Add{}, n, n)
+	case ir.Encode:
+		return b.Add(n.Name+".reader", ir.Decode{}, n)
 	case ir.Quantize:
 		k := n.Type.Width().Size
 		zeros := b.Add(n.Name+".reader.weight", ir.Param{Source: tensor.FromFloat32(make([]float32, k), 1, k)})
@@ -97,11 +114,14 @@ func (e Excerpt) Own(ctx context.Context) (_ Excerpt, err error) {
 // Window returns the excerpt cut down to about that many rows of its weights, those behind one element of its result.
 // It gives false if that would leave nothing out.
 func (e Excerpt) Window(element, rows int) (_ Excerpt, ok bool, err error) {
-	at := slices.IndexFunc(e.Nodes, func(n *ir.Node) bool { return ir.UseOf(n.Op, 0) == ir.Weights || ir.UseOf(n.Op, 1) == ir.Weights })
+	at := slices.IndexFunc(e.Nodes, func(n *ir.Node) bool { return n.Use(0) == ir.Weights || len(n.Inputs) > 1 && n.Use(1) == ir.Weights })
 	if at < 0 {
 		return e, false, nil
 	}
 	n := e.Nodes[at]
+	if conv, ok := n.Op.(ir.Conv); ok && conv.Groups > 1 {
+		return e, false, nil
+	}
 	_, lookup := n.Op.(ir.Embedding)
 	table := n.Inputs[1].Name
 	if lookup {

@@ -49,6 +49,8 @@ func Write(ctx context.Context, path string, f File) error {
 			_, err = value.Layout()
 		case ir.State:
 			value = op.Initial
+		case ir.Variable:
+			value = op.Initial
 		case ir.Param:
 			value, err = slab.Whole(ctx, op.Source)
 		}

@@ -31,6 +31,9 @@ type record struct {
 	Function string  `json:"function,omitempty"`
 	Cap      float32 `json:"cap,omitempty"`
 	Gated    bool    `json:"gated,omitempty"`
+
+	PowerOfTwo bool `json:"power_of_two,omitempty"`
+	arrayRecord
 }
 
 // stored describes the tensor that the file holds for a node.
@@ -96,7 +99,7 @@ func encode(n *ir.Node) record {
 	case ir.State:
 		r.Format, r.Cols = spell(n.Type.Format), op.Cols
 	case ir.Quantize:
-		r.Format, r.Scale, r.Zero = spell(op.Format), op.Scale, op.Zero
+		r.Format, r.Scale, r.Zero, r.PowerOfTwo = spell(op.Format), op.Scale, op.Zero, op.PowerOfTwo
 	case ir.Linear:
 		r.Bias, r.Residual = op.Bias, op.Residual
 	case ir.RMSNorm:
@@ -107,12 +110,14 @@ func encode(n *ir.Node) record {
 		r.Heads, r.KVHeads, r.HeadDim, r.Window, r.Scale = op.Heads, op.KVHeads, op.HeadDim, op.Window, op.Scale
 	case ir.Activate:
 		r.Function, r.Cap, r.Gated = op.Function.String(), op.Cap, op.Gated
+	default:
+		r.encodeArray(op)
 	}
 	return r
 }
 
 func (r record) decode(value *tensor.Tensor) (ir.Op, error) {
-	if value == nil && (r.Op == "Input" || r.Op == "Param") {
+	if value == nil && (r.Op == "Input" || r.Op == "Param" || r.Op == "Variable") {
 		return nil, errors.New("it has no value")
 	}
 	if r.Op == "Input" {
@@ -132,7 +137,8 @@ func (r record) decode(value *tensor.Tensor) (ir.Op, error) {
 		"State":     ir.State{Code: r.Format.parse().Code, Cols: r.Cols, Initial: value},
 		"Embedding": ir.Embedding{},
 		"Gather":    ir.Gather{},
-		"Quantize":  ir.Quantize{Format: r.Format.parse(), Scale: r.Scale, Zero: r.Zero},
+		"Quantize":  ir.Quantize{Format: r.Format.parse(), Scale: r.Scale, Zero: r.Zero, PowerOfTwo: r.PowerOfTwo},
+		"Variable":  ir.Variable{Initial: value},
 		"Permute":   ir.Permute{},
 		"Linear":    ir.Linear{Bias: r.Bias, Residual: r.Residual},
 		"RMSNorm":   ir.RMSNorm{Epsilon: r.Epsilon},
@@ -147,7 +153,7 @@ func (r record) decode(value *tensor.Tensor) (ir.Op, error) {
 		"Sample":    ir.Sample{},
 	}[r.Op]
 	if op == nil {
-		return nil, fmt.Errorf("the op %q is unknown", r.Op)
+		return r.decodeArray()
 	}
 	return op, nil
 }

@@ -65,6 +65,14 @@ type Node struct {
 	Origins []string
 }
 
+// Storage returns the node whose memory holds n's value: n itself, or the state or variable that it overwrites.
+func (n *Node) Storage() *Node {
+	for overwrites(n) {
+		n = n.Inputs[0]
+	}
+	return n
+}
+
 // Graph lists nodes so that each follows its inputs. A rewrite returns a new graph.
 type Graph struct {
 	Nodes   []*Node

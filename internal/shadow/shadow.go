@@ -19,6 +19,8 @@ type Evaluator func(ctx context.Context, n *ir.Node, in []tensor.Source) (*tenso
 type Shadow struct {
 	evaluate Evaluator
 	pools    map[string]*tensor.Tensor
+	// variables holds those that runs have read, and initial what the others start as.
+	variables, initial map[string]*tensor.Tensor
 
 	inputs     map[string]*tensor.Tensor
 	pending    []*ir.Node
@@ -27,9 +29,9 @@ type Shadow struct {
 	lastReader map[*ir.Node]*ir.Node
 }
 
-// New returns a shadow whose state is as its graph declares it.
-func New(evaluate Evaluator) *Shadow {
-	return &Shadow{evaluate: evaluate, pools: map[string]*tensor.Tensor{}}
+// New returns a shadow whose state is as its graph declares it, but for these variables, which it does not change.
+func New(variables map[string]*tensor.Tensor, evaluate Evaluator) *Shadow {
+	return &Shadow{evaluate: evaluate, pools: map[string]*tensor.Tensor{}, variables: map[string]*tensor.Tensor{}, initial: variables}
 }
 
 // Start begins a run of g, on inputs whose indices are in range.
@@ -88,9 +90,11 @@ func (s *Shadow) step(ctx context.Context, n *ir.Node) (err error) {
 		case ir.Input:
 			in[i] = s.inputs[from.Name]
 		case ir.State, ir.Store:
-			if in[i], err = s.pool(from, s.rowsNeeded(n)); err != nil {
+			if in[i], err = s.pool(from.Storage(), s.rowsNeeded(n)); err != nil {
 				return err
 			}
+		case ir.Variable, ir.Assign:
+			in[i] = s.variable(from.Storage())
 		default:
 			in[i] = s.live[from.Name]
 		}
@@ -114,11 +118,20 @@ func (s *Shadow) rowsNeeded(n *ir.Node) int {
 	return count(3) * ir.PageSize
 }
 
-// pool returns the state behind a State or Store node, with at least that many rows.
-func (s *Shadow) pool(n *ir.Node, rows int) (*tensor.Tensor, error) {
-	for !ir.IsLeaf(n.Op) {
-		n = n.Inputs[0]
+func (s *Shadow) variable(n *ir.Node) *tensor.Tensor {
+	if s.variables[n.Name] == nil {
+		first := *n.Op.(ir.Variable).Initial
+		if t := s.initial[n.Name]; t != nil && slices.Equal(t.Shape, first.Shape) {
+			first = *t
+		}
+		first.Data = slices.Clone(first.Data)
+		s.variables[n.Name] = &first
 	}
+	return s.variables[n.Name]
+}
+
+// pool returns a State's value, with at least that many rows.
+func (s *Shadow) pool(n *ir.Node, rows int) (*tensor.Tensor, error) {
 	op, old := n.Op.(ir.State), s.pools[n.Name]
 	if old != nil && old.Shape[0] >= rows {
 		return old, nil

@@ -87,13 +87,16 @@ type weightRows struct {
 	span [2]int
 }
 
-func (t *Tuner) readWeights(v *ir.Value, span [2]int) (w *tensor.Tensor, err error) {
+func (t *Tuner) readWeights(v *ir.Value, src tensor.Source, span [2]int) (w *tensor.Tensor, err error) {
+	if v.Source == nil { // it was computed, and may differ in the next run
+		return slab.Read(src, span[0], span[1])
+	}
 	key := weightRows{v.Name, span}
 	if t.weights == nil {
 		t.weights = map[weightRows]*tensor.Tensor{}
 	}
 	if t.weights[key] == nil {
-		t.weights[key], err = slab.Read(v.Source, span[0], span[1])
+		t.weights[key], err = slab.Read(src, span[0], span[1])
 	}
 	return t.weights[key], err
 }
@@ -115,7 +118,7 @@ func (r *run) checkProduct(ctx context.Context, s *ir.Step, in []tensor.Source, 
 			return nil, err
 		}
 		for _, n := range slab.Patches(cols, outputs, suspect%cols) {
-			w, err := r.readWeights(s.Inputs[1], n)
+			w, err := r.readWeights(s.Inputs[1], in[1], n)
 			if err != nil {
 				return nil, err
 			}
