@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -8,15 +9,20 @@ import (
 
 	"github.com/jedib0t/go-pretty/v6/table"
 
+	"github.com/vkquant/vkquant/internal/report"
 	"github.com/vkquant/vkquant/model"
+	"github.com/vkquant/vkquant/runtime"
 )
 
 type benchCommand struct {
-	Model   string `arg:"" help:"${model} ${op}"`
+	Model   string `arg:"" help:"${model} ${network} ${op}"`
 	Prefill int    `short:"p" default:"512" help:"Tokens of prompt to time, or 0 for none."`
 	Decode  int    `short:"n" default:"128" help:"Tokens of decoding to time, or 0 for none."`
 	Depth   int    `placeholder:"N" help:"Tokens already in the KV cache when each repeat starts."`
 	Repeats int    `short:"r" default:"3" help:"Repeats of each, after a warm-up."`
+
+	Input *string `short:"i" xor:"size" placeholder:"IN" help:"${inputs}"`
+	sizeFlag
 }
 
 func (c *benchCommand) Run(a *app) error {
@@ -25,6 +31,9 @@ func (c *benchCommand) Run(a *app) error {
 	}
 	ctx, stop := interruptible()
 	defer stop()
+	if isNetwork(c.Model) {
+		return a.withNetwork(ctx, c.Model, c.Input, c.Size, func(d *runtime.Device, one *runtime.Case) error { return c.network(ctx, a, d, one) })
+	}
 	if isOp(c.Model) {
 		if c.Depth != 0 {
 			return errors.New("--depth is for a model: an op has no KV cache")
@@ -75,6 +84,42 @@ func (c *benchCommand) Run(a *app) error {
 		return a.printJSON(result)
 	}
 	return a.printTable(rows...)
+}
+
+// network times whole runs, with the copying of their inputs and outputs.
+func (c *benchCommand) network(ctx context.Context, a *app, d *runtime.Device, one *runtime.Case) error {
+	const repeatTime = 250 * time.Millisecond
+	_, run, err := loadNetwork(ctx, d, one)
+	if err != nil {
+		return err
+	}
+	var times []time.Duration
+	for range c.Repeats {
+		began, runs := time.Now(), 0
+		for ; runs == 0 || time.Since(began) < repeatTime; runs++ {
+			if err := run(ctx); err != nil {
+				return err
+			}
+		}
+		times = append(times, time.Since(began)/time.Duration(runs))
+	}
+	mean, deviation := spread(1, times)
+	shapes := map[string][]int{}
+	for name, t := range one.Inputs {
+		shapes[name] = t.Shape
+	}
+	result := map[string]any{
+		"model": c.Model, "device": d.Info().ID, "scheme": one.Scheme, "weight_bytes": describeNetwork(one.Graph).WeightBytes,
+		"inputs": shapes, "repeats": c.Repeats, "runs_per_s": mean, "runs_stddev": nil,
+	}
+	text := fmt.Sprintf("%.1f", mean)
+	if c.Repeats > 1 {
+		result["runs_stddev"], text = deviation, fmt.Sprintf("%s ± %.1f", text, deviation)
+	}
+	if a.JSON {
+		return a.printJSON(result)
+	}
+	return a.printTable(table.Row{"runs/s", "each"}, table.Row{text, report.Duration(1 / mean)})
 }
 
 // fitDepth makes the context hold the depth as well as the tokens to be timed.

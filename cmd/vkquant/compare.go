@@ -18,14 +18,15 @@ import (
 )
 
 type compareCommand struct {
-	Model    string  `arg:"" help:"${model} ${op} Or a file from --save-case."`
+	Model    string  `arg:"" help:"${model} ${network} ${op} Or a file from --save-case."`
 	Prompt   *string `short:"p" placeholder:"TEXT" xor:"prompt" help:"The prompt, with no chat template. Default: a short sentence."`
-	Input    *string `short:"i" placeholder:"IN" xor:"prompt" help:"A safetensors file with input_ids [1,T], in place of a prompt."`
+	Input    *string `short:"i" placeholder:"IN" xor:"prompt,size" help:"A safetensors file with input_ids [1,T], in place of a prompt. ${inputs}"`
 	Decode   int     `short:"n" default:"2" help:"Decode steps after the prompt."`
 	Against  string  `default:"reference" help:"Where drift is measured from: reference, or cpu, which is faster."`
 	All      bool    `help:"List every node, not only the worst."`
 	HTML     *string `placeholder:"FILE" help:"Write a report as one web page."`
 	SaveCase *string `placeholder:"FILE" help:"If a kernel fails, write it and its inputs to a small file that compare replays."`
+	sizeFlag
 }
 
 func (c *compareCommand) Run(a *app) error {
@@ -69,14 +70,19 @@ func (c *compareCommand) Run(a *app) error {
 }
 
 func (c *compareCommand) compare(ctx context.Context, a *app, of *subject) (result *runtime.Comparison, err error) {
-	if isCase(c.Model) {
-		if c.Prompt != nil || c.Input != nil {
-			return nil, fmt.Errorf("%s has its own inputs: leave out -p and -i", c.Model)
-		}
-		err = a.withCase(c.Model, of, func(d *runtime.Device, one *runtime.Case) (err error) {
-			result, err = d.Compare(ctx, one, runtime.CompareOptions{Against: c.Against})
-			return err
-		})
+	compareCase := func(d *runtime.Device, one *runtime.Case) (err error) {
+		of.Scheme = one.Scheme
+		result, err = d.Compare(ctx, one, runtime.CompareOptions{Against: c.Against, Progress: a.steps("comparing")})
+		return err
+	}
+	switch {
+	case isNetwork(c.Model):
+		err = a.withNetwork(ctx, c.Model, c.Input, c.Size, compareCase)
+		return result, err
+	case isCase(c.Model) && (c.Prompt != nil || c.Input != nil):
+		return nil, fmt.Errorf("%s has its own inputs: leave out -p and -i", c.Model)
+	case isCase(c.Model):
+		err = a.withCase(c.Model, compareCase)
 		return result, err
 	}
 	opts := model.CompareOptions{Decode: c.Decode, Against: c.Against}
@@ -145,7 +151,7 @@ func (c *compareCommand) verdict(r *runtime.Comparison) (rows []table.Row) {
 		say("first NaN or infinity: %s (%d NaN, %d infinite)%s", n.Name, n.NaNs, n.Infs, cause)
 	}
 	for _, n := range slices.Backward(r.Nodes) {
-		if n.Op != "ArgMax" {
+		if n.Op != "ArgMax" && n.Op != "Assign" {
 			say("at %s: drift from the %s %s, quantization %s", n.Name, r.Against, figure("%.1f dB", n.DriftSQNR), figure("%.1f dB", n.QuantizationSQNR))
 			break
 		}

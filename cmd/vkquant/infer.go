@@ -10,21 +10,25 @@ import (
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/format/safetensors"
 	"github.com/vkquant/vkquant/model"
+	"github.com/vkquant/vkquant/runtime"
 )
 
 type inferCommand struct {
-	Model  string `arg:"" help:"${model}"`
-	Input  string `short:"i" required:"" placeholder:"IN" help:"A safetensors file with input_ids [1,T], int64 or int32, and for an encoder optionally token_type_ids."`
-	Output string `short:"o" required:"" placeholder:"OUT" help:"The safetensors file for logits [1,T,V], or an encoder's last_hidden_state [1,T,H], f32."`
+	Model  string `arg:"" help:"${model} ${network}"`
+	Input  string `short:"i" required:"" placeholder:"IN" help:"A safetensors file with a network's inputs; or with input_ids [1,T], int64 or int32, and for an encoder optionally token_type_ids."`
+	Output string `short:"o" required:"" placeholder:"OUT" help:"The safetensors file for a network's outputs; or for logits [1,T,V], or an encoder's last_hidden_state [1,T,H], f32."`
 }
 
 func (c *inferCommand) Run(a *app) error {
+	ctx, stop := interruptible()
+	defer stop()
+	if isNetwork(c.Model) {
+		return c.network(ctx, a)
+	}
 	ids, types, err := readTypedInputs(c.Input)
 	if err != nil {
 		return err
 	}
-	ctx, stop := interruptible()
-	defer stop()
 	opts := a.options()
 	opts.FloatActivations = true
 	m, err := model.Load(ctx, c.Model, opts)
@@ -51,6 +55,36 @@ func (c *inferCommand) Run(a *app) error {
 		return err
 	}
 	return a.printJSON(map[string]any{"output": c.Output, "shape": output.Shape, "device": info.Device, "scheme": info.Scheme})
+}
+
+func (c *inferCommand) network(ctx context.Context, a *app) error {
+	if err := checkOutputs([]string{c.Model}, &c.Output); err != nil {
+		return err
+	}
+	var outputs []safetensors.Tensor
+	shapes, device := map[string][]int{}, ""
+	err := a.withNetwork(ctx, c.Model, &c.Input, nil, func(d *runtime.Device, one *runtime.Case) error {
+		results, err := d.Run(ctx, one.Graph, one.Inputs)
+		if err != nil {
+			return err
+		}
+		for _, port := range networkOf(one.Graph).Outputs {
+			t, err := declared(results[port.Name], port)
+			if err != nil {
+				return err
+			}
+			outputs, shapes[port.Name] = append(outputs, t), t.Shape
+		}
+		device = d.Info().ID
+		return nil
+	})
+	if err == nil {
+		err = safetensors.Write(c.Output, outputs, nil)
+	}
+	if err != nil || !a.JSON {
+		return err
+	}
+	return a.printJSON(map[string]any{"output": c.Output, "shape": outputs[0].Shape, "shapes": shapes, "device": device, "scheme": a.networkScheme()})
 }
 
 func forward(ctx context.Context, m *model.Model, ids, types []int, w io.Writer) error {

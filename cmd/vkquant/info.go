@@ -11,12 +11,15 @@ import (
 )
 
 type infoCommand struct {
-	Model string `arg:"" help:"${model}"`
+	Model string `arg:"" help:"${model} ${network}"`
 }
 
 func (c *infoCommand) Run(a *app) error {
 	ctx, stop := interruptible()
 	defer stop()
+	if isNetwork(c.Model) {
+		return c.network(ctx, a)
+	}
 	info, err := model.Describe(ctx, c.Model, a.options())
 	if err != nil {
 		return err
@@ -66,7 +69,7 @@ func weightRows(weights []model.Weight) []table.Row {
 		if count == 1 {
 			k.name = first.Name
 		}
-		rows = append(rows, table.Row{k.name, count, k.shape, k.format, megabytes(int64(count) * first.Bytes)})
+		rows = append(rows, table.Row{printable(k.name), count, k.shape, k.format, megabytes(int64(count) * first.Bytes)})
 	}
 	return rows
 }

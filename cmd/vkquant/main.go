@@ -1,4 +1,4 @@
-// Command vkquant runs language models in fp8 and int1 to int8, on Vulkan or on the CPU. See docs/cli.md.
+// Command vkquant runs language models and ONNX networks in fp8 and int1 to int8, on Vulkan or on the CPU. See docs/cli.md.
 package main
 
 import (
@@ -34,7 +34,7 @@ type commandLine struct {
 	Tokenize tokenizeCommand `cmd:"" help:"Print the ids of a text."`
 	Devices  devicesCommand  `cmd:"" help:"List the devices, and say which one auto picks."`
 	Info     infoCommand     `cmd:"" help:"Describe a model's layers, formats and memory."`
-	Bench    benchCommand    `cmd:"" help:"Time prefill and decode, or one kernel."`
+	Bench    benchCommand    `cmd:"" help:"Time prefill and decode, a network's runs, or one kernel."`
 	Tune     tuneCommand     `cmd:"" help:"Find the fastest kernel variants for a model on this GPU, and remember them."`
 
 	Compare      compareCommand      `cmd:"" help:"Check a device's numerics node by node, and name the first that is wrong."`
@@ -112,9 +112,10 @@ func execute(c *console, args []string) (err error) {
 	var line commandLine
 	flag := kong.MapperFunc(decodeFlag)
 	parser, err := kong.New(&line, kong.Name("vkquant"),
-		kong.Description("Run language models in fp8 and int1 to int8, on Vulkan or on the CPU."),
+		kong.Description("Run language models and ONNX networks in fp8 and int1 to int8, on Vulkan or on the CPU."),
 		kong.Vars{
 			"default_model": model.Default, "model": "A Hugging Face id, a folder, a GGUF file, org/repo:file, or random:SHAPE.",
+			"network": "Or a network: an ONNX file or a saved program.", "inputs": "For a network: a safetensors file of its inputs. Default: seeded ones.",
 			"op": "Or one kernel: op:linear,m=1,n=4096,k=4096, op:matmul or op:embedding.",
 		},
 		kong.KindMapper(reflect.String, flag), kong.KindMapper(reflect.Int, flag), kong.KindMapper(reflect.Uint64, flag),
@@ -126,12 +127,14 @@ func execute(c *console, args []string) (err error) {
 	if err != nil {
 		return fmt.Errorf("%w (see vkquant --help)", err)
 	}
-	if err := line.check(command.Selected().Name); err != nil {
+	if err := cmp.Or(line.check(command.Selected().Name), line.checkSubject(command)); err != nil {
 		return err
 	}
 	a := &app{shared: line.shared, console: c}
-	if a.sample, err = readCalibration(a, line.Calibration); err != nil {
-		return err
+	if !isNetwork(modelName(command)) { // whose calibration is a file of its own inputs
+		if a.sample, err = readCalibration(a, line.Calibration); err != nil {
+			return err
+		}
 	}
 	return command.Run(a)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,17 +19,19 @@ import (
 )
 
 type profileCommand struct {
-	Model   string  `arg:"" help:"${model} ${op} Or a saved case."`
+	Model   string  `arg:"" help:"${model} ${network} ${op} Or a saved case."`
 	Prefill int     `short:"p" default:"128" help:"Tokens of prompt to time, or 0 for none."`
 	Decode  int     `short:"n" default:"16" help:"Tokens of decoding to time, or 0 for none."`
 	All     bool    `help:"List every layer, not only the slowest."`
 	Trace   *string `placeholder:"FILE" help:"Write the timeline for Perfetto or chrome://tracing."`
 	Pprof   *string `placeholder:"FILE" help:"Write a profile for go tool pprof."`
 	HTML    *string `placeholder:"FILE" help:"Write a report as one web page."`
+	Input   *string `short:"i" xor:"size" placeholder:"IN" help:"${inputs}"`
+	sizeFlag
 }
 
 func (c *profileCommand) Run(a *app) error {
-	if err := checkOutputs([]string{c.Model}, c.Trace, c.Pprof, c.HTML); err != nil {
+	if err := checkOutputs([]string{c.Model, *cmp.Or(c.Input, &c.Model)}, c.Trace, c.Pprof, c.HTML); err != nil {
 		return err
 	}
 	ctx, stop := interruptible()
@@ -52,11 +55,17 @@ func (c *profileCommand) Run(a *app) error {
 }
 
 func (c *profileCommand) profile(ctx context.Context, a *app, of *subject) (p *runtime.Profile, err error) {
-	if isCase(c.Model) {
-		err = a.withCase(c.Model, of, func(d *runtime.Device, one *runtime.Case) (err error) {
-			p, err = d.Profile(ctx, one)
-			return err
-		})
+	profileCase := func(d *runtime.Device, one *runtime.Case) (err error) {
+		of.Scheme = one.Scheme
+		p, err = d.Profile(ctx, one)
+		return err
+	}
+	switch {
+	case isNetwork(c.Model):
+		err = a.withNetwork(ctx, c.Model, c.Input, c.Size, profileCase)
+		return p, err
+	case isCase(c.Model):
+		err = a.withCase(c.Model, profileCase)
 		return p, err
 	}
 	m, err := a.loadToTime(ctx, c.Model, c.Prefill, c.Decode)

@@ -9,7 +9,7 @@ import (
 	"github.com/vkquant/vkquant/runtime"
 )
 
-// subject is what was compared or profiled: a model, an op or a saved case.
+// subject is what was compared or profiled: a model, a network, an op or a saved case.
 type subject struct {
 	Model  string `json:"model"`
 	Scheme string `json:"scheme,omitempty"`
@@ -19,7 +19,7 @@ func isOp(name string) bool {
 	return strings.HasPrefix(strings.ToLower(strings.TrimSpace(name)), "op:")
 }
 
-// isCase reports whether name is an op or a saved case. A model is a folder, an id or a GGUF file.
+// isCase reports whether a name that is no network's is an op or a saved case. A model is a folder, an id or a GGUF file.
 func isCase(name string) bool {
 	info, err := os.Stat(name)
 	return isOp(name) || err == nil && !info.IsDir() && !gguf.Is(name)
@@ -35,7 +35,7 @@ func (a *app) parseOp(name string) (runtime.Op, error) {
 }
 
 // withCase opens the device and calls use with the case that name stands for.
-func (a *app) withCase(name string, of *subject, use func(*runtime.Device, *runtime.Case) error) (err error) {
+func (a *app) withCase(name string, use func(*runtime.Device, *runtime.Case) error) (err error) {
 	var op runtime.Op
 	var c *runtime.Case
 	if isOp(name) {
@@ -55,7 +55,6 @@ func (a *app) withCase(name string, of *subject, use func(*runtime.Device, *runt
 		if c, err = d.OpCase(op); err != nil {
 			return err
 		}
-		of.Scheme = c.Scheme
 	}
 	if c.Note != "" {
 		a.say("case: " + c.Note)

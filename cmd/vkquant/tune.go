@@ -16,10 +16,12 @@ import (
 )
 
 type tuneCommand struct {
-	Model  string        `arg:"" optional:"" help:"${model} Default: ${default_model}. ${op}"`
+	Model  string        `arg:"" optional:"" help:"${model} Default: ${default_model}. ${network} ${op}"`
 	Budget time.Duration `default:"5m" help:"Stop this long after the model has loaded, and keep what was found."`
 	Reset  bool          `help:"First forget the device's tuning and cached pipelines. With no model, do only that."`
 	All    bool          `help:"List every variant, not only the winners."`
+	Input  *string       `short:"i" xor:"size" placeholder:"IN" help:"${inputs}"`
+	sizeFlag
 }
 
 // tuneReport is the JSON. Its model is empty if none was loaded.
@@ -51,9 +53,13 @@ func (c *tuneCommand) Run(a *app) error {
 		a.say(device.ID + " is a software driver: the checks hold, but its timings mean nothing for a GPU")
 	}
 	var t *runtime.Tuning
-	if isOp(c.Model) {
+	switch {
+	case isOp(c.Model):
 		t, err = c.tuneOp(ctx, a)
-	} else {
+	case isNetwork(c.Model):
+		of = subject{c.Model, a.networkScheme()}
+		t, err = c.tuneNetwork(ctx, a)
+	default:
 		t, err = c.tuneModel(ctx, a, device.ID, &of)
 	}
 	if err != nil {
@@ -90,6 +96,20 @@ func (c *tuneCommand) tuneModel(ctx context.Context, a *app, device string, of *
 	return m.Tune(ctx)
 }
 
+func (c *tuneCommand) tuneNetwork(ctx context.Context, a *app) (t *runtime.Tuning, err error) {
+	err = a.withNetwork(ctx, c.Model, c.Input, c.Size, func(d *runtime.Device, one *runtime.Case) error {
+		s, run, err := loadNetwork(ctx, d, one)
+		if err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(ctx, c.Budget)
+		defer cancel()
+		t, err = s.Tune(ctx, []runtime.TunePhase{{Run: run}})
+		return err
+	})
+	return t, err
+}
+
 func (c *tuneCommand) tuneOp(ctx context.Context, a *app) (*runtime.Tuning, error) {
 	op, err := a.parseOp(c.Model)
 	if err != nil {
@@ -118,7 +138,10 @@ func (c *tuneCommand) prepare(ctx context.Context, a *app, of *subject) (info ru
 		*of, err = c.checkOp(a, d)
 	case c.Model == "" && a.scheme() != "":
 		_, err = quant.ParseScheme(a.scheme())
-	case c.Model != "" && (c.Reset || !onGPU): // otherwise loading it is the next thing
+	case c.Model == "" || onGPU && !c.Reset: // loading it is the next thing
+	case isNetwork(c.Model):
+		_, err = a.openNetwork(ctx, c.Model)
+	default:
 		_, err = model.Describe(ctx, c.Model, a.options())
 	}
 	switch {
