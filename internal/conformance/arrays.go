@@ -189,4 +189,5 @@ func (s *suite) arrayTour() {
 		b.check(b.convNet())
 	})
 	s.add("descent", descent)
+	s.probe(IntegerImages)
 }

@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 
+	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/tensor"
 )
@@ -22,6 +23,7 @@ const (
 	ManyQueries
 	FusedFloats
 	FusedIntegers
+	IntegerImages
 )
 
 // Quick lists small cases for some probes. Those of one probe differ only in what a GPU does not specialize on,
@@ -63,6 +65,12 @@ func (s *suite) probe(p Probe) {
 				b.check(b.Add("rms", ir.RMSNorm{Epsilon: 1e-5}, b.input("x", "m", normal(rng, 3, k), k), b.param("weight", tensor.FromFloat32(normal(rng, 1, k)))))
 			})
 		}
+	case IntegerImages:
+		s.add("conv", func(t *trial) {
+			b := t.bench()
+			x := must(reference.Eval(ir.Encode{Scale: 0.03, Zero: 17, Lo: -128, Hi: 127}, []*tensor.Tensor{plain(2, imageHeight, imageWidth, 32)}))(t)
+			b.check(b.conv("y", b.param("x", x), filter{square(3, 1, 1), 32, 40, 1}, symmetric(tensor.Int8, byRow), true))
+		})
 	case FusedFloats, FusedIntegers:
 		s.fusedProbe(p)
 	case Attention, ManyQueries:
