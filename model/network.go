@@ -15,7 +15,7 @@ import (
 // Of the options it uses Logger and Progress.
 func OpenGraph(ctx context.Context, name string, opts Options) (*graph.Graph, error) {
 	if ctx == nil {
-		return nil, errNilContext
+		return nil, errors.New("the context is nil: pass context.Background()")
 	}
 	id, file, chosen := strings.Cut(name, ":")
 	if _, err := os.Stat(hub.ExpandHome(name)); err == nil || !chosen || !strings.Contains(id, "/") {
