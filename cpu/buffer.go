@@ -27,6 +27,8 @@ type buffer struct {
 	closed bool
 	// written is the end of the bytes that hold anything. Grow leaves the rest untouched, and so not resident.
 	written int
+	// filters holds the forms that convolutions have made of the matrix.
+	filters map[filterForm]*vmem.Block
 }
 
 // planeBytes returns the size of a tensor's planes laid end to end, each on a cache line.
@@ -126,5 +128,9 @@ func (b *buffer) Close() error {
 func (b *buffer) free() error {
 	b.closed = true
 	delete(b.device.buffers, b)
-	return b.memory.Free()
+	err := b.memory.Free()
+	for _, f := range b.filters {
+		err = errors.Join(err, f.Free())
+	}
+	return err
 }

@@ -57,6 +57,7 @@ type device struct {
 type scratch struct {
 	linear    linearScratch
 	attention attentionScratch
+	blocks    blockScratch
 }
 
 // New opens the device.

@@ -4,10 +4,11 @@ import (
 	"slices"
 
 	"github.com/vkquant/vkquant/internal/codec"
+	"github.com/vkquant/vkquant/internal/ir"
 )
 
 // Consecutive steps share one loop of the pool where they can, which saves barriers and keeps a row in the cache from one
-// step to the next. Each still writes its own result, with the bits that it would have alone.
+// step to the next. Each result has the bits that it would have alone, and a watched run writes them all.
 
 // compiled is a step, and the forms in which it can join its neighbours.
 type compiled struct {
@@ -20,6 +21,11 @@ type compiled struct {
 	// product is set for a Linear, and span for an activation.
 	product *linear
 	span    func(lo, hi int)
+	// block is set for an elementwise step, and also follows begin. Outlet is set for a step that can start their chain.
+	block  blockFunc
+	outlet *outlet
+	// err is why the step could not be built.
+	err error
 }
 
 // fuse gives the first step of each group the work of all of them.
@@ -28,6 +34,9 @@ func (p *program) fuse() {
 		count, run := p.fuseProducts(rest)
 		if count < 2 {
 			count, run = p.fuseRows(rest)
+		}
+		if count < 2 {
+			count, run = p.fuseBlocks(rest)
 		}
 		if count < 2 {
 			rest = rest[1:]
@@ -69,12 +78,55 @@ func (p *program) fuseRows(steps []*compiled) (count int, run func()) {
 		}
 	}
 	return count, func() {
-		for _, c := range group {
-			if c.begin != nil {
-				c.begin()
-			}
-		}
+		begin(group)
 		p.each(over.rows(), perPiece(width), body)
+	}
+}
+
+func begin(group []*compiled) {
+	for _, c := range group {
+		if c.begin != nil {
+			c.begin()
+		}
+	}
+}
+
+// fuseBlocks takes each block through a chain of elementwise steps, which a Conv or a Pool may start. A result that
+// only the chain reads is held in the worker's scratch, unless the run is watched.
+func (p *program) fuseBlocks(steps []*compiled) (count int, run func()) {
+	first := steps[0]
+	if first.block == nil && first.outlet == nil {
+		return 0, nil
+	}
+	var chain []blockFunc
+	for i, c := range steps[:min(len(steps), maxChain)] {
+		if c.block != nil && ir.Count(c.out.Shape) == ir.Count(first.out.Shape) {
+			count, chain = i+1, append(chain, c.block)
+		} else if i > 0 && c.out.home == c.out {
+			break
+		}
+	}
+	if count < 2 {
+		return 0, nil
+	}
+	group := steps[:count]
+	for i, c := range group {
+		if c.out.home == c.out && slices.ContainsFunc(group, func(last *compiled) bool { return c.out.EndsAt(last.step) }) {
+			c.out.held = i + 1
+		}
+	}
+	all := func(s *blockScratch, lo, count int) {
+		for _, do := range chain {
+			do(s, lo, count)
+		}
+	}
+	loop := p.overBlocks(first.out, all)
+	if first.outlet != nil {
+		first.outlet.then, loop = all, first.run
+	}
+	return count, func() {
+		begin(group)
+		loop()
 	}
 }
 

@@ -56,7 +56,7 @@ func prepare(t testing.TB, d ir.Device, guard bool, op ir.Op, in []*tensor.Tenso
 	p := must(d.Compile(must(b.Finish(b.Add("out", op, nodes...)))(t), ir.CompileOptions{
 		Guard: guard, Bind: func(n *ir.Node, use ir.Use) (ir.Buffer, error) { return d.Upload(t.Context(), sources[n.Name], use) },
 	}))(t)
-	out := must(tensor.New(ir.Float, p.Plan().Outputs[0].Shape...))(t)
+	out := must(tensor.New(p.Plan().Outputs[0].Format, p.Plan().Outputs[0].Shape...))(t)
 	call.Outputs = [][]byte{out.Data}
 	return func() *tensor.Tensor {
 		must(0, p.Run(t.Context(), call))(t)

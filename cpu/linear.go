@@ -6,6 +6,7 @@ import (
 	"github.com/vkquant/vkquant/cpu/internal/pool"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/tensor"
 )
 
 const (
@@ -33,6 +34,8 @@ type linearScratch struct {
 	floats  [tileBytes / 4]float32
 	affines [tileBytes / kernel.BlockCodes]kernel.Affine
 	sums    [maxPanels * maxTokens]kernel.Vector
+	// places holds where a window starts for each row of a piece.
+	places [maxTokens]int
 	// edge is the last block of a row of x, padded.
 	edge [2 * kernel.Block]byte
 }
@@ -41,7 +44,6 @@ type linearScratch struct {
 type linear struct {
 	node
 	x, bias, residual *value
-	w                 *panel.Matrix
 	// begin stages x for a run, and returns the count and grain of the loop over body.
 	begin func() (count, grain int)
 	body  pool.Body
@@ -52,8 +54,35 @@ type linear struct {
 	integer *intLinear
 }
 
+// findWeights sets w. One that is computed has no memory until a run.
+func (n *node) findWeights() (err error) {
+	switch {
+	case ir.UseOf(n.step.Op, 1) != ir.Weights:
+	case n.step.Use(1) == ir.Weights:
+		n.w = n.in[1].buffer.matrix
+	default:
+		if n.w, err = panel.New(n.in[1].Format, n.in[1].Layout); err == nil {
+			n.w.HasNaN = n.w.Format.Code == tensor.E4M3 // for all we know
+		}
+	}
+	return err
+}
+
+// repack returns a step that lays a computed w out in panels.
+func (n node) repack() func() {
+	w, slot := n.in[1], n.plan.Reserve(n.step, n.w.Bytes())
+	source := &tensor.Tensor{}
+	fill := n.loopEach(n.w.Panels, kernel.Lanes*w.Layout.Cols, func(_, p int) { n.w.Repack(p, source) })
+	return func() {
+		n.w.Place(n.slot(slot))
+		source.Data, source.Scales = w.data, w.scales
+		fill()
+		source.Data = nil
+	}
+}
+
 func newLinear(n node) *linear {
-	l, op := &linear{node: n, x: n.in[0], w: n.in[1].buffer.matrix}, n.step.Op.(ir.Linear)
+	l, op := &linear{node: n, x: n.in[0]}, n.step.Op.(ir.Linear)
 	if op.Bias {
 		l.bias = n.in[2]
 	}
@@ -124,15 +153,16 @@ func (l *linear) matVec(stage func(), count, bytesEach int, body pool.Body) func
 // Next is the packed chunk that is likely to follow.
 type tileFunc func(s *linearScratch, sums []kernel.Vector, panel, chunk, first int, next []byte)
 
+// packed returns a chunk of a panel, to be prefetched. Either may be past the last.
+func (n *node) packed(panel, chunk, chunkCols int) []byte {
+	codes, size := n.w.Codes(min(panel, n.w.Panels-1)), chunkCols*kernel.Lanes*n.w.Format.Code.Bits()/8
+	return codes[min(chunk*size, len(codes)):min((chunk+1)*size, len(codes))]
+}
+
 // gemm returns a step that runs tile over blocks of tokens, panels and chunks of chunkCols columns, after stage.
 // A staged token takes xBytes.
 func (l *linear) gemm(stage func(), xBytes, chunkCols int, tile tileFunc) func() {
 	panels, chunks := l.w.Panels, codec.CeilDiv(l.w.Layout.Cols, chunkCols)
-	chunkBytes := chunkCols * kernel.Lanes * l.w.Format.Code.Bits() / 8
-	packed := func(panel, chunk int) []byte {
-		rest := l.w.Codes(min(panel, panels-1))[chunk*chunkBytes:]
-		return rest[:min(chunkBytes, len(rest))]
-	}
 	var tokens, share int
 	l.body = func(worker, lo, hi int) {
 		s := l.scratch(worker)
@@ -145,11 +175,11 @@ func (l *linear) gemm(stage func(), xBytes, chunkCols int, tile tileFunc) func()
 					if chunk == 0 {
 						clear(sums)
 					}
-					next := packed(start+i+1, chunk)
+					next := l.packed(start+i+1, chunk, chunkCols)
 					if i == run-1 && chunk < chunks-1 {
-						next = packed(start, chunk+1)
+						next = l.packed(start, chunk+1, chunkCols)
 					} else if i == run-1 {
-						next = packed(start+run, 0)
+						next = l.packed(start+run, 0, chunkCols)
 					}
 					if tile(s, sums, start+i, chunk, first, next); chunk == chunks-1 {
 						l.finish(sums, start+i, first)

@@ -13,7 +13,7 @@ const floatChunk = 256
 
 // streamsAsFloats holds for float weights without e4m3's NaN, and for integer ones whose segments are whole quads.
 func streamsAsFloats(n node) bool {
-	x, w := n.in[0].Layout, n.in[1].buffer.matrix
+	x, w := n.in[0].Layout, n.w
 	if kernel.Integer(w.Format.Code) {
 		return (x.Cols|x.Block.Cols|w.Layout.Block.Cols)%4 == 0
 	}
@@ -30,43 +30,58 @@ func ones() (v kernel.Vector) {
 // segment is a run of columns within one chunk, one group of w and one group of x.
 type segment struct{ lo, hi, wGroup, xGroup int }
 
-// floatLinear is a product of codes as f32, less their zero points. Scales multiply the sum of each segment,
+// floatWeights reads w's codes as f32, less their zero points. Scales multiply the sum of each segment,
 // but weights with offsets are taken at their values.
-type floatLinear struct {
-	*linear
+type floatWeights struct {
+	of *node
 	// chunks lists the segments of each chunk.
 	chunks [][]segment
 	// colBytes is the size of a column of a chunk.
 	colBytes int
+	ones     kernel.Vector
+}
+
+// floatLinear is a product of codes as f32.
+type floatLinear struct {
+	*linear
+	*floatWeights
 	// codes and scales hold a staged x, with xGroups scales for each token, and its rows xStride apart.
 	codes, scales    *ir.Slot
 	xGroups, xStride int
 	stage            func()
-	ones             kernel.Vector
+}
+
+// newFloatWeights cuts w's columns to suit an x with groups of xWidth, or none if that is 0.
+func newFloatWeights(n node, xWidth int) *floatWeights {
+	cols := n.w.Layout.Cols
+	f := &floatWeights{of: &n, ones: ones(), colBytes: kernel.Lanes * codec.CeilDiv(n.w.Format.Code.Bits(), 8)}
+	f.chunks = make([][]segment, codec.CeilDiv(cols, floatChunk))
+	for lo := 0; lo < cols; {
+		s := segment{lo: lo, hi: min((lo/floatChunk+1)*floatChunk, cols)}
+		if width := n.w.Layout.Block.Cols; width > 0 {
+			s.wGroup, s.hi = lo/width, min(s.hi, (lo/width+1)*width)
+		}
+		if xWidth > 0 {
+			s.xGroup, s.hi = lo/xWidth, min(s.hi, (lo/xWidth+1)*xWidth)
+		}
+		f.chunks[lo/floatChunk] = append(f.chunks[lo/floatChunk], s)
+		lo = s.hi
+	}
+	return f
 }
 
 func newFloatLinear(n node) *floatLinear {
-	l := &floatLinear{linear: newLinear(n), ones: ones(), stage: func() {}}
-	x, cols := l.x.Layout, l.w.Layout.Cols
-	l.colBytes = kernel.Lanes * codec.CeilDiv(l.w.Format.Code.Bits(), 8)
-	l.chunks = make([][]segment, codec.CeilDiv(cols, floatChunk))
-	for lo := 0; lo < cols; {
-		s := segment{lo: lo, hi: min((lo/floatChunk+1)*floatChunk, cols)}
-		if width := l.w.Layout.Block.Cols; width > 0 {
-			s.wGroup, s.hi = lo/width, min(s.hi, (lo/width+1)*width)
-		}
-		if width := x.Block.Cols; width > 0 {
-			s.xGroup, s.hi = lo/width, min(s.hi, (lo/width+1)*width)
-		}
-		l.chunks[lo/floatChunk] = append(l.chunks[lo/floatChunk], s)
-		lo = s.hi
-	}
+	x, cols := n.in[0].Layout, n.w.Layout.Cols
+	l := &floatLinear{linear: newLinear(n), floatWeights: newFloatWeights(n, x.Block.Cols), stage: func() {}}
 	// Rows of f32 that lie a multiple of this apart would evict each other from the few sets that they share.
 	const crowded = 512
 	if l.xStride = cols; l.x.Format.Quantized() || cols%crowded == 0 && x.Rows > maxFew {
 		l.xGroups, l.xStride = x.Grid.Cols, staggered(4*cols)/4
 		l.codes, l.scales = n.plan.Reserve(n.step, 4*x.Rows*l.xStride), n.plan.Reserve(n.step, 4*x.Rows*l.xGroups)
 		l.stage = n.byRow(l.x, l.stageRow)
+	}
+	if n.step.Use(1) != ir.Weights {
+		l.stage = inTurn(l.stage, n.repack())
 	}
 	return l
 }
@@ -108,11 +123,11 @@ func (l *floatLinear) stageRow(r int) {
 }
 
 // affines sets every other element of dst to the scales, and zero points or offsets, of count groups of a panel.
-func (l *floatLinear) affines(dst []kernel.Affine, panel, group, count int) {
-	if l.w.Format.Quantized() {
-		l.w.Affines(l.Set, kernel.Flat(dst), panel, group, count, 1, 4*kernel.Lanes)
+func (f *floatWeights) affines(dst []kernel.Affine, panel, group, count int) {
+	if w := f.of.w; w.Format.Quantized() {
+		w.Affines(f.of.Set, kernel.Flat(dst), panel, group, count, 1, 4*kernel.Lanes)
 	} else {
-		dst[0][0] = l.ones
+		dst[0][0] = f.ones
 	}
 }
 
@@ -125,12 +140,30 @@ func (l *floatLinear) prefetchScales(panel int) {
 }
 
 // chunk returns a chunk of a panel in whole bytes: floats as they are, and integers unpacked.
-func (l *floatLinear) chunk(buffer []byte, panel, chunk int) []byte {
-	start := chunk * floatChunk
-	if !kernel.Integer(l.w.Format.Code) {
-		return l.w.Codes(panel)[start*l.colBytes:]
+func (f *floatWeights) chunk(buffer []byte, panel, chunk int) []byte {
+	w, start := f.of.w, chunk*floatChunk
+	if !kernel.Integer(w.Format.Code) {
+		return w.Codes(panel)[start*f.colBytes:]
 	}
-	return l.unpack(buffer, panel, start/kernel.Block, codec.CeilDiv(min(start+floatChunk, l.w.Layout.Cols), kernel.Block))
+	return f.of.unpack(buffer, panel, start/kernel.Block, codec.CeilDiv(min(start+floatChunk, w.Layout.Cols), kernel.Block))
+}
+
+// columns returns a Vector for each column of a segment of a chunk's codes, and their scales.
+func (f *floatWeights) columns(s *linearScratch, codes []byte, panel int, seg segment) (w []float32, scales *kernel.Vector) {
+	n, affine, lo, k := f.of, &s.affines[0], seg.lo%floatChunk, seg.hi-seg.lo
+	code, toFloat, scales := n.w.Format.Code, n.Float, &affine[0]
+	if n.w.Format.Shift == tensor.Offset {
+		toFloat, scales = n.Values, &f.ones
+	}
+	switch f.affines(s.affines[:1], panel, seg.wGroup, 1); {
+	case kernel.Integer(code):
+		toFloat(s.floats[:], codes[lo/4*kernel.Line:(lo+k+3)/4*kernel.Line], affine)
+		return s.floats[lo%4*kernel.Lanes:], scales
+	case code == tensor.F32:
+		return codec.View[float32](codes[lo*f.colBytes:]), scales
+	}
+	n.Decode[code](s.floats[:], codes[lo*f.colBytes:], 1, k*kernel.Lanes, 0, 0)
+	return s.floats[:], scales
 }
 
 // buildMatVecFloat takes two panels at once, because one has too few sums to hide the latency of an addition.
@@ -180,24 +213,11 @@ func buildGemmFloat(n node) func() {
 }
 
 func (l *floatLinear) tile(s *linearScratch, sums []kernel.Vector, panel, chunk, first int, next []byte) {
-	code, affine := l.w.Format.Code, &s.affines[0]
-	toFloat, wScale := l.Float, &affine[0]
-	if l.w.Format.Shift == tensor.Offset {
-		toFloat, wScale = l.Values, &l.ones
-	}
 	x, xScales := l.staged()
 	codes := l.chunk(s.codes[0][:], panel, chunk)
 	for _, seg := range l.chunks[chunk] {
-		w, lo, k := s.floats[:], seg.lo%floatChunk, seg.hi-seg.lo
-		if l.affines(s.affines[:1], panel, seg.wGroup, 1); kernel.Integer(code) {
-			toFloat(w, codes[lo/4*kernel.Line:(lo+k+3)/4*kernel.Line], affine)
-			w = w[lo%4*kernel.Lanes:]
-		} else if code == tensor.F32 {
-			w = codec.View[float32](codes[lo*l.colBytes:])
-		} else {
-			l.Decode[code](w, codes[lo*l.colBytes:], 1, k*kernel.Lanes, 0, 0)
-		}
+		w, wScale := l.columns(s, codes, panel, seg)
 		l.GemmFloat(kernel.Flat(sums), w, x[first*l.xStride+seg.lo:], wScale, xScales[first*l.xGroups+seg.xGroup:],
-			next[len(next)*lo/floatChunk:], len(sums), k, kernel.Lanes, kernel.Lanes, l.xStride, l.xGroups)
+			next[len(next)*(seg.lo%floatChunk)/floatChunk:], len(sums), seg.hi-seg.lo, kernel.Lanes, kernel.Lanes, l.xStride, l.xGroups)
 	}
 }

@@ -157,13 +157,13 @@ func (l *intLinear) gemmBlocks(limit int, product func(s *linearScratch, sums []
 }
 
 // unpack returns blocks lo to hi−1 of a panel at one byte a code.
-func (l *linear) unpack(buffer []byte, panel, lo, hi int) []byte {
-	code, size := l.w.Format.Code, (hi-lo)*kernel.BlockCodes
-	packed := l.w.Codes(panel)[lo*code.Bits()*kernel.Line:]
+func (n *node) unpack(buffer []byte, panel, lo, hi int) []byte {
+	code, size := n.w.Format.Code, (hi-lo)*kernel.BlockCodes
+	packed := n.w.Codes(panel)[lo*code.Bits()*kernel.Line:]
 	if code == tensor.Int8 {
 		return packed[:size]
 	}
-	l.Unpack[code](buffer[:size], packed)
+	n.Unpack[code](buffer[:size], packed)
 	return buffer[:size]
 }
 

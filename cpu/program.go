@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
 	"slices"
 
@@ -26,12 +27,18 @@ type program struct {
 	// The run in progress.
 	ctx   context.Context
 	sizes []int
+	// watched says that every step's result must reach the arena.
+	watched bool
 }
 
 // value is a value of the plan, and where it is during a run.
 type value struct {
 	*ir.Value
 	buffer *buffer
+	// home is the value whose memory this one has: usually itself.
+	home *value
+	// held, if positive, numbers the block of a worker's scratch that stands in for its memory.
+	held int
 	// output is the value's place among the plan's outputs, or −1.
 	output int
 	// perLead is the number of elements for each index of the first axis, and rowsPerLead the number of rows.
@@ -104,7 +111,7 @@ func (p *program) adopt(v *ir.Value) *value {
 			Value: v, buffer: b, output: slices.Index(p.plan.Outputs, v),
 			perLead: v.Layout.Rows * v.Layout.Cols / max(v.Shape[0], 1), rowsPerLead: v.Layout.Rows / max(v.Shape[0], 1),
 		}
-		p.bound = append(p.bound, p.values[v])
+		p.values[v].home, p.bound = p.values[v], append(p.bound, p.values[v])
 	}
 	return p.values[v]
 }
@@ -118,12 +125,15 @@ func (p *program) compile(s *ir.Step) error {
 		}
 		n.in = append(n.in, in)
 	}
+	if err := n.findWeights(); err != nil {
+		return err
+	}
 	for _, r := range table() {
 		if r.fits(n) {
 			s.Kernel, n.forms.node = r.name, n
 			n.forms.run = r.build(n)
 			p.steps = append(p.steps, n.forms)
-			return nil
+			return n.forms.err
 		}
 	}
 	return fmt.Errorf("the CPU has no %s op", ir.Kind(s.Op))
@@ -165,7 +175,7 @@ func (p *program) Run(ctx context.Context, call *ir.Call) error {
 	if !p.device.programs[p] {
 		return fmt.Errorf("the program is %w", ir.ErrClosed)
 	}
-	p.ctx, p.sizes = ctx, call.Sizes
+	p.ctx, p.sizes, p.watched = ctx, call.Sizes, call.Watch != nil
 	defer p.forget()
 	clock := stopwatch.Start(call.Timing, len(p.steps))
 	// Outputs are written in place, unless someone looks for them in the arena.
@@ -206,6 +216,8 @@ func (p *program) bind(call *ir.Call, direct bool) error {
 		switch v.leading = v.Leading(call.Sizes); {
 		case v.output >= 0 && direct:
 			v.data = call.Outputs[v.output]
+		case v.home != v:
+			v.data = v.home.data
 		case v.buffer == nil:
 			v.data, v.scales, v.zeros = planes(p.slot(v.Slot), v.Layout)
 		case v.buffer.closed:
@@ -223,8 +235,10 @@ func (p *program) bind(call *ir.Call, direct bool) error {
 // forget drops what belongs to the caller.
 func (p *program) forget() {
 	p.ctx, p.sizes = nil, nil
-	for _, v := range p.plan.Outputs {
-		p.values[v].data = nil
+	for _, v := range p.bound {
+		if v.home.output >= 0 {
+			v.data = nil
+		}
 	}
 }
 
@@ -237,6 +251,38 @@ func poison(memory []byte) {
 }
 
 func (p *program) slot(s *ir.Slot) []byte { return p.device.arena.Data[s.Offset:][:s.Size:s.Size] }
+
+func sizeOf[T codec.Element]() int { return binary.Size(*new(T)) }
+
+// own reserves count elements for each worker, and returns what finds them during a run.
+func own[T codec.Element](n node, count int) func(worker int) []T {
+	size := codec.RoundUp(count*sizeOf[T](), vmem.Align)
+	slot := n.plan.Reserve(n.step, n.device.threads*size)
+	return func(worker int) []T { return codec.View[T](n.slot(slot)[worker*size:][:size]) }
+}
+
+// loop returns a step that covers a fixed count.
+func (p *program) loop(count, grain int, body pool.Body) func() {
+	return func() { p.each(count, grain, body) }
+}
+
+// loopEach is loop for a body that takes one index, which stands for width elements.
+func (p *program) loopEach(count, width int, do func(worker, i int)) func() {
+	return p.loop(count, perPiece(width), func(worker, lo, hi int) {
+		for i := lo; i < hi; i++ {
+			do(worker, i)
+		}
+	})
+}
+
+// inTurn returns a step that runs each of steps.
+func inTurn(steps ...func()) func() {
+	return func() {
+		for _, step := range steps {
+			step()
+		}
+	}
+}
 
 // each covers [0, count) with calls of body, on pieces of grain indices.
 func (p *program) each(count, grain int, body pool.Body) {

@@ -82,7 +82,9 @@ func activationRule(op ir.Quantize, below, above float32) (scale, multiplier, ze
 		if f.Code == tensor.E5M2 {
 			format = float8.E5M2
 		}
-		multiplier = format.Scale(max(below, above))
+		if multiplier = format.Scale(max(below, above)); op.PowerOfTwo {
+			multiplier = float8.PowerOfTwo(multiplier)
+		}
 		return 1 / multiplier, multiplier, 0, 0
 	case f.Shift == tensor.ZeroPoint:
 		scale = max((above+below)/255, kernel.LeastScale)

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"github.com/vkquant/vkquant/cpu/internal/panel"
 	"github.com/vkquant/vkquant/internal/ir"
 )
 
@@ -10,6 +11,8 @@ type node struct {
 	step *ir.Step
 	in   []*value
 	out  *value
+	// w is the matrix of a Linear or a Conv.
+	w *panel.Matrix
 	// forms is where a kernel says how it can be fused.
 	forms *compiled
 }
@@ -46,6 +49,24 @@ func table() []row {
 		{"activate", when[ir.Activate](), buildActivate},
 		{"argmax", when[ir.ArgMax](), buildArgMax},
 		{"sample", when[ir.Sample](), buildSample},
+		{"conv.depthwise", when[ir.Conv](depthwise, scaledByRow), buildDepthwise},
+		{"conv.winograd", when[ir.Conv](sumsWords, scaledByRow, suitsTiles), buildWinograd},
+		{"conv.words", when[ir.Conv](sumsWords, scaledByRow), buildWordConv},
+		{"conv.float", when[ir.Conv](), buildFloatConv},
+		{"matmul", when[ir.MatMul](), buildMatMul},
+		{"map", when[ir.Map](), buildMap},
+		{"encode", when[ir.Encode](), buildEncode},
+		{"decode", when[ir.Decode](), buildDecode},
+		{"reshape", when[ir.Reshape](), buildReshape},
+		{"assign", when[ir.Assign](), buildAssign},
+		{"rearrange", when[ir.Rearrange](), buildRearrange},
+		{"concat", when[ir.Concat](), buildConcat},
+		{"take", when[ir.Take](), buildTake},
+		{"scatter", when[ir.Scatter](), buildScatter},
+		{"reduce", when[ir.Reduce](), buildReduce},
+		{"unfold", when[ir.Unfold](), buildUnfold},
+		{"fold", when[ir.Fold](), buildFold},
+		{"pool", when[ir.Pool](), buildPool},
 	}
 }
 

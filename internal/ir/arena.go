@@ -26,6 +26,17 @@ func (p *Plan) Reserve(s *Step, bytes int) *Slot {
 // Keep makes an earlier step's scratch memory last until s has read it.
 func (slot *Slot) Keep(s *Step) { slot.last = max(slot.last, s.index) }
 
+// Alias makes a step's result share the memory of its first input, so that the step need do nothing. It reports
+// whether it could: not for a buffer, which an Assign may change, nor for an output. It must come before Allocate.
+func (p *Plan) Alias(s *Step) bool {
+	home := cmp.Or(s.Inputs[0].Home, s.Inputs[0])
+	if p.NoFuse || home.Buffer != nil || slices.Contains(p.Outputs, s.Output) {
+		return false
+	}
+	s.Output.Home, home.last = home, max(home.last, s.Output.last)
+	return true
+}
+
 // Allocate gives each input and result a slot of size(v) bytes, places all slots at multiples of align,
 // and returns the arena's length. A step's output never overlaps its inputs, and outputs last to the end.
 func (p *Plan) Allocate(align int, size func(v *Value) int) int {
@@ -36,6 +47,10 @@ func (p *Plan) Allocate(align int, size func(v *Value) int) int {
 		}
 	}
 	for _, v := range values {
+		if v.Home != nil {
+			v.Slot = v.Home.Slot
+			continue
+		}
 		v.Slot = &Slot{Size: size(v), first: v.first, last: v.last}
 		p.slots = append(p.slots, v.Slot)
 	}

@@ -73,6 +73,8 @@ type Value struct {
 	Source tensor.Source
 	// Slot is where Plan.Allocate put a value that has no buffer.
 	Slot *Slot
+	// Home, if set, is the value whose memory this one shares.
+	Home *Value
 
 	first, last int
 }

@@ -61,10 +61,7 @@ func (g *gen) quantizeGroups() {
 			g.VMULPS(at(x, i*half), y(5), y(i))
 			g.VCVTPS2DQ(y(i), y(i))
 		}
-		g.VPACKSSDW(y(1), y(0), y(0))
-		g.VPACKSSDW(y(3), y(2), y(2))
-		g.VPACKSSWB(y(2), y(0), y(0))
-		g.VPERMD(y(0), order, y(0))
+		g.packBytes(order)
 		g.VPANDN(y(0), overflow, y(0))
 		g.VMOVDQU(y(0), at(dst, 0))
 		g.advance(dst, 32)
@@ -83,6 +80,14 @@ func (g *gen) eights(size int, body func(dst mem)) {
 		g.advance(dst, 8*size)
 		g.advance(x, half)
 	})
+}
+
+// packBytes narrows the dwords of Y0 to Y3 into Y0. Order undoes the mixing of their halves.
+func (g *gen) packBytes(order vec) {
+	g.VPACKSSDW(y(1), y(0), y(0))
+	g.VPACKSSDW(y(3), y(2), y(2))
+	g.VPACKSSWB(y(2), y(0), y(0))
+	g.VPERMD(y(0), order, y(0))
 }
 
 // storeBytes narrows the dwords of Y0.

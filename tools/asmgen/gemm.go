@@ -162,9 +162,7 @@ func (g *gen) gemmFloat() {
 	fetch := g.fetcher(1)
 	for tokens := tileTokens; tokens > 0; tokens-- {
 		g.while(left, tokens, func() {
-			for i := range 2 * tokens {
-				g.zero(y(i))
-			}
+			g.zeroSums(tokens)
 			w, x, k := g.base("w"), g.rows(first, xStride, tokens), g.arg("k")
 			for _, cols := range []int{unroll, 1} {
 				g.while(k, cols, func() {

@@ -34,6 +34,9 @@ func run(dir string, check bool) error {
 	avx2.vectors()
 	avx2.encoders()
 	avx2.peaks()
+	avx2.verbs()
+	avx2.grids()
+	avx2.wordRoutines()
 
 	avx512.vnni()
 	avx512.codeUnpackers()

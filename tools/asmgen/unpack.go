@@ -256,18 +256,7 @@ func (g *gen) transpose() {
 	}
 	g.while(g.arg("cols"), 4, func() {
 		for h := range 2 {
-			for r := range 4 {
-				g.VMOVUPS(row(8*h+r), y(r).AsX())
-				g.VINSERTF128(u8(1), row(8*h+4+r), y(r), y(r))
-			}
-			for r := 0; r < 4; r += 2 {
-				g.VUNPCKLPS(y(r+1), y(r), y(4+r))
-				g.VUNPCKHPS(y(r+1), y(r), y(5+r))
-			}
-			for col := range 4 {
-				g.VSHUFPS([]u8{0x44, 0xEE}[col%2], y(6+col/2), y(4+col/2), y(0))
-				g.VMOVUPS(y(0), at(dst, col*line+h*half))
-			}
+			g.turn(func(r int) mem { return row(8*h + r) }, func(col int) { g.VMOVUPS(y(0), at(dst, col*line+h*half)) })
 		}
 		for _, p := range fours {
 			g.advance(p, 16)

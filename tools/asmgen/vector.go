@@ -105,7 +105,8 @@ func (g *gen) vectors() {
 	g.function("rotate", "(dst, x, angles []float32)", g.rotate)
 	g.function("sum", "(x []float32) float64", func() { g.moment(false) })
 	g.function("squares", "(x []float32, mean float64) float64", func() { g.moment(true) })
-	g.function("maximum", "(x []float32) float32", g.maximum)
+	g.function("maximum", "(x []float32) float32", func() { g.extreme(-1, g.VMAXPS) })
+	g.function("minimum", "(x []float32) float32", func() { g.extreme(1, g.VMINPS) })
 	g.function("index", "(x []float32, value float32) int", g.index)
 }
 
@@ -170,15 +171,15 @@ func (g *gen) overOnePlusExp() {
 	g.VDIVPS(g.v(1), g.v(0), g.v(0))
 }
 
-// exactGELU takes the normal distribution's tail from formula 7.1.26 of Abramowitz and Stegun, which is within 10⁻⁷.
-func (g *gen) exactGELU() {
+// normalTail leaves erfc(|Y0| × factor) / 2 in Y5, and 1 in Y2. Formula 7.1.26 of Abramowitz and Stegun is within 10⁻⁷.
+func (g *gen) normalTail(factor float64) {
 	t, tail := y(4), y(5)
-	g.VMULPS(g.floats(-0.5), y(0), y(1))
+	g.VMULPS(g.floats(float32(-factor*factor)), y(0), y(1))
 	g.VMULPS(y(0), y(1), y(1))
 	g.exp()
 	g.VMOVUPS(g.floats(1), y(2))
 	g.VPAND(g.dwords(signBit-1), y(0), t)
-	g.VFMADD132PS(g.floats(0.3275911/math.Sqrt2), y(2), t)
+	g.VFMADD132PS(g.floats(float32(0.3275911*factor)), y(2), t)
 	g.VDIVPS(t, y(2), t)
 	g.VMOVUPS(g.floats(1.061405429/2), tail)
 	for _, a := range []float32{-1.453152027, 1.421413741, -0.284496736, 0.254829592} {
@@ -186,14 +187,23 @@ func (g *gen) exactGELU() {
 	}
 	g.VMULPS(t, y(1), y(1))
 	g.VMULPS(y(1), tail, tail)
-	g.VSUBPS(tail, y(2), y(2))
-	g.VBLENDVPS(y(0), tail, y(2), y(2))
+}
+
+func (g *gen) exactGELU() {
+	g.normalTail(1 / math.Sqrt2)
+	g.VSUBPS(y(5), y(2), y(2))
+	g.VBLENDVPS(y(0), y(5), y(2), y(2))
 	g.VMULPS(y(2), y(0), y(0))
 }
 
-// softCap uses tanh u = e / (e + 2) with e = exp(2u) − 1, which keeps its digits near 0.
 func (g *gen) softCap() {
 	g.VDIVPS(y(8), y(0), y(1))
+	g.tanh()
+	g.VMULPS(y(8), y(0), y(0))
+}
+
+// tanh takes Y1 to Y0. It is e / (e + 2) with e = exp(2u) − 1, which keeps its digits near 0.
+func (g *gen) tanh() {
 	g.VADDPS(y(1), y(1), y(1))
 	g.reduce(40)
 	g.VMULPS(y(3), y(1), y(1))
@@ -201,7 +211,6 @@ func (g *gen) softCap() {
 	g.VFMADD213PS(y(3), y(2), y(1))
 	g.VADDPS(g.floats(2), y(1), y(2))
 	g.VDIVPS(y(2), y(1), y(0))
-	g.VMULPS(y(8), y(0), y(0))
 }
 
 func (g *gen) exponentials() {
@@ -305,19 +314,20 @@ const (
 	unordered = u8(3)
 )
 
-func (g *gen) maximum() {
+// extreme starts from the infinity of that sign.
+func (g *gen) extreme(sign int, keep func(...op)) {
 	x := g.base("x")
-	g.VMOVUPS(g.floats(float32(math.Inf(-1))), y(0))
+	g.VMOVUPS(g.floats(float32(math.Inf(sign))), y(0))
 	g.zero(y(1))
 	g.each(g.length("x"), func(l lanes) {
 		if l.load(x, y(2)); l.masked {
 			g.VBLENDVPS(y(15), y(2), y(0), y(2))
 		}
-		g.VMAXPS(y(2), y(0), y(0))
+		keep(y(2), y(0), y(0))
 		g.VCMPPS(unordered, y(2), y(2), y(2))
 		g.VPOR(y(2), y(1), y(1))
 	})
-	g.fold(y(0), y(2), plain(g.VMAXPS))
+	g.fold(y(0), y(2), plain(keep))
 	g.fold(y(1), y(2), g.VPOR)
 	g.VPOR(y(1), y(0), y(0))
 	g.VMOVSS(reg.X0, g.result(0))

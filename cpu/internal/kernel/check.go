@@ -3,6 +3,7 @@ package kernel
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/tensor"
@@ -14,7 +15,7 @@ import (
 func Faulty(s *Set) string {
 	twins := goSet()
 	twins.NarrowBits = s.NarrowBits
-	for _, p := range append(productProbes(), vectorProbes()...) {
+	for _, p := range slices.Concat(productProbes(), vectorProbes(), arrayProbes()) {
 		got, want := p.run(s, newSample()), p.run(&twins, newSample())
 		limit := 1e-5 * float64(1+max(span(want)))
 		for i, w := range want {

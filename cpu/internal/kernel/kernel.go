@@ -8,6 +8,7 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -59,6 +60,8 @@ type Set struct {
 	TileTokens int
 	// NarrowBits is the widest unpacked code that GemmNarrow takes.
 	NarrowBits int
+	// FloatsFirst says that GemmFloat outruns SumWords, so that convolutions should sum their codes in f32.
+	FloatsFirst bool
 
 	// Decode widens a rows × cols matrix to f32. It is set for the float codes, and reads Int8 as unsigned.
 	// Cols is a multiple of Lanes: see Convert.
@@ -113,8 +116,8 @@ type Set struct {
 	// Sum returns Σ x, and Squares Σ (x − mean)².
 	Sum     func(x []float32) float64
 	Squares func(x []float32, mean float64) float64
-	// Max returns the greatest value, or NaN if there is one.
-	Max func(x []float32) float32
+	// Max and Min return the greatest and the least value, or NaN if there is one.
+	Max, Min func(x []float32) float32
 	// Index returns the first place of value, or −1.
 	Index func(x []float32, value float32) int
 	// Exp replaces x by exp(x − peak) and returns the sum.
@@ -128,6 +131,35 @@ type Set struct {
 	EncodeInt8 func(dst []byte, x []float32, multiplier, zero, least float32)
 	// Encode writes x × multiplier as E4M3, E5M2 or F16, saturating.
 	Encode [codes]func(dst []byte, x []float32, multiplier float32)
+
+	// Verbs holds a Map's, other than Rounded, which Round holds by type. Through copies or fills.
+	Verbs [ir.Choose + 1]Verb
+	Round [codes]Verb
+	// FromInt and ToInt convert the bits of int32, as a Map does. Here and below, f32 slices hold any 32-bit words.
+	FromInt, ToInt Verb
+	// EncodeSteps is ir.Encode, and DecodeSteps is ir.Decode. Centre turns codes into words.
+	EncodeSteps func(dst []byte, x []float32, scale, zero, lo, hi float32)
+	DecodeSteps func(dst []float32, codes []byte, scale, zero float32)
+	Centre      func(dst []int16, codes []byte, zero int)
+
+	// Combine reduces src into dst, row by row. MulAdd adds src × w, where w is one row.
+	Combine [ir.Least + 1]func(dst, src []float32, g Grid)
+	MulAdd  func(dst, src, w []float32, g Grid)
+	// Rescale writes src × scales + bias, which are one row each. RescaleInts does so for int32.
+	Rescale, RescaleInts func(dst, src, scales, bias []float32, g Grid)
+	// Flip writes the columns of src as rows.
+	Flip func(dst, src []float32, g Grid)
+
+	// GemmInt32 is GemmFloat for int32, with no scales.
+	GemmInt32 func(c, w, x []float32, tokens, k, cStride, xStride int)
+	// SumWords sets Lanes int32 in each row t of c to the product of a panel with the runs of x that start at
+	// places[t] + runs[r], each of so many pairs. It may fetch next.
+	SumWords func(c []float32, w, x, next []int16, places, runs []int, pairs, cStride int)
+	// SpreadTiles takes the tile at each place of an image to Winograd's points. Each point has a matrix of tiles by channels,
+	// a multiple of Lanes, and these lie dstStride apart.
+	SpreadTiles func(dst, x []int16, places []int, channels, rowStride, dstStride int)
+	// GatherTiles takes Lanes int32 for each point of each tile to four rows of c: all the upper pairs, then the lower.
+	GatherTiles func(c, products []float32, tiles, cStride int)
 
 	// PeakFloat and PeakInt do PeakFloats or PeakInts multiply-adds a round on registers alone, as this tier's products
 	// do them, and return how many. One must be 1, and rounds at most PeakRounds.
@@ -168,8 +200,12 @@ func goSet() Set {
 		Add: add, Mul: mul, Scale: scale, Blend: blend, SiLU: silu, GELU: gelu, ExactGELU: exactGELU, SoftCap: softCap,
 		Normalize: normalize, Rotate: rotate, Sum: sum, Squares: squares, Max: maximum, Index: index, Exp: exp,
 		Range: span, QuantizeGroups: quantizeGroups, EncodeInt8: encodeInt8,
+		Min: minimum, EncodeSteps: encodeSteps, DecodeSteps: decodeSteps, Centre: centre, MulAdd: mulAdd, Flip: flip,
+		Rescale: rescale, RescaleInts: rescaleInts, GemmInt32: gemmInt32, SumWords: sumWords, SpreadTiles: spreadTiles, GatherTiles: gatherTiles,
 		PeakFloat: peakFloat, PeakInt: peakInt, PeakRead: peakRead,
 	}
+	s.goVerbs()
+	s.Combine[ir.Sum], s.Combine[ir.Greatest], s.Combine[ir.Least] = combineSum, combineGreatest, combineLeast
 	for code := tensor.Int1; code <= tensor.F32; code++ {
 		if code >= tensor.Int8 {
 			s.Decode[code] = func(dst []float32, src []byte, rows, cols, dstStride, srcStride int) {

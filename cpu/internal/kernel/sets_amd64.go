@@ -1,7 +1,10 @@
 package kernel
 
 import (
+	"math"
+
 	"github.com/vkquant/vkquant/cpu/internal/processor"
+	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -53,6 +56,7 @@ func vectorSets(s Set) []*Set {
 			encode(code, dst[len(x)&^7*code.Bits()/8:], x[len(x)&^7:], multiplier)
 		}
 	}
+	s.arraysAVX2()
 	if !processor.HasVNNI() {
 		return []*Set{&s}
 	}
@@ -74,4 +78,54 @@ func withAVX512(s Set) *Set {
 	s.SiLU, s.GELU, s.Exp = siluAVX512, geluAVX512, expAVX512
 	s.PeakFloat, s.PeakInt = peakFloatAVX512, peakIntAVX512
 	return &s
+}
+
+func (s *Set) arraysAVX2() {
+	s.Verbs = [...]Verb{
+		ir.Negate: negateAVX2, ir.Magnitude: magnitudeAVX2, ir.Floor: floorAVX2, ir.Nearest: nearestAVX2, ir.Sqrt: sqrtAVX2,
+		ir.Exp: exponentialAVX2, ir.Log: logAVX2, ir.Tanh: tanhAVX2, ir.Erf: erfAVX2, ir.Sigmoid: sigmoidAVX2,
+		ir.Plus: plusAVX2, ir.Minus: minusAVX2, ir.Product: productAVX2, ir.Quotient: quotientAVX2,
+		ir.Lesser: lesserAVX2, ir.Greater: greaterAVX2, ir.Below: belowAVX2, ir.Equal: equalAVX2,
+		ir.Through: throughAVX2, ir.Power: anyPowerAVX2, ir.Choose: chooseAVX2,
+	}
+	s.Round[tensor.E4M3], s.Round[tensor.E5M2], s.Round[tensor.F16], s.Round[tensor.BF16] = roundE4M3AVX2, roundE5M2AVX2, roundF16AVX2, roundBF16AVX2
+	s.FromInt, s.ToInt, s.Min = fromIntAVX2, toIntAVX2, minimumAVX2
+	s.Combine[ir.Sum], s.Combine[ir.Greatest], s.Combine[ir.Least] = combineSumAVX2, combineGreatestAVX2, combineLeastAVX2
+	s.MulAdd, s.Rescale, s.RescaleInts = mulAddAVX2, rescaleAVX2, rescaleIntsAVX2
+	s.GemmInt32, s.SumWords, s.SpreadTiles, s.GatherTiles = gemmInt32AVX2, sumWordsAVX2, spreadTilesAVX2, gatherTilesAVX2
+
+	// These do whole vectors, and their twins do the rest.
+	s.EncodeSteps = func(dst []byte, x []float32, scale, zero, lo, hi float32) {
+		encodeStepsAVX2(dst, x, scale, zero, lo, hi)
+		encodeSteps(dst[len(x)&^7:], x[len(x)&^7:], scale, zero, lo, hi)
+	}
+	s.DecodeSteps = func(dst []float32, codes []byte, scale, zero float32) {
+		decodeStepsAVX2(dst, codes, scale, zero)
+		decodeSteps(dst[len(codes)&^7:], codes[len(codes)&^7:], scale, zero)
+	}
+	s.Centre = func(dst []int16, codes []byte, zero int) {
+		centreAVX2(dst, codes, zero)
+		centre(dst[len(codes)&^15:], codes[len(codes)&^15:], zero)
+	}
+	s.Flip = func(dst, src []float32, g Grid) {
+		rows, cols := g.Rows&^7, g.Cols&^3
+		if flipAVX2(dst, src, g); cols < g.Cols {
+			flip(dst[cols*g.DstStride:], src[cols:], Grid{rows, g.Cols - cols, g.DstStride, g.SrcStride})
+		}
+		if g.Rows -= rows; g.Rows > 0 {
+			flip(dst[rows:], src[rows*g.SrcStride:], g)
+		}
+	}
+}
+
+// anyPowerAVX2 leaves to the twin what has no logarithm, and powers such as 0⁰, for which the assembly gives NaN.
+func anyPowerAVX2(dst, a, b, _ []float32) {
+	if powerAVX2(dst, a, b, nil); !math.IsNaN(float64(maximumAVX2(dst))) {
+		return
+	}
+	for i, v := range dst {
+		if math.IsNaN(float64(v)) {
+			dst[i] = power(a[i&indexMask(a)], b[i&indexMask(b)])
+		}
+	}
 }

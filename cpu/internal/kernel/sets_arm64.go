@@ -11,7 +11,7 @@ func vectorSets(s Set) []*Set {
 	if !processor.HasDotProduct() {
 		return nil
 	}
-	s.Name, s.NarrowBits, s.TileTokens = "neon", 8, 4
+	s.Name, s.NarrowBits, s.TileTokens, s.FloatsFirst = "neon", 8, 4, true
 	s.Decode[tensor.Int8], s.MatVecFloat[tensor.Int8] = decodeUint8NEON, matVecQuadsNEON
 	s.Decode[tensor.E4M3], s.MatVecFloat[tensor.E4M3] = decodeE4M3NEON, matVecE4M3NEON
 	s.Decode[tensor.E5M2], s.MatVecFloat[tensor.E5M2] = decodeE5M2NEON, matVecE5M2NEON

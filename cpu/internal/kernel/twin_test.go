@@ -132,7 +132,7 @@ func TestEveryTierHasEveryRoutine(t *testing.T) {
 	}
 	for _, s := range sets {
 		for field, value := range reflect.ValueOf(*s).Fields() {
-			if value.IsZero() {
+			if value.IsZero() && value.Kind() != reflect.Bool {
 				t.Errorf("%s lacks %s", s.Name, field.Name)
 			}
 		}

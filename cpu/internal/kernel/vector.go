@@ -87,6 +87,8 @@ func squares(x []float32, mean float64) (total float64) {
 
 func maximum(x []float32) float32 { return slices.Max(x) }
 
+func minimum(x []float32) float32 { return slices.Min(x) }
+
 func index(x []float32, value float32) int { return slices.Index(x, value) }
 
 func exp(x []float32, peak float32) (total float32) {

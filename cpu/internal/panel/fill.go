@@ -14,10 +14,35 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// Fill repacks src, piece by piece, into m.Bytes() of zeroed memory.
-func (m *Matrix) Fill(ctx context.Context, memory []byte, src tensor.Source) error {
+// Place puts the matrix in m.Bytes() of memory.
+func (m *Matrix) Place(memory []byte) {
 	codes, scales, _ := m.planes()
 	m.codes, m.scales, m.zeros = memory[:codes], memory[codes:][:scales], memory[codes+scales:]
+}
+
+// Repack makes one panel from a whole matrix of f32, or of float8 with f32 scales. It allocates nothing.
+func (m *Matrix) Repack(panel int, src *tensor.Tensor) {
+	l, first := &m.Layout, panel*kernel.Lanes
+	lanes := min(l.Rows-first, kernel.Lanes)
+	if lanes < kernel.Lanes {
+		clear(m.Codes(panel))
+	}
+	interleave(m.Codes(panel), src.Data[first*l.RowBytes:][:lanes*l.RowBytes], lanes, m.Format.Code.Bits()/8)
+	if !m.Format.Quantized() || panel%m.band != 0 {
+		return
+	}
+	plane, _ := m.Planes(panel)
+	for lane := range kernel.Lanes {
+		row := codec.View[float32](src.Scales)[(first+min(lane, lanes-1))/l.Block.Rows*l.Grid.Cols:]
+		for group, scale := range row[:l.Grid.Cols] {
+			codec.View[float32](plane)[group*kernel.Lanes+lane] = scale
+		}
+	}
+}
+
+// Fill repacks src, piece by piece, into m.Bytes() of zeroed memory.
+func (m *Matrix) Fill(ctx context.Context, memory []byte, src tensor.Source) error {
+	m.Place(memory)
 	if m.Format.Shift == tensor.Symmetric {
 		for i := range m.zeros {
 			m.zeros[i] = m.bias()
