@@ -22,7 +22,7 @@ func (h *hardware) runs(s shader) bool {
 }
 
 func allShaders() []shader {
-	return slices.Concat(matvecShaders, productShaders(), attentionShaders, rowShaders, samplingShaders)
+	return slices.Concat(matvecShaders, productShaders(), attentionShaders, rowShaders, samplingShaders, arrayShaders)
 }
 
 // shaderTiers gives each kernel's shader the highest tier that it needs, which answers for its faults.
@@ -48,6 +48,7 @@ func (h *hardware) ownShaders() []string {
 	for i := range productKernels {
 		if k := &productKernels[i]; !h.offers(k) {
 			delete(tiers, k.shader)
+			delete(tiers, k.conv)
 		}
 	}
 	var own []string

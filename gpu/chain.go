@@ -86,7 +86,7 @@ func (ch *chain) addNorm(s *ir.Step) bool {
 // Every workgroup quantizes all of x, which pays for a token or two and no more.
 func (ch *chain) addQuantize(s *ir.Step, sharedBytes int) bool {
 	l := s.Output.Layout
-	if _, ok := s.Op.(ir.Quantize); ok && ch.takes(s, ch.x()) && l.Rows <= 2 && l.Block.Rows == 1 && l.Cols%chunk == 0 &&
+	if op, ok := s.Op.(ir.Quantize); ok && !op.PowerOfTwo && ch.takes(s, ch.x()) && l.Rows <= 2 && l.Block.Rows == 1 && l.Cols%chunk == 0 &&
 		ruleBytes*l.Rows*l.Grid.Cols <= sharedBytes/4 {
 		ch.quantizer = s
 	}
@@ -95,7 +95,7 @@ func (ch *chain) addQuantize(s *ir.Step, sharedBytes int) bool {
 
 func (ch *chain) addProduct(s *ir.Step) bool {
 	op, ok := s.Op.(ir.Linear)
-	if !ok || !ch.takes(s, ch.x()) {
+	if !ok || s.Use(1) != ir.Weights || !ch.takes(s, ch.x()) {
 		return false
 	}
 	if len(ch.products) > 0 {

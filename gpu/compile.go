@@ -55,8 +55,10 @@ func (c *compiler) choose(plan *ir.Plan, steps []*ir.Step) (kernel, error) {
 		return c.elementwise(s, ir.Activate{}, combineMultiply), nil
 	case ir.Activate:
 		return c.elementwise(s, op, combineMultiply*flag(op.Gated)), nil
+	case ir.ArgMax, ir.Sample:
+		return c.sampling(plan, s), nil
 	}
-	return c.sampling(plan, s)
+	return c.array(plan, s)
 }
 
 func (d *device) Compile(g *ir.Graph, opts ir.CompileOptions) (ir.Program, error) {
@@ -140,13 +142,24 @@ func (c *compiler) shardsOf(table *ir.Value, use ir.Use) []*shard {
 	if use == ir.Weights {
 		return table.Buffer.(*buffer).shards
 	}
-	whole := c.place(table)
-	step := c.alignedStep(1, whole.codeStride)
-	rows := codec.RoundUp(max(largestBinding(&c.Adapter)/whole.codeStride-step, 1), step)
-	var shards []*shard
+	whole, shards := c.place(table), c.cut(c.plain(table))
+	for _, s := range shards {
+		s.memory, s.offset = whole.memory, whole.offset+s.offset
+	}
+	return shards
+}
+
+// cut divides a value that is not weights into shards, which have no memory yet and count their offsets from its own.
+func (d *device) cut(whole planes) (shards []*shard) {
+	step, blockRows := d.alignedStep(1, whole.codeStride), max(whole.host.Block.Rows, 1)
+	if whole.host.Grid.Rows > 1 {
+		step = blockRows * d.alignedStep(d.alignedStep(1, whole.blockStride), blockRows*whole.codeStride)
+	}
+	rows := codec.RoundUp(max(largestBinding(&d.Adapter)/whole.codeStride-step, 1), step)
 	for first := 0; first < whole.host.Rows; first += rows {
-		s := *whole
-		s.firstRow, s.offset, s.host.Rows = first, whole.offset+first*whole.codeStride, min(rows, whole.host.Rows-first)
+		s := shard{planes: whole, firstRow: first, offset: first * whole.codeStride}
+		s.host.Rows, s.bytes = min(rows, whole.host.Rows-first), whole.bytes-s.offset
+		s.blocksAt += first/blockRows*whole.blockStride - s.offset
 		shards = append(shards, &s)
 	}
 	return shards

@@ -1,6 +1,8 @@
 package gpu
 
 import (
+	"fmt"
+	"iter"
 	"math"
 	"slices"
 
@@ -70,6 +72,12 @@ func (v view) by(rowBytes int) view {
 }
 
 func (v view) whole() view { return v.by(0) }
+
+// part returns some of the view's rows, the last of which may be short.
+func (v view) part(first, count int) view {
+	v.Offset, v.Size = v.Offset+first*v.rowBytes, min(count*v.rowBytes, v.Size-first*v.rowBytes)
+	return v
+}
 
 func (s *shard) codes() view {
 	return view{driver.Range{Buffer: s.memory, Offset: s.offset, Size: s.codeBytes()}, s.codeStride}
@@ -144,7 +152,10 @@ func (c *compiler) commands(label string, l launch) ([]driver.Command, error) {
 		}
 		for _, v := range l.views {
 			if v.rowBytes > 0 {
-				v.Offset, v.Size = v.Offset+first*v.rowBytes, count*v.rowBytes
+				v = v.part(first, count)
+			}
+			if v.Size > largestBinding(&c.Adapter) {
+				return nil, c.outgrown("a value", v.Size)
 			}
 			command.Bindings = append(command.Bindings, v.Range)
 		}
@@ -154,6 +165,19 @@ func (c *compiler) commands(label string, l launch) ([]driver.Command, error) {
 		commands = append(commands, command)
 	}
 	return commands, nil
+}
+
+func (d *device) outgrown(what string, bytes int) error {
+	return fmt.Errorf("%w: %s needs %d bytes bound at once, and %s can bind %d", ir.ErrOutOfMemory, what, bytes, d.Name, largestBinding(&d.Adapter))
+}
+
+// portions yields the first and the count of runs of rows, of which each view can bind a whole one.
+func (c *compiler) portions(rows int, views ...view) iter.Seq2[int, int] {
+	most := c.rowsAtOnce(launch{views: views, rows: fixedRows(rows)})
+	return func(yield func(int, int) bool) {
+		for first := 0; first < rows && yield(first, min(most, rows-first)); first += most {
+		}
+	}
 }
 
 // rowsAtOnce returns the most rows for one dispatch, cut where every binding stays aligned.

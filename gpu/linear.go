@@ -20,7 +20,9 @@ const (
 type product struct {
 	x, w    planes
 	m, n, k int
-	sharded bool // w is in several pieces
+	sharded bool // an operand is in several pieces
+	// computed says that w is no Param, so that the host does not know its range, and conv that x is patches of images.
+	computed, conv bool
 }
 
 // integer reports whether the sums can be integers: both sides have integer codes, x has one scale a chunk,
@@ -49,6 +51,7 @@ func (p product) class() string {
 // productKernel is a row of the table below.
 type productKernel struct {
 	shader  string
+	conv    string   // the shader for a convolution, if it has one
 	tiers   []string // all that it needs
 	applies func(product) bool
 	// shapes returns the cooperative matrices that it multiplies, and is nil if it has none.
@@ -66,16 +69,19 @@ var productKernels = []productKernel{
 	float8Kernel(tensor.E4M3, func(a *driver.Adapter) []driver.MatrixShape { return a.MatrixE4M3 }),
 	float8Kernel(tensor.E5M2, func(a *driver.Adapter) []driver.MatrixShape { return a.MatrixE5M2 }),
 	{
-		shader: "matrix_int", tiers: []string{tierMatrix, tierDot}, applies: product.whole, sums: ir.IntMatrixArithmetic,
+		shader: "matrix_int", conv: "matrix_conv_int", tiers: []string{tierMatrix, tierDot}, applies: product.whole, sums: ir.IntMatrixArithmetic,
 		shapes: func(a *driver.Adapter) []driver.MatrixShape { return a.MatrixInt8 }, factorBytes: 1, rate: 2048,
 	},
 	{
 		shader: "matrix", tiers: []string{tierMatrix}, applies: product.narrows, sums: ir.FloatMatrixArithmetic, factors: tensor.F16,
 		shapes: func(a *driver.Adapter) []driver.MatrixShape { return a.MatrixF16 }, factorBytes: 2, rate: 1024,
 	},
-	{shader: "gemm_int_dot", tiers: []string{tierDot}, applies: product.integer, sums: ir.IntegerArithmetic, factorBytes: 1, rate: 192},
-	{shader: "gemm_int", applies: product.integer, sums: ir.IntegerArithmetic, factorBytes: 1, rate: 32},
-	{shader: "gemm", applies: func(product) bool { return true }, sums: ir.FloatArithmetic, factorBytes: 4, rate: 64},
+	{
+		shader: "gemm_int_dot", conv: "gemm_conv_int_dot", tiers: []string{tierDot}, applies: product.integer,
+		sums: ir.IntegerArithmetic, factorBytes: 1, rate: 192,
+	},
+	{shader: "gemm_int", conv: "gemm_conv_int", applies: product.integer, sums: ir.IntegerArithmetic, factorBytes: 1, rate: 32},
+	{shader: "gemm", conv: "gemm_conv", applies: func(product) bool { return true }, sums: ir.FloatArithmetic, factorBytes: 4, rate: 64},
 }
 
 func float8Kernel(code tensor.DType, shapes func(*driver.Adapter) []driver.MatrixShape) productKernel {
@@ -89,7 +95,10 @@ func float8Kernel(code tensor.DType, shapes func(*driver.Adapter) []driver.Matri
 }
 
 // narrows reports whether the operands may become f16. f32 weights ask for f32 arithmetic, and whole rows for exact sums.
-func (p product) narrows() bool { return p.w.format.Code != tensor.F32 && !p.w.fine() && !p.whole() }
+// Grouped weights need a known range.
+func (p product) narrows() bool {
+	return p.w.format.Code != tensor.F32 && !p.w.fine() && !p.whole() && (!p.computed || p.w.group() == 0)
+}
 
 // offers reports whether the device has all that a kernel needs.
 func (h *hardware) offers(k *productKernel) bool {
@@ -101,7 +110,7 @@ func (h *hardware) offers(k *productKernel) bool {
 func (h *hardware) productKernels(p product) (kernels []*productKernel) {
 	for i := range productKernels {
 		// gemm_int is gemm_int_dot without the instruction.
-		if k := &productKernels[i]; h.offers(k) && k.applies(p) && (k.shader != "gemm_int" || !h.has(tierDot)) {
+		if k := &productKernels[i]; h.offers(k) && k.applies(p) && (!p.conv || k.conv != "") && (k.shader != "gemm_int" || !h.has(tierDot)) {
 			kernels = append(kernels, k)
 		}
 	}
@@ -112,9 +121,12 @@ func (h *hardware) productKernels(p product) (kernels []*productKernel) {
 }
 
 func (c *compiler) linear(plan *ir.Plan, s *ir.Step, op ir.Linear) kernel {
-	shards := c.shardsOf(s.Inputs[1], ir.Weights)
+	shards, computed := c.cut(c.plain(s.Inputs[1])), s.Use(1) != ir.Weights
+	if !computed {
+		shards = shardsOfWeights(s)
+	}
 	p := product{
-		x: c.plain(s.Inputs[0]), w: shards[0].planes, sharded: len(shards) > 1,
+		x: c.plain(s.Inputs[0]), w: shards[0].planes, sharded: len(shards) > 1, computed: computed,
 		m: s.Output.Layout.Rows, n: s.Output.Layout.Cols, k: s.Inputs[0].Layout.Cols,
 	}
 	t := pick(c.device, s, fmt.Sprintf("gemm %v × %v %dx%dx%d", p.x.format, p.w.format, p.m, p.n, p.k), c.productVariants(p))
@@ -143,7 +155,8 @@ func (c *compiler) linear(plan *ir.Plan, s *ir.Step, op ir.Linear) kernel {
 			}
 			x = staged
 		}
-		for _, w := range shards {
+		// f32 and float8 lie in the arena just as weights do.
+		for _, w := range c.shardsOf(s.Inputs[1], s.Use(1)) {
 			launches = append(launches, c.multiply(s, op, t, p, x, w, parts)...)
 		}
 		return launches
@@ -233,7 +246,9 @@ func floatWords(values ...float32) []uint32 { return codec.View[uint32](codec.By
 func productShaders() []shader {
 	list := []shader{{"stage", []string{tierMatrix}}, {"join", nil}}
 	for _, k := range productKernels {
-		list = append(list, shader{k.shader, k.tiers})
+		if list = append(list, shader{k.shader, k.tiers}); k.conv != "" {
+			list = append(list, shader{k.conv, k.tiers})
+		}
 	}
 	return list
 }

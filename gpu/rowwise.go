@@ -53,7 +53,7 @@ func (c *compiler) quantize(plan *ir.Plan, s *ir.Step, op ir.Quantize) kernel {
 		codes, blocks := c.operand(y)
 		phase := func(phase int) launch {
 			return launch{
-				shader: "quantize", threads: threads, x: x.planes, w: y.planes, constants: words(team, flag(op.Scale != 0), phase),
+				shader: "quantize", threads: threads, x: x.planes, w: y.planes, constants: words(team, flag(op.Scale != 0), phase, flag(op.PowerOfTwo)),
 				push:  slices.Concat(words(x.host.Cols), x.push(), y.push(), words(parts), ruleWords(op)),
 				views: []view{xCodes, xBlocks, codes.written(), blocks.written(), c.scratch(slot).written()},
 				rows:  rowsOf(s.Output), step: block.Rows,

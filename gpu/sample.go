@@ -1,8 +1,6 @@
 package gpu
 
 import (
-	"fmt"
-
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 )
@@ -17,11 +15,8 @@ const (
 
 // sampling serves the ops that choose a token. Each is two dispatches: the whole card surveys the logits, and then
 // one workgroup decides from what that left.
-func (c *compiler) sampling(plan *ir.Plan, s *ir.Step) (kernel, error) {
+func (c *compiler) sampling(plan *ir.Plan, s *ir.Step) kernel {
 	_, samples := s.Op.(ir.Sample)
-	if _, greedy := s.Op.(ir.ArgMax); !greedy && !samples {
-		return kernel{}, fmt.Errorf("%s has no kernel for the op %s", c.Name, ir.Kind(s.Op))
-	}
 	x, name := s.Inputs[0], "argmax"
 	k := x.Layout.Cols
 	blocks := codec.RoundUp(codec.CeilDiv(k, surveyBlockLogits), surveyTileBlocks)
@@ -51,5 +46,5 @@ func (c *compiler) sampling(plan *ir.Plan, s *ir.Step) (kernel, error) {
 			decide.constants, decide.views = words(min(decide.threads, 256)), append(decide.views, draws, ranks())
 		}
 		return []launch{survey, decide}
-	}}, nil
+	}}
 }

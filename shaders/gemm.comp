@@ -5,9 +5,14 @@
 //
 //   thread (i, j), DOWN × 16:   tokens i, i + DOWN ...   weight rows j, j + 16 ...
 //
+// With CONV, x is the patches of images.
+//
 // variant base:
 // variant int: -DINTEGER
 // variant int_dot: -DINTEGER -DDOT
+// variant conv: -DCONV
+// variant conv_int: -DCONV -DINTEGER
+// variant conv_int_dot: -DCONV -DINTEGER -DDOT
 #include "common.glsl"
 #include "product.glsl"
 #include "tile.glsl"
@@ -54,7 +59,7 @@ void fetch(uint k) {
     }
     [[unroll]] for (uint l = 0; l < X_LOADS; l++) {
         uvec2 at = placeOf(l, CHUNKS);
-        if (within(l, CHUNKS, TILE_M)) xFetched[l] = xFetch(tokenAt(at.x), k + 32 * at.y, 32);
+        if (within(l, CHUNKS, TILE_M)) xFetched[l] = tokenChunk(at.x, k + 32 * at.y);
     }
 }
 
@@ -152,7 +157,7 @@ void fetch(uint k) {
     }
     [[unroll]] for (uint l = 0; l < X_LOADS; l++) {
         uvec2 at = placeOf(l, QUADS);
-        if (within(l, QUADS, TILE_M)) xHeld[l] = xValues(tokenAt(at.x), k + 4 * at.y);
+        if (within(l, QUADS, TILE_M)) xHeld[l] = tokenValues(at.x, k + 4 * at.y);
     }
 }
 
@@ -218,6 +223,6 @@ void main() {
     }
     [[unroll]] for (uint s = 0; s < TOKENS * ROWS; s++) {
         uint m = origin.x + i + s / ROWS * DOWN, n = origin.y + j + s % ROWS * ACROSS;
-        if (m < live && n < p.n) y[indexOf(outputRow(m), n)] = sums[s];
+        if (m < live && n < nEnd) y[indexOf(outputRow(m), n)] = sums[s];
     }
 }

@@ -14,6 +14,7 @@
 //
 // variant base: -DMATRIX
 // variant int: -DMATRIX -DINTEGER -DDOT
+// variant conv_int: -DMATRIX -DINTEGER -DDOT -DCONV
 // variant e4m3: -DMATRIX -DFLOAT8 -DFACTOR_E4M3
 // variant e5m2: -DMATRIX -DFLOAT8 -DFACTOR_E5M2
 #include "common.glsl"
@@ -130,7 +131,7 @@ void fetch(uint k) {
     }
     [[unroll]] for (uint l = 0; l < X_LOADS; l++) {
         uvec2 at = placeOf(l, VECTORS);
-        if (hasX(l)) xHeld[l] = xvectors[tokenAt(at.x) * (p.x.codeStride / 4) + at.y + k / PER_VECTOR];
+        if (hasX(l)) xHeld[l] = tokenVector(at.x, k, at.y);
     }
 }
 
@@ -193,10 +194,10 @@ void multiply(uint top, uint left, uint stage) {
 void writeStrip(uint strip, uint top, uint left) {
     const uint ROWS_AT_ONCE = LANES / QUADS, PASSES = (FM + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
     uint quad = laneIndex() % QUADS, first = laneIndex() / QUADS, j = left + 4 * quad, n = origin.y + j - TILE_M;
-    if (n >= p.n || first >= FM) return;
+    if (n >= nEnd || first >= FM) return;
     if (!ALIGNED || origin.x + top + FM > live) {
         [[dont_unroll]] for (uint r = first; r < FM && origin.x + top + r < live; r += ROWS_AT_ONCE) {
-            [[dont_unroll]] for (uint c = 0; c < min(4, p.n - n); c++) {
+            [[dont_unroll]] for (uint c = 0; c < min(4, nEnd - n); c++) {
                 finish(outputRow(origin.x + top + r), n + c, resultOf(tile[strip + r * (QUADS + 1) + quad][c], top + r, j + c));
             }
         }

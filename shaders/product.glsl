@@ -1,6 +1,9 @@
 // What the kernels for y = x·wᵀ + bias + residual share. x is M×K and w is N×K.
 #include "codes.glsl"
 #include "planes.glsl"
+#ifdef CONV
+#include "window.glsl"
+#endif
 
 layout(push_constant) uniform Push {
     Rows rows;
@@ -12,6 +15,10 @@ layout(push_constant) uniform Push {
     float wShrink, wRestore;
     // Each split sums a stretch of the columns.
     uint splits, stretch;
+#ifdef CONV
+    // n is then the rows of w in each group.
+    Window window;
+#endif
 } p;
 
 layout(constant_id = 12) const bool BIAS = false;
@@ -28,6 +35,10 @@ layout(constant_id = 13) const bool RESIDUAL = false;
 #define PLANES p.w
 #define FIRST_ROW 0
 #include "operand.glsl"
+
+#ifdef CONV
+#include "patches.glsl"
+#endif
 
 layout(binding = 5) readonly buffer Bias { float bias[]; };
 layout(binding = 6) readonly buffer Residual { float residual[]; };

@@ -20,6 +20,7 @@ layout(constant_id = 12) const uint TEAM = 8;
 layout(constant_id = 13) const bool STATIC = false;
 const uint BOTH = 0, RANGES = 1, CODES = 2;
 layout(constant_id = 14) const uint PHASE = BOTH;
+layout(constant_id = 15) const bool POWER_OF_TWO = false;
 
 #define OP(name) x##name
 #define BINDING 1
@@ -35,6 +36,13 @@ layout(binding = 5) buffer Ranges { uvec2 ranges[]; };
 // Each block's range.
 const uint MAX_TEAMS = 32;
 shared uint below[MAX_TEAMS], above[MAX_TEAMS];
+
+// float8.PowerOfTwo, for a normal x. Its logarithm is rounded to f32 first, which takes x up to the next power 2^e if it
+// is within ln 2 × 2^j units of it, where the floats just below e have the exponent j.
+float powerOfTwo(float x) {
+    int e = int(floatBitsToUint(x) >> 23) - 126, j = findMSB(e > 0 ? e - 1 : -e);
+    return uintBitsToFloat(floatBitsToUint(x) + (177u >> 8 - j) & INFINITY);
+}
 
 void main() {
     uint padded = ceilDiv(p.k, 32) * 32, width = wGROUP == 0 ? padded : wGROUP, across = ceilDiv(padded, width);
@@ -59,6 +67,10 @@ void main() {
     }
 
     Rule rule = chooseRule(wCODE, wZEROS, below[team], above[team]);
+    if (POWER_OF_TWO && rule.finite) {
+        rule.multiplier = powerOfTwo(rule.multiplier);
+        rule.scale = divide(1.0, rule.multiplier);
+    }
     for (uint q = member; q < quads; q += members) {
         uint row = top + q / rowQuads, k = left + q % rowQuads * 4;
         uint bytes = encodeQuad(wCODE, wZEROS, uintBitsToFloat(xQuad(row, k)), rule);
