@@ -121,8 +121,11 @@ func (h *hardware) productKernels(p product) (kernels []*productKernel) {
 }
 
 func (c *compiler) linear(plan *ir.Plan, s *ir.Step, op ir.Linear) kernel {
-	shards, computed := c.cut(c.plain(s.Inputs[1])), s.Use(1) != ir.Weights
-	if !computed {
+	var shards []*shard
+	computed := s.Use(1) != ir.Weights
+	if computed {
+		shards = c.cut(c.plain(s.Inputs[1]))
+	} else {
 		shards = shardsOfWeights(s)
 	}
 	p := product{

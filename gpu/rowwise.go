@@ -42,18 +42,27 @@ func (c *compiler) quantize(plan *ir.Plan, s *ir.Step, op ir.Quantize) kernel {
 	// maxTeams is as in quantize.comp. A block of more than partElements is worth a second dispatch.
 	const maxTeams, partElements, maxParts = 32, 32 << 10, 512
 	threads, block, grid := c.wide(), s.Output.Layout.Block, s.Output.Layout.Grid
+	pooled := grid.Rows*grid.Cols == 1 && block.Rows > 1 && block.Rows*block.Cols*word > largestBinding(&c.Adapter)
+	if pooled {
+		block.Rows = c.rowsAtOnce(launch{rows: rowsOf(s.Output), views: []view{{rowBytes: block.Cols * word}, {rowBytes: c.plain(s.Output).codeStride}}})
+		grid.Rows = codec.CeilDiv(s.Output.Layout.Rows, block.Rows)
+	}
 	team, parts := threadsFor(block.Rows*block.Cols/4, 256/maxTeams, threads), min(codec.CeilDiv(block.Rows*block.Cols, partElements), maxParts)
 	if block.Rows == 1 {
 		parts = 1
 	}
+	if pooled { // a team must then be a whole workgroup
+		team, parts = threads, max(parts, 2)
+	}
 	slot := plan.Reserve(s, 2*word*max(parts*grid.Rows*grid.Cols*flag(parts > 1), 1))
 	return kernel{"quantize", func() []launch {
 		x, y := c.place(s.Inputs[0]), c.place(s.Output)
+		y.host.Block = block
 		xCodes, xBlocks := c.operand(x)
 		codes, blocks := c.operand(y)
 		phase := func(phase int) launch {
 			return launch{
-				shader: "quantize", threads: threads, x: x.planes, w: y.planes, constants: words(team, flag(op.Scale != 0), phase, flag(op.PowerOfTwo)),
+				shader: "quantize", threads: threads, x: x.planes, w: y.planes, constants: words(team, flag(op.Scale != 0), phase, flag(op.PowerOfTwo), flag(pooled)),
 				push:  slices.Concat(words(x.host.Cols), x.push(), y.push(), words(parts), ruleWords(op)),
 				views: []view{xCodes, xBlocks, codes.written(), blocks.written(), c.scratch(slot).written()},
 				rows:  rowsOf(s.Output), step: block.Rows,

@@ -16,10 +16,17 @@ layout(push_constant) uniform Push {
     int zero, lo, hi;
 } p;
 
-layout(binding = 1) buffer Values { uint values[]; };
-layout(binding = 2) buffer Codes { uint codes[]; };
+#ifdef ENCODE
+#define PLAIN readonly
+#define CODED writeonly
+#else
+#define PLAIN writeonly
+#define CODED readonly
+#endif
+layout(binding = 1) PLAIN buffer Values { uint values[]; };
+layout(binding = 2) CODED buffer Codes { uint codes[]; };
 // The scale, then the zero point.
-layout(binding = 3) buffer Block { uint block[]; };
+layout(binding = 3) CODED buffer Block { uint block[]; };
 
 void main() {
     uint i = threadIndex(), row = i / p.stride, k = i % p.stride * 4;

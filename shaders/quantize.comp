@@ -21,6 +21,8 @@ layout(constant_id = 13) const bool STATIC = false;
 const uint BOTH = 0, RANGES = 1, CODES = 2;
 layout(constant_id = 14) const uint PHASE = BOTH;
 layout(constant_id = 15) const bool POWER_OF_TWO = false;
+// Whether the blocks are pieces of one that is too large to bind, and so share its range.
+layout(constant_id = 16) const bool POOLED = false;
 
 #define OP(name) x##name
 #define BINDING 1
@@ -56,7 +58,8 @@ void main() {
     barrier();
     uvec2 range = uvec2(0);
     for (uint q = member; PHASE != CODES && q < quads; q += members) range = widenRange(range, xQuad(top + q / rowQuads, left + q % rowQuads * 4));
-    for (uint i = THREAD; PHASE == CODES && quads > 0 && i < parts; i += TEAM) range = max(range, ranges[firstRange + i]);
+    uint count = POOLED ? ceilDiv(sizes[p.rows.size] * p.rows.multiple, p.target.blockRows) * parts : parts;
+    for (uint i = THREAD; PHASE == CODES && quads > 0 && i < count; i += TEAM) range = max(range, ranges[POOLED ? i : firstRange + i]);
     atomicMax(below[team], range.x);
     atomicMax(above[team], range.y);
     barrier();
@@ -77,7 +80,7 @@ void main() {
         codes[row * p.target.codeStride + k / 4] = RAGGED && k + 4 > p.k ? bytes & (1u << 8 * (p.k - min(k, p.k))) - 1 : bytes;
     }
     if (member != 0) return;
-    uint at = (p.rows.first + top) / p.target.blockRows * p.target.blockStride;
+    uint at = POOLED ? 0 : (p.rows.first + top) / p.target.blockRows * p.target.blockStride;
     blocks[at + block % across] = rule.finite ? floatBitsToUint(rule.scale) : NAN;
     // Only a block that spans its row has a zero point, so it has this word to itself.
     if (wZEROS) blocks[at + p.target.zerosAt] = uint(int(rule.zero)) & 0xFF;
