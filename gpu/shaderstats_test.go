@@ -69,44 +69,44 @@ func addOnce(list *[]string, s string) {
 	}
 }
 
-// hotKernels compiles each scheme for each work, and returns the pipelines in order of first use.
+// hotKernels compiles each scheme for each work, and then a network's steps. It returns the pipelines in order of first use.
 func hotKernels(t *testing.T, d *device) (kernels []*hotKernel) {
 	schemes, works, shaders := pattern(t, *statsScheme), pattern(t, *statsWork), pattern(t, *statsKernel)
+	add := func(p *program, scheme, work string) {
+		for i, step := range p.plan.Steps {
+			weighted := slices.ContainsFunc(step.Inputs, func(v *ir.Value) bool {
+				return strings.HasSuffix(v.Name, ".weight") && len(v.Shape) == 2
+			})
+			for _, c := range p.steps[i] {
+				if c.Pipeline == nil || !shaders.MatchString(c.Pipeline.Shader()) {
+					continue
+				}
+				at := slices.IndexFunc(kernels, func(k *hotKernel) bool { return k.Pipeline == c.Pipeline })
+				if at < 0 {
+					at, kernels = len(kernels), append(kernels, &hotKernel{Pipeline: c.Pipeline})
+				}
+				k := kernels[at]
+				addOnce(&k.schemes, scheme)
+				addOnce(&k.works, work)
+				addOnce(&k.steps, step.Name)
+				if weighted && c.Pipeline == costliest(p.steps[i]) {
+					k.product = true
+					k.integer = k.integer || slices.ContainsFunc(p.plan.Steps, func(s *ir.Step) bool { return s.Output.Format.Code == tensor.Int8 })
+				}
+			}
+		}
+	}
 	for _, scheme := range statsSchemes {
 		for _, work := range statsWorks {
-			if !schemes.MatchString(scheme.name) || !works.MatchString(work.name) {
-				continue
-			}
-			t.Run(scheme.name+"/"+work.name, func(t *testing.T) {
-				g := llamaLayer(t, d, scheme)
-				integer := slices.ContainsFunc(g.Nodes, func(n *ir.Node) bool {
-					op, ok := n.Op.(ir.Quantize)
-					return ok && op.Format.Code == tensor.Int8
+			if schemes.MatchString(scheme.name) && works.MatchString(work.name) {
+				t.Run(scheme.name+"/"+work.name, func(t *testing.T) {
+					add(compileUnfilled(t, d, llamaLayer(t, d, scheme), work.tokens, work.rows, work.context), scheme.name, work.name)
 				})
-				p := compileUnfilled(t, d, g, work.tokens, work.rows, work.context)
-				for i, step := range p.plan.Steps {
-					weighted := slices.ContainsFunc(step.Inputs, func(v *ir.Value) bool {
-						return strings.HasSuffix(v.Name, ".weight") && len(v.Shape) == 2
-					})
-					for _, c := range p.steps[i] {
-						if c.Pipeline == nil || !shaders.MatchString(c.Pipeline.Shader()) {
-							continue
-						}
-						at := slices.IndexFunc(kernels, func(k *hotKernel) bool { return k.Pipeline == c.Pipeline })
-						if at < 0 {
-							at, kernels = len(kernels), append(kernels, &hotKernel{Pipeline: c.Pipeline})
-						}
-						k := kernels[at]
-						addOnce(&k.schemes, scheme.name)
-						addOnce(&k.works, work.name)
-						addOnce(&k.steps, step.Name)
-						if weighted && c.Pipeline == costliest(p.steps[i]) {
-							k.product, k.integer = true, k.integer || integer
-						}
-					}
-				}
-			})
+			}
 		}
+	}
+	if schemes.MatchString("network") && works.MatchString("network") {
+		add(compileUnfilled(t, d, networkSteps(t), 0, 0, 0), "network", "network")
 	}
 	return kernels
 }
