@@ -18,7 +18,7 @@ const module = "github.com/vkquant/vkquant/"
 // layers lists the packages from the bottom up. A package may import those of earlier rows.
 // An entry that ends in /... also stands for the packages below it, which may import each other.
 var layers = [][]string{
-	{"float8", "internal/atomicfile", "internal/codec", "internal/hostmem", "internal/measure", "internal/parallel", "internal/testenv", "internal/textfile"},
+	{"float8", "internal/atomicfile", "internal/codec", "internal/glob", "internal/hostmem", "internal/measure", "internal/parallel", "internal/testenv", "internal/textfile"},
 	{"tensor"},
 	{"internal/format/...", "internal/minmax", "internal/random", "internal/slab"},
 	{"internal/network", "internal/search"},

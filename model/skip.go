@@ -2,9 +2,10 @@ package model
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
+
+	"github.com/vkquant/vkquant/internal/glob"
 )
 
 // skips holds the patterns of Options.Skip, and which of them have matched.
@@ -18,24 +19,11 @@ func newSkips(patterns []string) skips { return skips{patterns, make([]bool, len
 // match reports whether a pattern matches either name of a layer's tensor.
 func (s skips) match(l layer, suffix string) (found bool) {
 	for i, pattern := range s.patterns {
-		if matchParts(pattern, l.name+suffix) || matchParts(pattern, l.stored+suffix) {
+		if glob.Match(pattern, l.name+suffix) || glob.Match(pattern, l.stored+suffix) {
 			s.matched[i], found = true, true
 		}
 	}
 	return found
-}
-
-// matchParts matches a glob against each run of a name's dotted parts, so that layers.1 does not take in layers.10.
-func matchParts(pattern, name string) bool {
-	parts := strings.Split(name, ".")
-	for first := range parts {
-		for last := first; last < len(parts); last++ {
-			if ok, _ := path.Match(strings.TrimSpace(pattern), strings.Join(parts[first:last+1], ".")); ok {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // check reports a pattern that matched nothing, which is probably misspelt.

@@ -123,7 +123,13 @@ func (t *Trainer) SetRate(rate float64) error {
 // A NaN in an input is an error. Without loss scaling, so is a loss or gradient that is not finite.
 func (t *Trainer) Step(ctx context.Context, inputs map[string]*tensor.Tensor) (r Result, err error) {
 	err = t.use(func() error {
-		if r, err = t.run(ctx, inputs, true); err != nil {
+		if ctx != nil { // the session refuses nil
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			ctx = context.WithoutCancel(ctx)
+		}
+		if r, err = t.run(ctx, inputs, stepOutput); err != nil {
 			return err
 		}
 		if t.scaler != nil {
@@ -140,13 +146,14 @@ func (t *Trainer) Step(ctx context.Context, inputs map[string]*tensor.Tensor) (r
 // Gradients returns the gradients that a step would use, and changes nothing.
 func (t *Trainer) Gradients(ctx context.Context, inputs map[string]*tensor.Tensor) (r Result, err error) {
 	err = t.use(func() error {
-		r, err = t.run(ctx, inputs, false)
+		r, err = t.run(ctx, inputs, finiteOutput)
 		return err
 	})
 	return r, err
 }
 
-func (t *Trainer) run(ctx context.Context, given map[string]*tensor.Tensor, steps bool) (Result, error) {
+// run computes a batch, asking for stepOutput or finiteOutput as its verdict.
+func (t *Trainer) run(ctx context.Context, given map[string]*tensor.Tensor, verdict string) (Result, error) {
 	if err := t.plan.checkData(given, "a NaN", func(x float32) bool { return math.IsNaN(float64(x)) }); err != nil {
 		return Result{}, err
 	}
@@ -159,26 +166,23 @@ func (t *Trainer) run(ctx context.Context, given map[string]*tensor.Tensor, step
 	for i, factor := range t.plan.optimizer.factors(t.rate, t.steps+1) {
 		inputs[factorInput(i)] = tensor.FromFloat32([]float32{float32(factor)})
 	}
-	outputs := map[string]*tensor.Tensor{t.plan.loss: {}, finiteOutput: {}}
+	loss, finite := &tensor.Tensor{}, &tensor.Tensor{}
+	outputs := map[string]*tensor.Tensor{exit(t.plan.loss): loss, verdict: finite}
 	for _, name := range t.plan.outputs {
-		outputs[name] = &tensor.Tensor{}
-		r.Outputs[name] = outputs[name]
+		r.Outputs[name] = cmp.Or(outputs[exit(name)], &tensor.Tensor{})
+		outputs[exit(name)] = r.Outputs[name]
 	}
-	if !steps {
+	if verdict != stepOutput {
 		r.Gradients = map[string]*tensor.Tensor{}
 		for _, name := range t.plan.weights {
 			r.Gradients[name] = &tensor.Tensor{}
 			outputs[gradientOutput(name)] = r.Gradients[name]
 		}
-	} else if outputs[stepOutput] = new(tensor.Tensor); ctx != nil && ctx.Err() == nil {
-		ctx = context.WithoutCancel(ctx)
-	} else if ctx != nil {
-		return Result{}, ctx.Err()
 	}
 	if err := t.session.RunInto(ctx, inputs, outputs); err != nil {
 		return Result{}, err
 	}
-	r.Loss, r.Overflow = floats(outputs[t.plan.loss])[0], floats(outputs[finiteOutput])[0] == 0
+	r.Loss, r.Overflow = floats(loss)[0], floats(finite)[0] == 0
 	if r.Overflow && t.scaler == nil {
 		return Result{}, t.explain(r.Loss, given)
 	}

@@ -4,15 +4,13 @@ import (
 	"slices"
 
 	"github.com/vkquant/vkquant/internal/ir"
-	"github.com/vkquant/vkquant/tensor"
 )
 
 // Gradients returns the gradient of Σ seed × y for each of some f32 nodes, or nil for one that y does not vary with.
-// The seed has y's rank and broadcasts to it. A nil one is 1.
+// The seed is one number, or has y's rank and broadcasts to it.
 func (t *Tape) Gradients(y, seed *ir.Node, of ...*ir.Node) []*ir.Node {
-	if seed == nil {
-		rank := len(y.Type.Shape)
-		seed = t.view(t.param("#one", tensor.FromFloat32([]float32{1})), ones(rank)...)
+	if t.scope = seed.Name; len(seed.Type.Shape) != len(y.Type.Shape) {
+		seed = t.view(seed, ones(len(y.Type.Shape))...)
 	}
 	forward, varies := slices.Clone(t.nodes), map[*ir.Node]bool{}
 	wantedBy := func(n *ir.Node) []bool {

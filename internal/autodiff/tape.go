@@ -62,6 +62,9 @@ func Rewrite(g *ir.Graph, casts func(linear *ir.Node) *Casts, extend func(*Tape)
 func (t *Tape) copy(n *ir.Node, casts func(*ir.Node) *Casts) {
 	var inputs []*ir.Node
 	for _, in := range n.Inputs {
+		if _, assigned := in.Op.(ir.Assign); assigned {
+			t.Failf("node %s reads a variable after its update", n.Name)
+		}
 		inputs = append(inputs, t.Find(in.Name))
 	}
 	var p product

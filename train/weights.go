@@ -1,0 +1,144 @@
+package train
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/vkquant/vkquant/internal/glob"
+	"github.com/vkquant/vkquant/internal/network"
+)
+
+// matching returns the names that any of an option's patterns matches. Each must match some.
+func matching(option string, patterns, names []string) ([]string, error) {
+	var found []string
+	for _, pattern := range patterns {
+		before := len(found)
+		for _, name := range names {
+			if glob.Match(pattern, name) {
+				found = append(found, name)
+			}
+		}
+		if len(found) == before {
+			return nil, fmt.Errorf("the pattern %q in %s matches nothing: names look like %q", pattern, option, names[:min(len(names), 3)])
+		}
+	}
+	return found, nil
+}
+
+// kindOf returns a node's operator as users name it.
+func kindOf(node *network.Node) string { return strings.TrimPrefix(node.Op, "vkquant.") }
+
+func isOneOf(node *network.Node, kinds string) bool {
+	return slices.Contains(strings.Fields(kinds), kindOf(node))
+}
+
+// passes reports whether a node's results stand for its first input.
+func passes(node *network.Node) bool {
+	return isOneOf(node, "Identity Cast CastLike Transpose Reshape Flatten Squeeze Unsqueeze Expand Tile Slice Split FakeQuantize")
+}
+
+// origin returns the value that another stands for.
+func origin(n *network.Network, value string) string {
+	for node := n.Producer(value); node != nil && passes(node); node = n.Producer(value) {
+		value = node.Input(0)
+	}
+	return value
+}
+
+// role is what the readers of a constant make of it. Of several the greatest counts.
+type role int
+
+const (
+	operand role = iota // of arithmetic, as a bias, a position table, a mask or an epsilon may be
+	layerWeight
+	setting // a statistic, a scale, a limit or a target
+)
+
+func roleOf(node *network.Node, input int) role {
+	switch {
+	case isOneOf(node, "BatchNormalization") && input > 2,
+		isOneOf(node, "FakeQuantize Clip Pow Pad Resize Dropout Sub Div") && input > 0,
+		isOneOf(node, "QuantizeLinear DequantizeLinear QLinearConv QLinearMatMul Range Where Equal Less Greater LessOrEqual GreaterOrEqual"):
+		return setting
+	case isOneOf(node, "Conv ConvTranspose Gemm MatMul Linear Embedding PRelu"), strings.HasSuffix(node.Op, "Normalization"):
+		return layerWeight
+	}
+	return operand
+}
+
+// isMask reports whether values hide something: by being vastly negative, or by being just 0 and 1.
+func isMask(values []float32) bool {
+	other := func(x float32) bool { return x != 0 && x != 1 }
+	return slices.Min(values) <= -1e4 || !slices.ContainsFunc(values, other) && slices.Min(values) != slices.Max(values)
+}
+
+// chooseWeights returns the constants of n that train, sorted.
+func chooseWeights(n *network.Network, opts Options) ([]string, error) {
+	candidates := slices.DeleteFunc(slices.Sorted(maps.Keys(n.Constants)), func(name string) bool {
+		c := n.Constants[name]
+		if c.Source == nil || c.Mutable || slices.Contains(c.Shape, 0) {
+			return true
+		}
+		format, _ := c.Source.Describe()
+		return !format.Code.IsFloat()
+	})
+	weights, err := matching("Weights", opts.Weights, candidates)
+	if len(opts.Weights) == 0 {
+		weights, err = likelyWeights(n, candidates)
+	}
+	if err != nil {
+		return nil, err
+	}
+	frozen, err := matching("Freeze", opts.Freeze, candidates)
+	if err != nil {
+		return nil, err
+	}
+	slices.Sort(weights)
+	if weights = slices.DeleteFunc(slices.Compact(weights), func(name string) bool { return slices.Contains(frozen, name) }); len(weights) == 0 {
+		return nil, fmt.Errorf("output %s depends on no float weights that may train", n.Outputs[0].Name)
+	}
+	return weights, nil
+}
+
+func likelyWeights(n *network.Network, candidates []string) (weights []string, _ error) {
+	origins, roles := map[string]string{}, map[string]role{}
+	for _, name := range candidates {
+		origins[name] = name
+	}
+	for _, node := range n.Nodes {
+		for i, in := range node.Inputs {
+			roles[origins[in]] = max(roles[origins[in]], roleOf(node, i))
+		}
+		if passes(node) {
+			for _, out := range node.Outputs {
+				origins[out] = origins[node.Input(0)]
+			}
+		}
+	}
+	for _, name := range candidates {
+		trains := roles[name] == layerWeight
+		if roles[name] == operand {
+			values, err := n.Constants[name].Float32()
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", name, err)
+			}
+			// One number is a literal, unless it is the bias of a layer with one output.
+			trains = !isMask(values) && (len(values) > 1 || isBias(n, name))
+		}
+		if trains {
+			weights = append(weights, name)
+		}
+	}
+	return weights, nil
+}
+
+// isBias reports whether a vector is added to a product.
+func isBias(n *network.Network, name string) bool {
+	return len(n.Constants[name].Shape) > 0 && slices.ContainsFunc(n.Readers(name), func(add *network.Node) bool {
+		return add.Op == "Add" && slices.ContainsFunc(add.Inputs, func(in string) bool {
+			return n.Producer(in) != nil && isOneOf(n.Producer(in), "MatMul Linear")
+		})
+	})
+}
