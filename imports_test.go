@@ -24,7 +24,7 @@ var layers = [][]string{
 	{"internal/network", "internal/search"},
 	{"internal/collective", "internal/convert", "internal/oracle"},
 	{"quant"},
-	{"internal/ir"},
+	{"internal/fake", "internal/ir"},
 	{"internal/excerpt", "internal/graphfile", "internal/shadow", "internal/stopwatch"},
 	{"cpu/reference"},
 	{"internal/autodiff", "internal/onnx"},

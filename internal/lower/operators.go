@@ -3,6 +3,7 @@ package lower
 import (
 	"maps"
 
+	"github.com/vkquant/vkquant/internal/fake"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/network"
 )
@@ -94,6 +95,9 @@ func operators() map[string]operator {
 		network.Linear:    computes(func(l *lowering) *value { return l.linear(l.in(0), l.in(1), l.optional(2)) }),
 		network.Embedding: moves(func(l *lowering) *value { return l.embedding(l.in(0), l.in(1)) }),
 		network.Quantize:  moves(lowerQuantize),
+
+		network.FakeQuantize: {lower: lowerFakeQuantize},
+		fake.TrainBatchNorm:  computes(lowerTrainBatchNorm),
 	}
 	maps.Copy(table, elementwise())
 	return table

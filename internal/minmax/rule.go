@@ -65,6 +65,10 @@ type Rule struct {
 	Zero  int8
 	// PowerOfTwo rounds a float8 multiplier down to one.
 	PowerOfTwo bool
+	// AbsMax gives the greatest symmetric integer code to the greatest magnitude, as Paddle does.
+	AbsMax bool
+	// Floor raises the least scale of integer codes.
+	Floor float32
 }
 
 // Activations returns the rule for dynamic quantization to format.
@@ -75,12 +79,36 @@ func Activations(format tensor.Format) Rule {
 // params is one block's stored scale and zero point, and the multiplier that makes its codes.
 type params struct{ scale, zero, multiplier float32 }
 
-func (r Rule) limits() (least, greatest float32) {
+// Limits returns the values of the least and the greatest code.
+func (r Rule) Limits() (least, greatest float32) {
+	if r.Format.Code.IsFloat8() {
+		return -r.float8().Max(), r.float8().Max()
+	}
 	half := float32(int(1) << (r.Format.Code.Bits() - 1))
 	if r.Narrow {
 		return 1 - half, half - 1
 	}
 	return -half, half - 1
+}
+
+// Steps returns how many integer steps span a range, or its greatest magnitude if the codes are symmetric.
+func (r Rule) Steps() float32 {
+	least, greatest := r.Limits()
+	switch {
+	case r.Format.Shift == tensor.ZeroPoint:
+		return greatest - least
+	case r.AbsMax:
+		return greatest
+	}
+	return (greatest - least) / 2
+}
+
+// LeastScale returns the floor under the scales of integer codes.
+func (r Rule) LeastScale() float32 {
+	if r.Format.Model == tensor.F16 {
+		return max(0x1p-14, r.Floor)
+	}
+	return max(0x1p-126, r.Floor)
 }
 
 func (r Rule) float8() float8.Format {
@@ -101,17 +129,13 @@ func (r Rule) choose(span Range) params {
 		return r.chooseFloat8(span)
 	}
 	model, stored := r.Format.Model, r.Format.Scale
-	least, greatest := r.limits()
-	floor := float32(0x1p-126)
-	if model == tensor.F16 {
-		floor = 0x1p-14
-	}
+	least, greatest := r.Limits()
 	var p params
 	if r.Format.Shift == tensor.ZeroPoint {
-		p.scale = max(model.Round(model.Round(span.Hi-span.Lo)/(greatest-least)), floor)
+		p.scale = max(model.Round(model.Round(span.Hi-span.Lo)/r.Steps()), r.LeastScale())
 		p.zero = min(max(least-nearest(model.Round(span.Lo/p.scale)), least), greatest)
 	} else {
-		p.scale = max(model.Round(span.amax()/((greatest-least)/2)), floor)
+		p.scale = max(model.Round(span.amax()/r.Steps()), r.LeastScale())
 	}
 	p.scale = stored.Round(p.scale)
 	p.multiplier = stored.Round(1 / p.scale)
@@ -150,7 +174,7 @@ func (r Rule) encode(codes []int8, values []float32, p params) {
 	if r.Format.Scale == r.Format.Model {
 		product = r.Format.Model
 	}
-	least, greatest := r.limits()
+	least, greatest := r.Limits()
 	for i, v := range values {
 		q := float32(v * p.multiplier)
 		if product != tensor.F32 {
