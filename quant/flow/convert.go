@@ -42,7 +42,7 @@ func Convert(prepared *graph.Graph) (*graph.Graph, error) {
 			return nil, q.Blame(err)
 		}
 	}
-	if err := d.foldNorms(); err != nil {
+	if err := d.foldNorms(quantizers[0].Training); err != nil {
 		return nil, err
 	}
 	for i, q := range quantizers {
@@ -62,7 +62,8 @@ type reader struct {
 	input int
 }
 
-func (d *draft) foldNorms() (err error) {
+// foldNorms makes what training changed constant. Other networks were folded when they were prepared.
+func (d *draft) foldNorms(trained bool) (err error) {
 	d.freezeNorms()
 	d.Prune()
 	for name, c := range d.Constants {
@@ -70,6 +71,9 @@ func (d *draft) foldNorms() (err error) {
 			fixed := *c
 			fixed.Mutable, d.Constants[name] = false, &fixed
 		}
+	}
+	if !trained {
+		return nil
 	}
 	if d.Network, err = rewrite.FoldBatchNorm(d.Network); err == nil {
 		d.noteNames()

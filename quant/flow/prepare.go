@@ -101,6 +101,9 @@ func (p *preparation) widen() {
 	p.Nodes = nil
 	for i, node := range nodes {
 		l, elem := layers[i], p.elems[node.Outputs[0]]
+		if p.rules[node.Name] != nil && (l.kind == conv || l.kind == linear) && !l.transposed {
+			node.Inputs[l.input] = l.weights // as it will be when converting folds batch norms
+		}
 		// Our own lookup rounds to the table's type by itself.
 		if r := p.rules[node.Name]; r == nil || l.kind == "" || elem == network.F32 || node.Op == network.Embedding || !r.weights(l.kind, elem.DType()).Format.Quantized() {
 			p.Nodes = append(p.Nodes, node)
@@ -164,6 +167,9 @@ func (p *preparation) insert() {
 	for _, port := range p.Outputs {
 		if s := p.sites[siteKey{value: port.Name}]; s != nil && s.result {
 			s.output, s.value, outputs = port.Name, p.fresh(port.Name+".float"), append(outputs, s)
+			if byToken := p.sites[siteKey{value: port.Name, dynamic: true}]; byToken != nil {
+				byToken.value = s.value
+			}
 			for _, node := range nodes {
 				substitute(node.Inputs, port.Name, s.value)
 				substitute(node.Outputs, port.Name, s.value)

@@ -41,7 +41,7 @@ func newRule(s Spec, rank int, training bool) (r *rule, err error) {
 	r.scheme = r.scheme.ForMethod(cmp.Or(s.Method, quant.MinMax))
 	weights := r.scheme.WeightFormat(tensor.Format{Code: tensor.F32})
 	if !weights.Quantized() {
-		if !strings.HasPrefix(r.scheme.String(), "stored") && r.scheme.String() != "" && weights.Code != tensor.F32 {
+		if text := r.scheme.String(); text != "" && text != "f32" {
 			return nil, fmt.Errorf("the scheme %q has no codes: use int1 to int8, float8 or stored", s.Scheme)
 		}
 		return nil, nil
