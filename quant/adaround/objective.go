@@ -17,8 +17,8 @@ import (
 type objective interface {
 	// gather finishes a program whose input "x" is a block of X and whose output "miss" is that block of E.
 	gather(p *program, x, miss *ir.Node)
-	// add runs that program on a block with so many rows, and finish follows the last.
-	add(ctx context.Context, s *runtime.Session, inputs tensors, rows int) error
+	// take runs that program on a block with so many rows, and finish follows the last.
+	take(ctx context.Context, s *runtime.Session, inputs tensors, rows int) error
 	finish(ctx context.Context, s *runtime.Session) error
 	// define returns a function that gives, for a Δ, half the gradient and each output's error, give or take a constant.
 	define(p *program) func(delta *ir.Node) (pull, loss *ir.Node)
@@ -55,16 +55,6 @@ func (p *program) load(ctx context.Context, d *runtime.Device, outputs ...*ir.No
 	return d.Load(ctx, (*graph.Graph)(ir.Seal(g)))
 }
 
-// gathering loads the program that shows an objective the rows x, and those that the float model has in their place.
-func gathering(ctx context.Context, d *runtime.Device, o objective, weights block, rows int) (*runtime.Session, error) {
-	var p program
-	groups, inputs := weights.Shape[0], weights.Shape[2]
-	x, exact := p.input("x", groups, rows, inputs), p.input("exact", groups, rows, inputs)
-	miss := p.Add("miss", ir.MatMul{TransposeB: true}, p.apply(ir.Arg(0).Sub(ir.Arg(1)), x, exact), p.param(weights))
-	o.gather(&p, x, miss)
-	return p.load(ctx, d, miss)
-}
-
 // moments holds H = XᵀX / rows and C = EᵀX / rows. The error is Δ(HΔᵀ + 2Cᵀ), so a step sees all the rows in one product.
 type moments struct {
 	sides
@@ -81,7 +71,7 @@ func (m *moments) gather(p *program, x, miss *ir.Node) {
 	accumulate("C", miss, m.outputs)
 }
 
-func (*moments) add(ctx context.Context, s *runtime.Session, inputs tensors, _ int) error {
+func (*moments) take(ctx context.Context, s *runtime.Session, inputs tensors, _ int) error {
 	return s.RunInto(ctx, inputs, nil)
 }
 
@@ -120,7 +110,7 @@ func newSamples(s sides, rows, blockRows int, random *rand.Rand) *samples {
 
 func (*samples) gather(_ *program, _, _ *ir.Node) {}
 
-func (o *samples) add(ctx context.Context, s *runtime.Session, inputs tensors, rows int) error {
+func (o *samples) take(ctx context.Context, s *runtime.Session, inputs tensors, rows int) error {
 	if err := s.RunInto(ctx, inputs, tensors{"miss": &o.result}); err != nil {
 		return err
 	}

@@ -94,26 +94,11 @@ func (r *rounding) observe(ctx context.Context, index int, weights block, readin
 		available += reading.rows()
 	}
 	o, rows := r.objective(s, available)
-	size := min(rows, blockRows)
-	session, err := gathering(ctx, r.device, o, weights, size)
+	in, err := newIntake(ctx, r.device, o, weights, r.random, rows, available, min(rows, blockRows))
 	if err != nil {
 		return nil, nil, err
 	}
-	defer func() { err = errors.Join(err, session.Close()) }()
-
-	power = make([]float64, s.groups*s.inputs)
-	picker := sampler{random: r.random, wanted: rows, left: available, x: newBlock(s.groups, size, s.inputs), exact: newBlock(s.groups, size, s.inputs)}
-	picker.take = func(x, exact block, filled int) error {
-		for g := range s.groups {
-			sums := power[g*s.inputs:][:s.inputs]
-			for i := range filled {
-				for k, v := range x.row(g, i) {
-					sums[k] += float64(v) * float64(v)
-				}
-			}
-		}
-		return o.add(ctx, session, tensors{"x": x.Tensor, "exact": exact.Tensor}, filled)
-	}
+	defer func() { err = errors.Join(err, in.session.Close()) }()
 	for i, batch := range r.batches {
 		var inputs [2]*tensor.Tensor
 		for side, t := range []*track{r.partial, r.exact} {
@@ -124,14 +109,11 @@ func (r *rounding) observe(ctx context.Context, index int, weights block, readin
 				return nil, nil, fmt.Errorf("its input has a NaN or an infinity for calibration batch %d", i)
 			}
 		}
-		if err := picker.add(readings[i], inputs[0], inputs[1]); err != nil {
+		if err := in.add(ctx, readings[i], inputs[0], inputs[1]); err != nil {
 			return nil, nil, err
 		}
 	}
-	for k := range power {
-		power[k] /= float64(rows)
-	}
-	return o, power, o.finish(ctx, session)
+	return o, in.power, o.finish(ctx, in.session)
 }
 
 // choose returns the two codes about each weight, of which the lower is given as down, and the terms of the loss.

@@ -1,10 +1,12 @@
 package adaround
 
 import (
+	"context"
 	"math/rand/v2"
 
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/runtime"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -60,36 +62,58 @@ func (b block) row(group, i int) []float32 {
 	return b.values()[(group*b.Shape[1]+i)*b.Shape[2]:][:b.Shape[2]]
 }
 
-// sampler picks rows of a layer's input, each as likely as any other, and hands them on in blocks.
-type sampler struct {
-	random *rand.Rand
-	// It has yet to pick wanted of the rows that are left.
-	wanted, left int
-	// x holds the partly quantized model's rows and exact the float model's. Those past filled are zero in the last block.
+// intake picks rows of a layer's input, each as likely as any other, and shows them to an objective in blocks.
+type intake struct {
+	objective
+	session *runtime.Session
+	random  *rand.Rand
+	// Of the rows that it picks in all, it still wants some from those that are left.
+	rows, wanted, left int
+	// x holds the partly quantized model's rows, and exact the float model's. Those from filled on are zero.
 	x, exact block
 	filled   int
-	take     func(x, exact block, rows int) error
+	// power is the mean square of each input.
+	power []float64
 }
 
-func (s *sampler) add(r reading, x, exact *tensor.Tensor) error {
-	groups, size := s.x.Shape[0], s.x.Shape[1]
+func newIntake(ctx context.Context, d *runtime.Device, o objective, weights block, random *rand.Rand, rows, available, size int) (*intake, error) {
+	groups, inputs := weights.Shape[0], weights.Shape[2]
+	var p program
+	x, exact := p.input("x", groups, size, inputs), p.input("exact", groups, size, inputs)
+	miss := p.Add("miss", ir.MatMul{TransposeB: true}, p.apply(ir.Arg(0).Sub(ir.Arg(1)), x, exact), p.param(weights))
+	o.gather(&p, x, miss)
+	session, err := p.load(ctx, d, miss)
+	return &intake{
+		objective: o, session: session, random: random, rows: rows, wanted: rows, left: available,
+		x: newBlock(groups, size, inputs), exact: newBlock(groups, size, inputs), power: make([]float64, groups*inputs),
+	}, err
+}
+
+// add takes what the layer reads for one batch in each model.
+func (in *intake) add(ctx context.Context, r reading, x, exact *tensor.Tensor) error {
+	groups, size, share := in.x.Shape[0], in.x.Shape[1], 1/float64(in.rows)
 	for row := range r.rows() {
-		if s.left--; s.random.IntN(s.left+1) >= s.wanted {
+		if in.left--; in.random.IntN(in.left+1) >= in.wanted {
 			continue
 		}
 		for g := range groups {
-			r.patch(s.x.row(g, s.filled), codec.View[float32](x.Data), row, g*r.channels/groups)
-			r.patch(s.exact.row(g, s.filled), codec.View[float32](exact.Data), row, g*r.channels/groups)
+			patch := in.x.row(g, in.filled)
+			r.patch(patch, block{x}.values(), row, g*r.channels/groups)
+			r.patch(in.exact.row(g, in.filled), block{exact}.values(), row, g*r.channels/groups)
+			power := in.power[g*len(patch):]
+			for k, v := range patch {
+				power[k] += float64(v) * float64(v) * share
+			}
 		}
-		if s.filled, s.wanted = s.filled+1, s.wanted-1; s.filled < size && s.wanted > 0 {
+		if in.filled, in.wanted = in.filled+1, in.wanted-1; in.filled < size && in.wanted > 0 {
 			continue
 		}
-		if err := s.take(s.x, s.exact, s.filled); err != nil {
+		if err := in.take(ctx, in.session, tensors{"x": in.x.Tensor, "exact": in.exact.Tensor}, in.filled); err != nil {
 			return err
 		}
-		s.filled = 0
-		clear(s.x.Data)
-		clear(s.exact.Data)
+		in.filled = 0
+		clear(in.x.Data)
+		clear(in.exact.Data)
 	}
 	return nil
 }
