@@ -11,17 +11,18 @@ import (
 )
 
 type quantizeCommand struct {
-	Model  string `arg:"" help:"A Hugging Face id, or a folder of safetensors files."`
-	Output string `short:"o" required:"" placeholder:"DIR" help:"The folder to write: a new or empty one, or an earlier output to replace."`
+	Model  string `arg:"" help:"A Hugging Face id, a folder of safetensors files, an ONNX file or a saved program."`
+	Output string `short:"o" required:"" placeholder:"OUT" help:"For a language model, a new or empty folder, or an earlier output to replace. For a network, a .onnx or .vkq file."`
 }
 
 func (c *quantizeCommand) Run(a *app) error {
 	ctx, stop := interruptible()
 	defer stop()
-	opts := a.options()
-	if !isTerminal(a.stderr) {
-		opts.Progress = a.loggedProgress()
+	if isNetwork(c.Model) {
+		return c.writeNetwork(ctx, a)
 	}
+	opts := a.options()
+	opts.Progress = a.longProgress()
 	saved, err := model.Quantize(ctx, c.Model, c.Output, opts)
 	if err != nil {
 		return err
@@ -37,8 +38,11 @@ func (c *quantizeCommand) Run(a *app) error {
 	)
 }
 
-// loggedProgress stands in for the bar with a line every few seconds, since a large model takes long.
-func (a *app) loggedProgress() func(model.Progress) {
+// longProgress draws the bar on a terminal, and elsewhere gives a line every few seconds, since a large model takes long.
+func (a *app) longProgress() func(model.Progress) {
+	if isTerminal(a.stderr) {
+		return a.progress
+	}
 	last := time.Now()
 	return func(p model.Progress) {
 		if a.progress(p); p.Task != "" && p.Total > 0 && time.Since(last) > 5*time.Second {

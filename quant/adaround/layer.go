@@ -44,7 +44,7 @@ func layerAt(n, prepared *network.Network, node *network.Node) (l layer, ok bool
 			l.reader = from
 		case from.Op == "Transpose" && node.Op != "Conv":
 			swapped = swapped != (network.Attr(from, "perm", []int{1, 0})[0] != 0)
-		case from.Op != "Cast":
+		case from.Op != "Cast" && from.Op != "Identity":
 			return l, false
 		}
 		l.constant = n.Producer(l.constant).Input(0)

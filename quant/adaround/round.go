@@ -36,7 +36,7 @@ func (r *rounding) round(ctx context.Context, index int, l layer) error {
 	for i, batch := range r.batches {
 		products, err := r.exact.products(batch)
 		if err != nil {
-			return err
+			return fmt.Errorf("calibration batch %d: %w", i, err)
 		}
 		if product = products[index]; product == nil {
 			r.Progress(l.node, (index+1)*r.Steps, len(r.exact.layers)*r.Steps)

@@ -44,6 +44,9 @@ func (t *track) turn() (err error) {
 func (t *track) products(batch tensors) ([]*ir.Node, error) {
 	shapes := map[string][]int{}
 	for name, x := range batch {
+		if _, err := x.Layout(); err != nil {
+			return nil, fmt.Errorf("input %s: %w", name, err)
+		}
 		shapes[name] = x.Shape
 	}
 	key := fmt.Sprint(shapes)
@@ -56,6 +59,10 @@ func (t *track) products(batch tensors) ([]*ir.Node, error) {
 		tapped.Outputs = append(tapped.Outputs, network.Port{Name: nodeNamed(t.net, name).Outputs[0]})
 	}
 	tapped.Prune()
+	tapped.Inputs = slices.DeleteFunc(tapped.Inputs, func(p network.Port) bool { return len(tapped.Readers(p.Name)) == 0 })
+	if err := fits(batch, lower.Template(tapped).Inputs); err != nil {
+		return nil, err
+	}
 	g, err := lower.Lower(tapped, shapes)
 	if err != nil {
 		return nil, err
@@ -73,6 +80,19 @@ func (t *track) products(batch tensors) ([]*ir.Node, error) {
 	}
 	t.plans[key] = products
 	return products, nil
+}
+
+func fits(batch tensors, inputs []*ir.Node) error {
+	for _, in := range inputs {
+		x := batch[in.Name]
+		if x == nil {
+			return fmt.Errorf("input %s (%v) is missing", in.Name, in.Type)
+		}
+		if x.Format != in.Type.Format || !slices.EqualFunc(in.Type.Shape, x.Shape, func(d ir.Dim, size int) bool { return d.Symbol != "" || d.Size == size }) {
+			return fmt.Errorf("input %s must be %v, not %v %v", in.Name, in.Type, x.Format, x.Shape)
+		}
+	}
+	return nil
 }
 
 // input returns what a layer reads for a batch, as f32 and with channels last.
