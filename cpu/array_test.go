@@ -14,7 +14,9 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-func array(shape ...int) *tensor.Tensor { return tensor.FromFloat32(gaussian(ir.Count(shape)), shape...) }
+func array(shape ...int) *tensor.Tensor {
+	return tensor.FromFloat32(gaussian(ir.Count(shape)), shape...)
+}
 
 // integers returns int32 from −limit to limit−1.
 func integers(limit int, shape ...int) *tensor.Tensor {
@@ -127,7 +129,9 @@ func residualBlock(t testing.TB, w ir.Window, outputs int, images ...int) *ir.Gr
 
 // loadArrays compiles a graph of fixed shapes, with a call for it.
 func loadArrays(t testing.TB, d ir.Device, g *ir.Graph, opts ir.CompileOptions) (ir.Program, *ir.Call) {
-	opts.Bind = func(n *ir.Node, use ir.Use) (ir.Buffer, error) { return d.Upload(t.Context(), n.Op.(ir.Param).Source, use) }
+	opts.Bind = func(n *ir.Node, use ir.Use) (ir.Buffer, error) {
+		return d.Upload(t.Context(), n.Op.(ir.Param).Source, use)
+	}
 	p, call := must(d.Compile(g, opts))(t), &ir.Call{}
 	for _, v := range p.Plan().Inputs {
 		call.Inputs = append(call.Inputs, array(v.Shape...).Data)

@@ -21,7 +21,9 @@ type piece struct{ stack, row, rows, panel, panels int }
 func (p *program) tiled(t tiling, do func(worker int, at piece)) func() {
 	height := min(codec.RoundUp(codec.CeilDiv(t.rows, codec.CeilDiv(t.rows, t.mostRows)), p.TileTokens), t.mostRows)
 	blocks, runs, threads := codec.CeilDiv(t.rows, height), codec.CeilDiv(t.panels, t.mostPanels), p.device.threads
-	uneven := func(count int) bool { return threads > 1 && (count < 2*threads || count < 8*threads && count%threads != 0) }
+	uneven := func(count int) bool {
+		return threads > 1 && (count < 2*threads || count < 8*threads && count%threads != 0)
+	}
 	for runs < t.panels && uneven(t.stacks*blocks*runs) {
 		runs++
 	}

@@ -12,7 +12,7 @@ type padded struct {
 	window ir.Window
 	// The window has rows × cols places on each image, which is height × width with its padding.
 	rows, cols, height, width, channels int
-	memory *ir.Slot
+	memory                              *ir.Slot
 }
 
 func newPadded(n node, w ir.Window) *padded {

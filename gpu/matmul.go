@@ -22,7 +22,9 @@ func (t squareTiling) threads() int { return 16 * t.down }
 
 func (t squareTiling) tiles(m, n int) int { return codec.CeilDiv(m, t.side) * codec.CeilDiv(n, t.side) }
 
-func (t squareTiling) stretch(k int) int { return codec.RoundUp(codec.CeilDiv(k, t.splits), squareSlice) }
+func (t squareTiling) stretch(k int) int {
+	return codec.RoundUp(codec.CeilDiv(k, t.splits), squareSlice)
+}
 
 // squareTilings puts first the largest tile that the matrices fill and that leaves no core idle.
 func (h *hardware) squareTilings(batch, m, k, n int) (all []squareTiling) {

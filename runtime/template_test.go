@@ -75,7 +75,9 @@ func stepped(t *testing.T, s *Session, steps float32) {
 }
 
 func step(s *Session, rows int) func(context.Context) error {
-	return func(ctx context.Context) error { return second(s.Run(ctx, tensors{"x": ones(rows, 4), "step": ones(1, 4)})) }
+	return func(ctx context.Context) error {
+		return second(s.Run(ctx, tensors{"x": ones(rows, 4), "step": ones(1, 4)}))
+	}
 }
 
 func TestATemplateNamesTheInputThatDoesNotFit(t *testing.T) {

@@ -109,7 +109,9 @@ var gpt = model{"gpt", func(b *net) []graph.Value {
 	h = b.GELUTanh("gelu", b.linear("up", b.layerNorm("norm2", x, width), width, 2*width))
 	x = b.RMSNorm("final", b.Add("fed", x, b.linear("down", h, 2*width, width)), b.weight("final.weight", width), 1e-5)
 	return []graph.Value{b.CrossEntropy("loss", b.Linear("logits", x, table, none), b.batch("labels", tensor.Int32, tokens))}
-}, func(step int) tensors { return tensors{"ids": labels(11, step, 2, 6), "labels": labels(11, step+5, 2, 6)} }}
+}, func(step int) tensors {
+	return tensors{"ids": labels(11, step, 2, 6), "labels": labels(11, step+5, 2, 6)}
+}}
 
 var ties = model{"ties", func(b *net) []graph.Value {
 	values, _ := labels(5, 0, 48).Float32()

@@ -37,7 +37,9 @@ func run(t *testing.T, g *ir.Graph, inputs tensors) tensors {
 	return values
 }
 
-func input(shape ...int) ir.Op { return ir.Input{Type: ir.Type{Format: ir.Float, Shape: ir.Fixed(shape...)}} }
+func input(shape ...int) ir.Op {
+	return ir.Input{Type: ir.Type{Format: ir.Float, Shape: ir.Fixed(shape...)}}
+}
 
 // differentiate returns the graph of y = op(operands), with the gradient of each operand that is a tensor of floats.
 // The gradient of x0 is dx0, and that of y is the input seed. Other operands are Params.

@@ -70,9 +70,9 @@ func TestEachArrayOpPassesTheReferenceAndNoWrongElement(t *testing.T) {
 	images, patches := oracle.Seeded(1, 1, 2, 5, 6, 6), oracle.Seeded(2, 1, 2, 3, 5, 6, 2)
 	codes := oracle.Must(reference.Eval(ir.Encode{Scale: 0.02, Zero: 9, Lo: -128, Hi: 127}, inputs{images}))(t)
 	for op, in := range map[ir.Op]inputs{
-		ir.Conv{Window: w, Groups: 1}:                 {codes, oracle.Seeded(3, 1, 4, 36)},
-		ir.Conv{Window: w, Groups: 3, Bias: true}:     {images, oracle.Seeded(3, 1, 6, 12), oracle.Seeded(4, 1, 6)},
-		ir.MatMul{}:                                   {oracle.Seeded(5, 1, 1, 3, 7), oracle.Seeded(6, 1, 3, 7, 5)},
+		ir.Conv{Window: w, Groups: 1}:             {codes, oracle.Seeded(3, 1, 4, 36)},
+		ir.Conv{Window: w, Groups: 3, Bias: true}: {images, oracle.Seeded(3, 1, 6, 12), oracle.Seeded(4, 1, 6)},
+		ir.MatMul{}: {oracle.Seeded(5, 1, 1, 3, 7), oracle.Seeded(6, 1, 3, 7, 5)},
 		ir.MatMul{TransposeA: true, TransposeB: true}: {oracle.Seeded(5, 1, 3, 7, 3), oracle.Seeded(6, 1, 1, 5, 7)},
 		ir.Reduce{Reduction: ir.Sum, Lo: 1, Hi: 2}:    {images},
 		ir.Reduce{Reduction: ir.Least, Lo: 1, Hi: 2}:  {images},

@@ -50,7 +50,9 @@ func (b *bench) given(name string, t *tensor.Tensor) *ir.Node {
 }
 
 // array declares an input of seeded floats.
-func (b *bench) array(name string, shape ...int) *ir.Node { return b.given(name, noise(name, shape...)) }
+func (b *bench) array(name string, shape ...int) *ir.Node {
+	return b.given(name, noise(name, shape...))
+}
 
 // variable declares one that starts with seeded floats.
 func (b *bench) variable(name string, shape ...int) *ir.Node {

@@ -58,7 +58,7 @@ func Write(ctx context.Context, path string, f File) error {
 			return fmt.Errorf("%s: %w", n.Name, err)
 		}
 		if value != nil {
-			r.Value = &stored{Format: spell(value.Format), Shape: value.Shape}
+			r.Value = &stored{Format: Spell(value.Format), Shape: value.Shape}
 			tensors = append(tensors, planes(n.Name, value)...)
 		}
 		list.Nodes = append(list.Nodes, r)
@@ -153,7 +153,7 @@ func read(f *safetensors.File) (file File, err error) {
 }
 
 func readTensor(f *safetensors.File, name string, s stored) (*tensor.Tensor, error) {
-	t := &tensor.Tensor{Format: s.Format.parse(), Shape: s.Shape}
+	t := &tensor.Tensor{Format: s.Format.Parse(), Shape: s.Shape}
 	for prefix, plane := range map[string]*[]byte{"codes/": &t.Data, "scales/": &t.Scales, "zeros/": &t.Zeros} {
 		found, _ := f.Tensor(prefix + name)
 		*plane = slices.Clone(found.Data)

@@ -17,7 +17,7 @@ type record struct {
 	// Symbols names the axes of an input, with "" for a fixed one.
 	Symbols []string `json:"symbols,omitempty"`
 
-	Format   format  `json:"format,omitzero"`
+	Format   Format  `json:"format,omitzero"`
 	Zero     int8    `json:"zero,omitempty"`
 	Cols     int     `json:"cols,omitempty"`
 	Bias     bool    `json:"bias,omitempty"`
@@ -38,11 +38,12 @@ type record struct {
 
 // stored describes the tensor that the file holds for a node.
 type stored struct {
-	Format format `json:"format"`
+	Format Format `json:"format"`
 	Shape  []int  `json:"shape"`
 }
 
-type format struct {
+// Format is a tensor.Format as files spell it.
+type Format struct {
 	Code      string `json:"code"`
 	Scale     string `json:"scale,omitempty"`
 	Model     string `json:"model,omitempty"`
@@ -52,8 +53,9 @@ type format struct {
 	Super     int    `json:"super,omitempty"`
 }
 
-func spell(f tensor.Format) format {
-	s := format{Code: f.Code.String()}
+// Spell returns f as files spell it.
+func Spell(f tensor.Format) Format {
+	s := Format{Code: f.Code.String()}
 	if f.Quantized() {
 		s.Scale, s.Model, s.Block, s.ZeroPoint = f.Scale.String(), f.Model.String(), [2]int{f.Block.Rows, f.Block.Cols}, f.Shift == tensor.ZeroPoint
 		s.Offset, s.Super = f.Shift == tensor.Offset, f.Super
@@ -61,8 +63,8 @@ func spell(f tensor.Format) format {
 	return s
 }
 
-// parse leaves what it does not know at zero, which the format's own check then refuses.
-func (s format) parse() tensor.Format {
+// Parse leaves what it does not know at zero, which the format's own check then refuses.
+func (s Format) Parse() tensor.Format {
 	dtype := func(name string) tensor.DType { return named(name, tensor.Int1, tensor.NL4) }
 	f := tensor.Format{Code: dtype(s.Code), Scale: dtype(s.Scale), Model: dtype(s.Model), Block: tensor.Block{Rows: s.Block[0], Cols: s.Block[1]}}
 	if f.Super = s.Super; s.ZeroPoint {
@@ -97,9 +99,9 @@ func encode(n *ir.Node) record {
 			r.Symbols = append(r.Symbols, d.Symbol)
 		}
 	case ir.State:
-		r.Format, r.Cols = spell(n.Type.Format), op.Cols
+		r.Format, r.Cols = Spell(n.Type.Format), op.Cols
 	case ir.Quantize:
-		r.Format, r.Scale, r.Zero, r.PowerOfTwo = spell(op.Format), op.Scale, op.Zero, op.PowerOfTwo
+		r.Format, r.Scale, r.Zero, r.PowerOfTwo = Spell(op.Format), op.Scale, op.Zero, op.PowerOfTwo
 	case ir.Linear:
 		r.Bias, r.Residual = op.Bias, op.Residual
 	case ir.RMSNorm:
@@ -134,10 +136,10 @@ func (r record) decode(value *tensor.Tensor) (ir.Op, error) {
 	}
 	op := map[string]ir.Op{
 		"Param":     ir.Param{Source: value},
-		"State":     ir.State{Code: r.Format.parse().Code, Cols: r.Cols, Initial: value},
+		"State":     ir.State{Code: r.Format.Parse().Code, Cols: r.Cols, Initial: value},
 		"Embedding": ir.Embedding{},
 		"Gather":    ir.Gather{},
-		"Quantize":  ir.Quantize{Format: r.Format.parse(), Scale: r.Scale, Zero: r.Zero, PowerOfTwo: r.PowerOfTwo},
+		"Quantize":  ir.Quantize{Format: r.Format.Parse(), Scale: r.Scale, Zero: r.Zero, PowerOfTwo: r.PowerOfTwo},
 		"Variable":  ir.Variable{Initial: value},
 		"Permute":   ir.Permute{},
 		"Linear":    ir.Linear{Bias: r.Bias, Residual: r.Residual},

@@ -54,8 +54,10 @@ func TestFoldBatchNorm(t *testing.T) {
 		change func(*network.Network)
 		folds  bool
 	}{
-		"plain":              {func(*network.Network) {}, true},
-		"scaled, transposed": {func(n *network.Network) { n.Nodes[0].Attrs = network.Attrs{"transB": 1, "alpha": float32(2), "beta": float32(3)} }, true},
+		"plain": {func(*network.Network) {}, true},
+		"scaled, transposed": {func(n *network.Network) {
+			n.Nodes[0].Attrs = network.Attrs{"transB": 1, "alpha": float32(2), "beta": float32(3)}
+		}, true},
 		"no bias":            {func(n *network.Network) { n.Nodes[0].Inputs = []string{"x", "w"} }, true},
 		"one bias":           {func(n *network.Network) { n.Constants["b"] = network.Floats([]float32{2}) }, true},
 		"shared weights":     {reads("w"), true},

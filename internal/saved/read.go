@@ -99,7 +99,9 @@ func (m *mapping) plane(name string) []byte {
 
 func (m *mapping) read() (*network.Network, error) {
 	text, sums := []byte(m.Metadata()[networkKey]), m.plane(sumsName)
-	holds := func(i int, sum uint32) bool { return len(sums) >= 4*i+4 && binary.LittleEndian.Uint32(sums[4*i:]) == sum }
+	holds := func(i int, sum uint32) bool {
+		return len(sums) >= 4*i+4 && binary.LittleEndian.Uint32(sums[4*i:]) == sum
+	}
 	if !holds(0, checksum(0, text)) {
 		return nil, errors.New("its network fails its checksum")
 	}

@@ -182,7 +182,9 @@ func TestEveryGrid(t *testing.T) {
 
 func TestImportedLayers(t *testing.T) {
 	r := seeded(1)
-	constant := func(shape ...int) *network.Constant { return network.Floats(oracle.Floats(r.uniform(-1, 1, shape...)), shape...) }
+	constant := func(shape ...int) *network.Constant {
+		return network.Floats(oracle.Floats(r.uniform(-1, 1, shape...)), shape...)
+	}
 	node := func(name, op string, attrs network.Attrs, inputs ...string) *network.Node {
 		return &network.Node{Name: name, Op: op, Inputs: inputs, Outputs: []string{name + ".out"}, Attrs: attrs}
 	}

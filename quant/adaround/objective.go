@@ -131,8 +131,8 @@ func (o *samples) define(p *program) func(delta *ir.Node) (pull, loss *ir.Node) 
 	x, miss := p.input("x", o.x[0].Shape...), p.input("miss", o.miss[0].Shape...)
 	rows := ir.Num(float32(o.rows) / float32(len(o.x))) // in a block, on average
 	return func(delta *ir.Node) (pull, loss *ir.Node) {
-	share := p.apply(ir.Arg(0).Add(ir.Arg(1)).Div(rows), p.op(ir.MatMul{TransposeB: true}, x, delta), miss)
-	return p.op(ir.MatMul{TransposeA: true}, share, x), p.op(ir.Reduce{Reduction: ir.Sum, Lo: 1, Hi: 2}, p.apply(ir.Arg(0).Mul(ir.Arg(0)).Mul(rows), share))
+		share := p.apply(ir.Arg(0).Add(ir.Arg(1)).Div(rows), p.op(ir.MatMul{TransposeB: true}, x, delta), miss)
+		return p.op(ir.MatMul{TransposeA: true}, share, x), p.op(ir.Reduce{Reduction: ir.Sum, Lo: 1, Hi: 2}, p.apply(ir.Arg(0).Mul(ir.Arg(0)).Mul(rows), share))
 	}
 }
 

@@ -70,7 +70,9 @@ func TestQATRecoversHalfOfWhatPTQLosesAtInt2(t *testing.T) {
 	if path := os.Getenv("VKQUANT_TEST_DIGITS"); path != "" {
 		examples = readDigits(t, path)
 	}
-	shuffle := func(list []example) { random.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] }) }
+	shuffle := func(list []example) {
+		random.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
+	}
 	shuffle(examples)
 	heldOut, known := batchOf(examples[:len(examples)/5]), examples[len(examples)/5:]
 	fit := func(g *graph.Graph, epochs int) *graph.Graph {

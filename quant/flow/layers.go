@@ -1,4 +1,4 @@
-if x := values[i]; isNaN(x) || name == weights && !minmax.Finite(x)package flow
+package flow
 
 import (
 	"fmt"
@@ -125,7 +125,7 @@ func (d *draft) checkWeights() error {
 			checked[name] = true
 			values, err := d.Constants[name].Float32()
 			for i := 0; i < len(values) && err == nil; i++ {
-				if x := float64(values[i]); math.IsNaN(x) || name == weights && math.IsInf(x, 0) {
+				if x := values[i]; isNaN(x) || name == weights && !minmax.Finite(x) {
 					err = fmt.Errorf("element %d is %v", i, x)
 				}
 			}

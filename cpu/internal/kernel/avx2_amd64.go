@@ -243,6 +243,9 @@ func squaresAVX2(x []float32, mean float64) float64
 func maximumAVX2(x []float32) float32
 
 //go:noescape
+func minimumAVX2(x []float32) float32
+
+//go:noescape
 func indexAVX2(x []float32, value float32) int
 
 //go:noescape
@@ -271,3 +274,161 @@ func peakIntAVX2(rounds int, one int) int
 
 //go:noescape
 func peakReadAVX2(data []uint64) uint64
+
+//go:noescape
+func throughAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func negateAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func magnitudeAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func nearestAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func floorAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func sqrtAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func plusAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func minusAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func productAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func quotientAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func lesserAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func greaterAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func belowAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func equalAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func chooseAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func fromIntAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func toIntAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func roundE4M3AVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func roundE5M2AVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func roundBF16AVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func roundF16AVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func erfAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func tanhAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func sigmoidAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func exponentialAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func logAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func powerAVX2(dst []float32, a []float32, b []float32, c []float32)
+
+//go:noescape
+func combineSumAVX2(dst []float32, src []float32, grid struct {
+	Rows      int
+	Cols      int
+	DstStride int
+	SrcStride int
+})
+
+//go:noescape
+func combineGreatestAVX2(dst []float32, src []float32, grid struct {
+	Rows      int
+	Cols      int
+	DstStride int
+	SrcStride int
+})
+
+//go:noescape
+func combineLeastAVX2(dst []float32, src []float32, grid struct {
+	Rows      int
+	Cols      int
+	DstStride int
+	SrcStride int
+})
+
+//go:noescape
+func mulAddAVX2(dst []float32, src []float32, w []float32, grid struct {
+	Rows      int
+	Cols      int
+	DstStride int
+	SrcStride int
+})
+
+//go:noescape
+func rescaleAVX2(dst []float32, src []float32, scales []float32, bias []float32, grid struct {
+	Rows      int
+	Cols      int
+	DstStride int
+	SrcStride int
+})
+
+//go:noescape
+func rescaleIntsAVX2(dst []float32, src []float32, scales []float32, bias []float32, grid struct {
+	Rows      int
+	Cols      int
+	DstStride int
+	SrcStride int
+})
+
+//go:noescape
+func flipAVX2(dst []float32, src []float32, grid struct {
+	Rows      int
+	Cols      int
+	DstStride int
+	SrcStride int
+})
+
+//go:noescape
+func encodeStepsAVX2(dst []byte, x []float32, scale float32, zero float32, lo float32, hi float32)
+
+//go:noescape
+func decodeStepsAVX2(dst []float32, codes []byte, scale float32, zero float32)
+
+//go:noescape
+func centreAVX2(dst []int16, codes []byte, zero int)
+
+//go:noescape
+func gemmInt32AVX2(c []float32, w []float32, x []float32, tokens int, k int, cStride int, xStride int)
+
+//go:noescape
+func sumWordsAVX2(c []float32, w []int16, x []int16, next []int16, places []int, runs []int, pairs int, cStride int)
+
+//go:noescape
+func spreadTilesAVX2(dst []int16, x []int16, places []int, channels int, rowStride int, dstStride int)
+
+//go:noescape
+func gatherTilesAVX2(c []float32, products []float32, tiles int, cStride int)

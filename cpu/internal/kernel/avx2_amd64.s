@@ -11033,6 +11033,63 @@ DATA constant55<>+16(SB)/8, $0xff800000ff800000
 DATA constant55<>+24(SB)/8, $0xff800000ff800000
 GLOBL constant55<>(SB), RODATA|NOPTR, $32
 
+// func minimumAVX2(x []float32) float32
+// Requires: AVX, AVX2
+TEXT ·minimumAVX2(SB), NOSPLIT, $0-28
+	MOVQ    x_base+0(FP), AX
+	VMOVUPS constant56<>+0(SB), Y0
+	VPXOR   Y1, Y1, Y1
+	MOVQ    x_len+8(FP), CX
+	XORQ    DX, DX
+	CMPQ    CX, $+8
+	JL      l2
+
+l1:
+	VMOVUPS (AX)(DX*1), Y2
+	VMINPS  Y2, Y0, Y0
+	VCMPPS  $0x03, Y2, Y2, Y2
+	VPOR    Y2, Y1, Y1
+	ADDQ    $+32, DX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l1
+
+l2:
+	TESTQ        CX, CX
+	JZ           l3
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (AX)(DX*1), Y15, Y2
+	VBLENDVPS    Y15, Y2, Y0, Y2
+	VMINPS       Y2, Y0, Y0
+	VCMPPS       $0x03, Y2, Y2, Y2
+	VPOR         Y2, Y1, Y1
+
+l3:
+	VPERM2F128 $0x01, Y0, Y0, Y2
+	VMINPS     Y2, Y0, Y0
+	VPSHUFD    $0x4e, Y0, Y2
+	VMINPS     Y2, Y0, Y0
+	VPSHUFD    $0xb1, Y0, Y2
+	VMINPS     Y2, Y0, Y0
+	VPERM2F128 $0x01, Y1, Y1, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFD    $0x4e, Y1, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFD    $0xb1, Y1, Y2
+	VPOR       Y2, Y1, Y1
+	VPOR       Y1, Y0, Y0
+	VMOVSS     X0, ret+24(FP)
+	VZEROUPPER
+	RET
+
+DATA constant56<>+0(SB)/8, $0x7f8000007f800000
+DATA constant56<>+8(SB)/8, $0x7f8000007f800000
+DATA constant56<>+16(SB)/8, $0x7f8000007f800000
+DATA constant56<>+24(SB)/8, $0x7f8000007f800000
+GLOBL constant56<>(SB), RODATA|NOPTR, $32
+
 // func indexAVX2(x []float32, value float32) int
 // Requires: AVX, AVX2
 TEXT ·indexAVX2(SB), NOSPLIT, $0-40
@@ -11141,7 +11198,7 @@ TEXT ·quantizeGroupsAVX2(SB), NOSPLIT, $0-72
 	MOVQ    scales_base+24(FP), CX
 	MOVQ    x_base+48(FP), DX
 	VMOVDQU constant46<>+0(SB), Y8
-	VMOVDQU constant56<>+0(SB), Y9
+	VMOVDQU constant57<>+0(SB), Y9
 	VMOVUPS constant42<>+0(SB), Y10
 	MOVQ    x_len+56(FP), BX
 	CMPQ    BX, $+32
@@ -11161,11 +11218,11 @@ l1:
 	VPMAXSD    Y5, Y4, Y4
 	VPSHUFD    $0xb1, Y4, Y5
 	VPMAXSD    Y5, Y4, Y4
-	VPCMPGTD   constant57<>+0(SB), Y4, Y6
-	VDIVPS     constant58<>+0(SB), Y4, Y4
-	VMAXPS     constant59<>+0(SB), Y4, Y4
+	VPCMPGTD   constant58<>+0(SB), Y4, Y6
+	VDIVPS     constant59<>+0(SB), Y4, Y4
+	VMAXPS     constant60<>+0(SB), Y4, Y4
 	VDIVPS     Y4, Y10, Y5
-	VBLENDVPS  Y6, constant60<>+0(SB), Y4, Y4
+	VBLENDVPS  Y6, constant61<>+0(SB), Y4, Y4
 	VMOVSS     X4, (CX)
 	VMULPS     (DX), Y5, Y0
 	VCVTPS2DQ  Y0, Y0
@@ -11192,35 +11249,35 @@ l2:
 	VZEROUPPER
 	RET
 
-DATA constant56<>+0(SB)/8, $0x0000000400000000
-DATA constant56<>+8(SB)/8, $0x0000000500000001
-DATA constant56<>+16(SB)/8, $0x0000000600000002
-DATA constant56<>+24(SB)/8, $0x0000000700000003
-GLOBL constant56<>(SB), RODATA|NOPTR, $32
-
-DATA constant57<>+0(SB)/8, $0x7f7fffff7f7fffff
-DATA constant57<>+8(SB)/8, $0x7f7fffff7f7fffff
-DATA constant57<>+16(SB)/8, $0x7f7fffff7f7fffff
-DATA constant57<>+24(SB)/8, $0x7f7fffff7f7fffff
+DATA constant57<>+0(SB)/8, $0x0000000400000000
+DATA constant57<>+8(SB)/8, $0x0000000500000001
+DATA constant57<>+16(SB)/8, $0x0000000600000002
+DATA constant57<>+24(SB)/8, $0x0000000700000003
 GLOBL constant57<>(SB), RODATA|NOPTR, $32
 
-DATA constant58<>+0(SB)/8, $0x42fe000042fe0000
-DATA constant58<>+8(SB)/8, $0x42fe000042fe0000
-DATA constant58<>+16(SB)/8, $0x42fe000042fe0000
-DATA constant58<>+24(SB)/8, $0x42fe000042fe0000
+DATA constant58<>+0(SB)/8, $0x7f7fffff7f7fffff
+DATA constant58<>+8(SB)/8, $0x7f7fffff7f7fffff
+DATA constant58<>+16(SB)/8, $0x7f7fffff7f7fffff
+DATA constant58<>+24(SB)/8, $0x7f7fffff7f7fffff
 GLOBL constant58<>(SB), RODATA|NOPTR, $32
 
-DATA constant59<>+0(SB)/8, $0x0080000000800000
-DATA constant59<>+8(SB)/8, $0x0080000000800000
-DATA constant59<>+16(SB)/8, $0x0080000000800000
-DATA constant59<>+24(SB)/8, $0x0080000000800000
+DATA constant59<>+0(SB)/8, $0x42fe000042fe0000
+DATA constant59<>+8(SB)/8, $0x42fe000042fe0000
+DATA constant59<>+16(SB)/8, $0x42fe000042fe0000
+DATA constant59<>+24(SB)/8, $0x42fe000042fe0000
 GLOBL constant59<>(SB), RODATA|NOPTR, $32
 
-DATA constant60<>+0(SB)/8, $0x7fc000007fc00000
-DATA constant60<>+8(SB)/8, $0x7fc000007fc00000
-DATA constant60<>+16(SB)/8, $0x7fc000007fc00000
-DATA constant60<>+24(SB)/8, $0x7fc000007fc00000
+DATA constant60<>+0(SB)/8, $0x0080000000800000
+DATA constant60<>+8(SB)/8, $0x0080000000800000
+DATA constant60<>+16(SB)/8, $0x0080000000800000
+DATA constant60<>+24(SB)/8, $0x0080000000800000
 GLOBL constant60<>(SB), RODATA|NOPTR, $32
+
+DATA constant61<>+0(SB)/8, $0x7fc000007fc00000
+DATA constant61<>+8(SB)/8, $0x7fc000007fc00000
+DATA constant61<>+16(SB)/8, $0x7fc000007fc00000
+DATA constant61<>+24(SB)/8, $0x7fc000007fc00000
+GLOBL constant61<>(SB), RODATA|NOPTR, $32
 
 // func encodeInt8AVX2(dst []byte, x []float32, multiplier float32, zero float32, least float32)
 // Requires: AVX, AVX2
@@ -11238,7 +11295,7 @@ TEXT ·encodeInt8AVX2(SB), NOSPLIT, $0-60
 
 l1:
 	VMULPS       (CX), Y8, Y0
-	VMOVUPS      constant61<>+0(SB), Y1
+	VMOVUPS      constant62<>+0(SB), Y1
 	VMAXPS       Y0, Y1, Y0
 	VMOVUPS      constant2<>+0(SB), Y1
 	VMINPS       Y0, Y1, Y0
@@ -11259,11 +11316,11 @@ l2:
 	VZEROUPPER
 	RET
 
-DATA constant61<>+0(SB)/8, $0xc3800000c3800000
-DATA constant61<>+8(SB)/8, $0xc3800000c3800000
-DATA constant61<>+16(SB)/8, $0xc3800000c3800000
-DATA constant61<>+24(SB)/8, $0xc3800000c3800000
-GLOBL constant61<>(SB), RODATA|NOPTR, $32
+DATA constant62<>+0(SB)/8, $0xc3800000c3800000
+DATA constant62<>+8(SB)/8, $0xc3800000c3800000
+DATA constant62<>+16(SB)/8, $0xc3800000c3800000
+DATA constant62<>+24(SB)/8, $0xc3800000c3800000
+GLOBL constant62<>(SB), RODATA|NOPTR, $32
 
 // func encodeE4M3AVX2(dst []byte, x []float32, multiplier float32)
 // Requires: AVX, AVX2
@@ -11279,17 +11336,17 @@ l1:
 	VMULPS       (CX), Y8, Y0
 	VPAND        constant46<>+0(SB), Y0, Y1
 	VPSRLD       $0x14, Y1, Y2
-	VPAND        constant62<>+0(SB), Y2, Y2
-	VPADDD       constant63<>+0(SB), Y2, Y2
+	VPAND        constant63<>+0(SB), Y2, Y2
+	VPADDD       constant64<>+0(SB), Y2, Y2
 	VPADDD       Y1, Y2, Y2
 	VPSRLD       $0x14, Y2, Y2
-	VPSUBD       constant64<>+0(SB), Y2, Y2
-	VPMINSD      constant65<>+0(SB), Y2, Y2
-	VADDPS       constant66<>+0(SB), Y1, Y3
-	VPSUBD       constant66<>+0(SB), Y3, Y3
-	VPCMPGTD     constant67<>+0(SB), Y1, Y4
-	VBLENDVPS    Y4, Y2, Y3, Y2
+	VPSUBD       constant65<>+0(SB), Y2, Y2
+	VPMINSD      constant66<>+0(SB), Y2, Y2
+	VADDPS       constant67<>+0(SB), Y1, Y3
+	VPSUBD       constant67<>+0(SB), Y3, Y3
 	VPCMPGTD     constant68<>+0(SB), Y1, Y4
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VPCMPGTD     constant56<>+0(SB), Y1, Y4
 	VBLENDVPS    Y4, constant69<>+0(SB), Y2, Y2
 	VPXOR        Y1, Y0, Y0
 	VPSRLD       $0x18, Y0, Y0
@@ -11308,46 +11365,40 @@ l2:
 	VZEROUPPER
 	RET
 
-DATA constant62<>+0(SB)/8, $0x0000000100000001
-DATA constant62<>+8(SB)/8, $0x0000000100000001
-DATA constant62<>+16(SB)/8, $0x0000000100000001
-DATA constant62<>+24(SB)/8, $0x0000000100000001
-GLOBL constant62<>(SB), RODATA|NOPTR, $32
-
-DATA constant63<>+0(SB)/8, $0x0007ffff0007ffff
-DATA constant63<>+8(SB)/8, $0x0007ffff0007ffff
-DATA constant63<>+16(SB)/8, $0x0007ffff0007ffff
-DATA constant63<>+24(SB)/8, $0x0007ffff0007ffff
+DATA constant63<>+0(SB)/8, $0x0000000100000001
+DATA constant63<>+8(SB)/8, $0x0000000100000001
+DATA constant63<>+16(SB)/8, $0x0000000100000001
+DATA constant63<>+24(SB)/8, $0x0000000100000001
 GLOBL constant63<>(SB), RODATA|NOPTR, $32
 
-DATA constant64<>+0(SB)/8, $0x000003c0000003c0
-DATA constant64<>+8(SB)/8, $0x000003c0000003c0
-DATA constant64<>+16(SB)/8, $0x000003c0000003c0
-DATA constant64<>+24(SB)/8, $0x000003c0000003c0
+DATA constant64<>+0(SB)/8, $0x0007ffff0007ffff
+DATA constant64<>+8(SB)/8, $0x0007ffff0007ffff
+DATA constant64<>+16(SB)/8, $0x0007ffff0007ffff
+DATA constant64<>+24(SB)/8, $0x0007ffff0007ffff
 GLOBL constant64<>(SB), RODATA|NOPTR, $32
 
-DATA constant65<>+0(SB)/8, $0x0000007e0000007e
-DATA constant65<>+8(SB)/8, $0x0000007e0000007e
-DATA constant65<>+16(SB)/8, $0x0000007e0000007e
-DATA constant65<>+24(SB)/8, $0x0000007e0000007e
+DATA constant65<>+0(SB)/8, $0x000003c0000003c0
+DATA constant65<>+8(SB)/8, $0x000003c0000003c0
+DATA constant65<>+16(SB)/8, $0x000003c0000003c0
+DATA constant65<>+24(SB)/8, $0x000003c0000003c0
 GLOBL constant65<>(SB), RODATA|NOPTR, $32
 
-DATA constant66<>+0(SB)/8, $0x4680000046800000
-DATA constant66<>+8(SB)/8, $0x4680000046800000
-DATA constant66<>+16(SB)/8, $0x4680000046800000
-DATA constant66<>+24(SB)/8, $0x4680000046800000
+DATA constant66<>+0(SB)/8, $0x0000007e0000007e
+DATA constant66<>+8(SB)/8, $0x0000007e0000007e
+DATA constant66<>+16(SB)/8, $0x0000007e0000007e
+DATA constant66<>+24(SB)/8, $0x0000007e0000007e
 GLOBL constant66<>(SB), RODATA|NOPTR, $32
 
-DATA constant67<>+0(SB)/8, $0x3c7fffff3c7fffff
-DATA constant67<>+8(SB)/8, $0x3c7fffff3c7fffff
-DATA constant67<>+16(SB)/8, $0x3c7fffff3c7fffff
-DATA constant67<>+24(SB)/8, $0x3c7fffff3c7fffff
+DATA constant67<>+0(SB)/8, $0x4680000046800000
+DATA constant67<>+8(SB)/8, $0x4680000046800000
+DATA constant67<>+16(SB)/8, $0x4680000046800000
+DATA constant67<>+24(SB)/8, $0x4680000046800000
 GLOBL constant67<>(SB), RODATA|NOPTR, $32
 
-DATA constant68<>+0(SB)/8, $0x7f8000007f800000
-DATA constant68<>+8(SB)/8, $0x7f8000007f800000
-DATA constant68<>+16(SB)/8, $0x7f8000007f800000
-DATA constant68<>+24(SB)/8, $0x7f8000007f800000
+DATA constant68<>+0(SB)/8, $0x3c7fffff3c7fffff
+DATA constant68<>+8(SB)/8, $0x3c7fffff3c7fffff
+DATA constant68<>+16(SB)/8, $0x3c7fffff3c7fffff
+DATA constant68<>+24(SB)/8, $0x3c7fffff3c7fffff
 GLOBL constant68<>(SB), RODATA|NOPTR, $32
 
 DATA constant69<>+0(SB)/8, $0x0000007f0000007f
@@ -11370,7 +11421,7 @@ l1:
 	VMULPS       (CX), Y8, Y0
 	VPAND        constant46<>+0(SB), Y0, Y1
 	VPSRLD       $0x15, Y1, Y2
-	VPAND        constant62<>+0(SB), Y2, Y2
+	VPAND        constant63<>+0(SB), Y2, Y2
 	VPADDD       constant70<>+0(SB), Y2, Y2
 	VPADDD       Y1, Y2, Y2
 	VPSRLD       $0x15, Y2, Y2
@@ -11380,7 +11431,7 @@ l1:
 	VPSUBD       constant73<>+0(SB), Y3, Y3
 	VPCMPGTD     constant74<>+0(SB), Y1, Y4
 	VBLENDVPS    Y4, Y2, Y3, Y2
-	VPCMPGTD     constant68<>+0(SB), Y1, Y4
+	VPCMPGTD     constant56<>+0(SB), Y1, Y4
 	VBLENDVPS    Y4, constant69<>+0(SB), Y2, Y2
 	VPXOR        Y1, Y0, Y0
 	VPSRLD       $0x18, Y0, Y0
@@ -11656,5 +11707,5290 @@ l2:
 	VPSHUFD    $0x4e, Y0, Y1
 	VPADDQ     Y1, Y0, Y0
 	VMOVQ      X0, ret+24(FP)
+	VZEROUPPER
+	RET
+
+// func throughAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·throughAVX2(SB), NOSPLIT, $128-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+32
+	JL   l3
+
+l2:
+	VMOVUPS (DX), Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(DX), Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS 64(DX), Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS 96(DX), Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    BX, DX
+	ADDQ    $+128, AX
+	SUBQ    $+32, CX
+	CMPQ    CX, $+32
+	JGE     l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS (DX)(BX*1), Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+// func negateAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·negateAVX2(SB), NOSPLIT, $128-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+32
+	JL   l3
+
+l2:
+	VMOVUPS (DX), Y0
+	VPXOR   constant29<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(DX), Y0
+	VPXOR   constant29<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS 64(DX), Y0
+	VPXOR   constant29<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS 96(DX), Y0
+	VPXOR   constant29<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    BX, DX
+	ADDQ    $+128, AX
+	SUBQ    $+32, CX
+	CMPQ    CX, $+32
+	JGE     l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS (DX)(BX*1), Y0
+	VPXOR   constant29<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VPXOR        constant29<>+0(SB), Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+// func magnitudeAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·magnitudeAVX2(SB), NOSPLIT, $128-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+32
+	JL   l3
+
+l2:
+	VMOVUPS (DX), Y0
+	VPAND   constant46<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(DX), Y0
+	VPAND   constant46<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS 64(DX), Y0
+	VPAND   constant46<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS 96(DX), Y0
+	VPAND   constant46<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    BX, DX
+	ADDQ    $+128, AX
+	SUBQ    $+32, CX
+	CMPQ    CX, $+32
+	JGE     l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS (DX)(BX*1), Y0
+	VPAND   constant46<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VPAND        constant46<>+0(SB), Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+// func nearestAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·nearestAVX2(SB), NOSPLIT, $128-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+32
+	JL   l3
+
+l2:
+	VMOVUPS  (DX), Y0
+	VROUNDPS $0x08, Y0, Y0
+	VMOVUPS  Y0, (AX)
+	VMOVUPS  32(DX), Y0
+	VROUNDPS $0x08, Y0, Y0
+	VMOVUPS  Y0, 32(AX)
+	VMOVUPS  64(DX), Y0
+	VROUNDPS $0x08, Y0, Y0
+	VMOVUPS  Y0, 64(AX)
+	VMOVUPS  96(DX), Y0
+	VROUNDPS $0x08, Y0, Y0
+	VMOVUPS  Y0, 96(AX)
+	ADDQ     BX, DX
+	ADDQ     $+128, AX
+	SUBQ     $+32, CX
+	CMPQ     CX, $+32
+	JGE      l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS  (DX)(BX*1), Y0
+	VROUNDPS $0x08, Y0, Y0
+	VMOVUPS  Y0, (AX)(BX*1)
+	ADDQ     $+32, BX
+	SUBQ     $+8, CX
+	CMPQ     CX, $+8
+	JGE      l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VROUNDPS     $0x08, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+// func floorAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·floorAVX2(SB), NOSPLIT, $128-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+32
+	JL   l3
+
+l2:
+	VMOVUPS  (DX), Y0
+	VROUNDPS $0x09, Y0, Y0
+	VMOVUPS  Y0, (AX)
+	VMOVUPS  32(DX), Y0
+	VROUNDPS $0x09, Y0, Y0
+	VMOVUPS  Y0, 32(AX)
+	VMOVUPS  64(DX), Y0
+	VROUNDPS $0x09, Y0, Y0
+	VMOVUPS  Y0, 64(AX)
+	VMOVUPS  96(DX), Y0
+	VROUNDPS $0x09, Y0, Y0
+	VMOVUPS  Y0, 96(AX)
+	ADDQ     BX, DX
+	ADDQ     $+128, AX
+	SUBQ     $+32, CX
+	CMPQ     CX, $+32
+	JGE      l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS  (DX)(BX*1), Y0
+	VROUNDPS $0x09, Y0, Y0
+	VMOVUPS  Y0, (AX)(BX*1)
+	ADDQ     $+32, BX
+	SUBQ     $+8, CX
+	CMPQ     CX, $+8
+	JGE      l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VROUNDPS     $0x09, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+// func sqrtAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·sqrtAVX2(SB), NOSPLIT, $32-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+32, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+8
+	JL   l3
+
+l2:
+	VMOVUPS (DX), Y0
+	VSQRTPS Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    BX, DX
+	ADDQ    $+32, AX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS (DX)(BX*1), Y0
+	VSQRTPS Y0, Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VSQRTPS      Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+// func plusAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·plusAVX2(SB), NOSPLIT, $256-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	MOVQ         b_base+48(FP), SI
+	MOVQ         $+128, DI
+	MOVQ         b_len+56(FP), R8
+	CMPQ         R8, $+1
+	JNE          l2
+	VBROADCASTSS (SI), Y0
+	VMOVUPS      Y0, 128(SP)
+	VMOVUPS      Y0, 160(SP)
+	VMOVUPS      Y0, 192(SP)
+	VMOVUPS      Y0, 224(SP)
+	LEAQ         128(SP), SI
+	XORQ         DI, DI
+
+l2:
+	CMPQ CX, $+32
+	JL   l4
+
+l3:
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(DX), Y0
+	VMOVUPS 32(SI), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS 64(DX), Y0
+	VMOVUPS 64(SI), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS 96(DX), Y0
+	VMOVUPS 96(SI), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    BX, DX
+	ADDQ    DI, SI
+	ADDQ    $+128, AX
+	SUBQ    $+32, CX
+	CMPQ    CX, $+32
+	JGE     l3
+
+l4:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l6
+
+l5:
+	VMOVUPS (DX)(BX*1), Y0
+	VMOVUPS (SI)(BX*1), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l5
+
+l6:
+	TESTQ        CX, CX
+	JZ           l7
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VMASKMOVPS   (SI)(BX*1), Y15, Y1
+	VADDPS       Y1, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l7:
+	VZEROUPPER
+	RET
+
+// func minusAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·minusAVX2(SB), NOSPLIT, $256-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	MOVQ         b_base+48(FP), SI
+	MOVQ         $+128, DI
+	MOVQ         b_len+56(FP), R8
+	CMPQ         R8, $+1
+	JNE          l2
+	VBROADCASTSS (SI), Y0
+	VMOVUPS      Y0, 128(SP)
+	VMOVUPS      Y0, 160(SP)
+	VMOVUPS      Y0, 192(SP)
+	VMOVUPS      Y0, 224(SP)
+	LEAQ         128(SP), SI
+	XORQ         DI, DI
+
+l2:
+	CMPQ CX, $+32
+	JL   l4
+
+l3:
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(DX), Y0
+	VMOVUPS 32(SI), Y1
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS 64(DX), Y0
+	VMOVUPS 64(SI), Y1
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS 96(DX), Y0
+	VMOVUPS 96(SI), Y1
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    BX, DX
+	ADDQ    DI, SI
+	ADDQ    $+128, AX
+	SUBQ    $+32, CX
+	CMPQ    CX, $+32
+	JGE     l3
+
+l4:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l6
+
+l5:
+	VMOVUPS (DX)(BX*1), Y0
+	VMOVUPS (SI)(BX*1), Y1
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l5
+
+l6:
+	TESTQ        CX, CX
+	JZ           l7
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VMASKMOVPS   (SI)(BX*1), Y15, Y1
+	VSUBPS       Y1, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l7:
+	VZEROUPPER
+	RET
+
+// func productAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·productAVX2(SB), NOSPLIT, $256-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	MOVQ         b_base+48(FP), SI
+	MOVQ         $+128, DI
+	MOVQ         b_len+56(FP), R8
+	CMPQ         R8, $+1
+	JNE          l2
+	VBROADCASTSS (SI), Y0
+	VMOVUPS      Y0, 128(SP)
+	VMOVUPS      Y0, 160(SP)
+	VMOVUPS      Y0, 192(SP)
+	VMOVUPS      Y0, 224(SP)
+	LEAQ         128(SP), SI
+	XORQ         DI, DI
+
+l2:
+	CMPQ CX, $+32
+	JL   l4
+
+l3:
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(DX), Y0
+	VMOVUPS 32(SI), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS 64(DX), Y0
+	VMOVUPS 64(SI), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS 96(DX), Y0
+	VMOVUPS 96(SI), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    BX, DX
+	ADDQ    DI, SI
+	ADDQ    $+128, AX
+	SUBQ    $+32, CX
+	CMPQ    CX, $+32
+	JGE     l3
+
+l4:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l6
+
+l5:
+	VMOVUPS (DX)(BX*1), Y0
+	VMOVUPS (SI)(BX*1), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l5
+
+l6:
+	TESTQ        CX, CX
+	JZ           l7
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VMASKMOVPS   (SI)(BX*1), Y15, Y1
+	VMULPS       Y1, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l7:
+	VZEROUPPER
+	RET
+
+// func quotientAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·quotientAVX2(SB), NOSPLIT, $64-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+32, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	MOVQ         b_base+48(FP), SI
+	MOVQ         $+32, DI
+	MOVQ         b_len+56(FP), R8
+	CMPQ         R8, $+1
+	JNE          l2
+	VBROADCASTSS (SI), Y0
+	VMOVUPS      Y0, 32(SP)
+	LEAQ         32(SP), SI
+	XORQ         DI, DI
+
+l2:
+	CMPQ CX, $+8
+	JL   l4
+
+l3:
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VDIVPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    BX, DX
+	ADDQ    DI, SI
+	ADDQ    $+32, AX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l3
+
+l4:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l6
+
+l5:
+	VMOVUPS (DX)(BX*1), Y0
+	VMOVUPS (SI)(BX*1), Y1
+	VDIVPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l5
+
+l6:
+	TESTQ        CX, CX
+	JZ           l7
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VMASKMOVPS   (SI)(BX*1), Y15, Y1
+	VDIVPS       Y1, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l7:
+	VZEROUPPER
+	RET
+
+// func lesserAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·lesserAVX2(SB), NOSPLIT, $256-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	MOVQ         b_base+48(FP), SI
+	MOVQ         $+128, DI
+	MOVQ         b_len+56(FP), R8
+	CMPQ         R8, $+1
+	JNE          l2
+	VBROADCASTSS (SI), Y0
+	VMOVUPS      Y0, 128(SP)
+	VMOVUPS      Y0, 160(SP)
+	VMOVUPS      Y0, 192(SP)
+	VMOVUPS      Y0, 224(SP)
+	LEAQ         128(SP), SI
+	XORQ         DI, DI
+
+l2:
+	CMPQ CX, $+32
+	JL   l4
+
+l3:
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VMINPS  Y1, Y0, Y2
+	VMINPS  Y0, Y1, Y0
+	VPOR    Y2, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(DX), Y0
+	VMOVUPS 32(SI), Y1
+	VMINPS  Y1, Y0, Y2
+	VMINPS  Y0, Y1, Y0
+	VPOR    Y2, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS 64(DX), Y0
+	VMOVUPS 64(SI), Y1
+	VMINPS  Y1, Y0, Y2
+	VMINPS  Y0, Y1, Y0
+	VPOR    Y2, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS 96(DX), Y0
+	VMOVUPS 96(SI), Y1
+	VMINPS  Y1, Y0, Y2
+	VMINPS  Y0, Y1, Y0
+	VPOR    Y2, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    BX, DX
+	ADDQ    DI, SI
+	ADDQ    $+128, AX
+	SUBQ    $+32, CX
+	CMPQ    CX, $+32
+	JGE     l3
+
+l4:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l6
+
+l5:
+	VMOVUPS (DX)(BX*1), Y0
+	VMOVUPS (SI)(BX*1), Y1
+	VMINPS  Y1, Y0, Y2
+	VMINPS  Y0, Y1, Y0
+	VPOR    Y2, Y0, Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l5
+
+l6:
+	TESTQ        CX, CX
+	JZ           l7
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VMASKMOVPS   (SI)(BX*1), Y15, Y1
+	VMINPS       Y1, Y0, Y2
+	VMINPS       Y0, Y1, Y0
+	VPOR         Y2, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l7:
+	VZEROUPPER
+	RET
+
+// func greaterAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·greaterAVX2(SB), NOSPLIT, $256-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	MOVQ         b_base+48(FP), SI
+	MOVQ         $+128, DI
+	MOVQ         b_len+56(FP), R8
+	CMPQ         R8, $+1
+	JNE          l2
+	VBROADCASTSS (SI), Y0
+	VMOVUPS      Y0, 128(SP)
+	VMOVUPS      Y0, 160(SP)
+	VMOVUPS      Y0, 192(SP)
+	VMOVUPS      Y0, 224(SP)
+	LEAQ         128(SP), SI
+	XORQ         DI, DI
+
+l2:
+	CMPQ CX, $+32
+	JL   l4
+
+l3:
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPS  $0x03, Y1, Y0, Y3
+	VMAXPS  Y1, Y0, Y2
+	VMAXPS  Y0, Y1, Y0
+	VPAND   Y2, Y0, Y0
+	VPOR    Y3, Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(DX), Y0
+	VMOVUPS 32(SI), Y1
+	VCMPPS  $0x03, Y1, Y0, Y3
+	VMAXPS  Y1, Y0, Y2
+	VMAXPS  Y0, Y1, Y0
+	VPAND   Y2, Y0, Y0
+	VPOR    Y3, Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS 64(DX), Y0
+	VMOVUPS 64(SI), Y1
+	VCMPPS  $0x03, Y1, Y0, Y3
+	VMAXPS  Y1, Y0, Y2
+	VMAXPS  Y0, Y1, Y0
+	VPAND   Y2, Y0, Y0
+	VPOR    Y3, Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS 96(DX), Y0
+	VMOVUPS 96(SI), Y1
+	VCMPPS  $0x03, Y1, Y0, Y3
+	VMAXPS  Y1, Y0, Y2
+	VMAXPS  Y0, Y1, Y0
+	VPAND   Y2, Y0, Y0
+	VPOR    Y3, Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    BX, DX
+	ADDQ    DI, SI
+	ADDQ    $+128, AX
+	SUBQ    $+32, CX
+	CMPQ    CX, $+32
+	JGE     l3
+
+l4:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l6
+
+l5:
+	VMOVUPS (DX)(BX*1), Y0
+	VMOVUPS (SI)(BX*1), Y1
+	VCMPPS  $0x03, Y1, Y0, Y3
+	VMAXPS  Y1, Y0, Y2
+	VMAXPS  Y0, Y1, Y0
+	VPAND   Y2, Y0, Y0
+	VPOR    Y3, Y0, Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l5
+
+l6:
+	TESTQ        CX, CX
+	JZ           l7
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VMASKMOVPS   (SI)(BX*1), Y15, Y1
+	VCMPPS       $0x03, Y1, Y0, Y3
+	VMAXPS       Y1, Y0, Y2
+	VMAXPS       Y0, Y1, Y0
+	VPAND        Y2, Y0, Y0
+	VPOR         Y3, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l7:
+	VZEROUPPER
+	RET
+
+// func belowAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·belowAVX2(SB), NOSPLIT, $256-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	MOVQ         b_base+48(FP), SI
+	MOVQ         $+128, DI
+	MOVQ         b_len+56(FP), R8
+	CMPQ         R8, $+1
+	JNE          l2
+	VBROADCASTSS (SI), Y0
+	VMOVUPS      Y0, 128(SP)
+	VMOVUPS      Y0, 160(SP)
+	VMOVUPS      Y0, 192(SP)
+	VMOVUPS      Y0, 224(SP)
+	LEAQ         128(SP), SI
+	XORQ         DI, DI
+
+l2:
+	CMPQ CX, $+32
+	JL   l4
+
+l3:
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPS  $0x01, Y1, Y0, Y0
+	VPAND   constant42<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(DX), Y0
+	VMOVUPS 32(SI), Y1
+	VCMPPS  $0x01, Y1, Y0, Y0
+	VPAND   constant42<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS 64(DX), Y0
+	VMOVUPS 64(SI), Y1
+	VCMPPS  $0x01, Y1, Y0, Y0
+	VPAND   constant42<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS 96(DX), Y0
+	VMOVUPS 96(SI), Y1
+	VCMPPS  $0x01, Y1, Y0, Y0
+	VPAND   constant42<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    BX, DX
+	ADDQ    DI, SI
+	ADDQ    $+128, AX
+	SUBQ    $+32, CX
+	CMPQ    CX, $+32
+	JGE     l3
+
+l4:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l6
+
+l5:
+	VMOVUPS (DX)(BX*1), Y0
+	VMOVUPS (SI)(BX*1), Y1
+	VCMPPS  $0x01, Y1, Y0, Y0
+	VPAND   constant42<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l5
+
+l6:
+	TESTQ        CX, CX
+	JZ           l7
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VMASKMOVPS   (SI)(BX*1), Y15, Y1
+	VCMPPS       $0x01, Y1, Y0, Y0
+	VPAND        constant42<>+0(SB), Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l7:
+	VZEROUPPER
+	RET
+
+// func equalAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·equalAVX2(SB), NOSPLIT, $256-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	MOVQ         b_base+48(FP), SI
+	MOVQ         $+128, DI
+	MOVQ         b_len+56(FP), R8
+	CMPQ         R8, $+1
+	JNE          l2
+	VBROADCASTSS (SI), Y0
+	VMOVUPS      Y0, 128(SP)
+	VMOVUPS      Y0, 160(SP)
+	VMOVUPS      Y0, 192(SP)
+	VMOVUPS      Y0, 224(SP)
+	LEAQ         128(SP), SI
+	XORQ         DI, DI
+
+l2:
+	CMPQ CX, $+32
+	JL   l4
+
+l3:
+	VMOVUPS (DX), Y0
+	VMOVUPS (SI), Y1
+	VCMPPS  $0x00, Y1, Y0, Y0
+	VPAND   constant42<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(DX), Y0
+	VMOVUPS 32(SI), Y1
+	VCMPPS  $0x00, Y1, Y0, Y0
+	VPAND   constant42<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS 64(DX), Y0
+	VMOVUPS 64(SI), Y1
+	VCMPPS  $0x00, Y1, Y0, Y0
+	VPAND   constant42<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS 96(DX), Y0
+	VMOVUPS 96(SI), Y1
+	VCMPPS  $0x00, Y1, Y0, Y0
+	VPAND   constant42<>+0(SB), Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    BX, DX
+	ADDQ    DI, SI
+	ADDQ    $+128, AX
+	SUBQ    $+32, CX
+	CMPQ    CX, $+32
+	JGE     l3
+
+l4:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l6
+
+l5:
+	VMOVUPS (DX)(BX*1), Y0
+	VMOVUPS (SI)(BX*1), Y1
+	VCMPPS  $0x00, Y1, Y0, Y0
+	VPAND   constant42<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l5
+
+l6:
+	TESTQ        CX, CX
+	JZ           l7
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VMASKMOVPS   (SI)(BX*1), Y15, Y1
+	VCMPPS       $0x00, Y1, Y0, Y0
+	VPAND        constant42<>+0(SB), Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l7:
+	VZEROUPPER
+	RET
+
+// func chooseAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·chooseAVX2(SB), NOSPLIT, $384-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	MOVQ         b_base+48(FP), SI
+	MOVQ         $+128, DI
+	MOVQ         b_len+56(FP), R8
+	CMPQ         R8, $+1
+	JNE          l2
+	VBROADCASTSS (SI), Y0
+	VMOVUPS      Y0, 128(SP)
+	VMOVUPS      Y0, 160(SP)
+	VMOVUPS      Y0, 192(SP)
+	VMOVUPS      Y0, 224(SP)
+	LEAQ         128(SP), SI
+	XORQ         DI, DI
+
+l2:
+	MOVQ         c_base+72(FP), R8
+	MOVQ         $+128, R9
+	MOVQ         c_len+80(FP), R10
+	CMPQ         R10, $+1
+	JNE          l3
+	VBROADCASTSS (R8), Y0
+	VMOVUPS      Y0, 256(SP)
+	VMOVUPS      Y0, 288(SP)
+	VMOVUPS      Y0, 320(SP)
+	VMOVUPS      Y0, 352(SP)
+	LEAQ         256(SP), R8
+	XORQ         R9, R9
+
+l3:
+	CMPQ CX, $+32
+	JL   l5
+
+l4:
+	VMOVUPS   (DX), Y0
+	VMOVUPS   (SI), Y1
+	VMOVUPS   (R8), Y2
+	VCMPPS    $0x04, constant77<>+0(SB), Y0, Y0
+	VBLENDVPS Y0, Y1, Y2, Y0
+	VMOVUPS   Y0, (AX)
+	VMOVUPS   32(DX), Y0
+	VMOVUPS   32(SI), Y1
+	VMOVUPS   32(R8), Y2
+	VCMPPS    $0x04, constant77<>+0(SB), Y0, Y0
+	VBLENDVPS Y0, Y1, Y2, Y0
+	VMOVUPS   Y0, 32(AX)
+	VMOVUPS   64(DX), Y0
+	VMOVUPS   64(SI), Y1
+	VMOVUPS   64(R8), Y2
+	VCMPPS    $0x04, constant77<>+0(SB), Y0, Y0
+	VBLENDVPS Y0, Y1, Y2, Y0
+	VMOVUPS   Y0, 64(AX)
+	VMOVUPS   96(DX), Y0
+	VMOVUPS   96(SI), Y1
+	VMOVUPS   96(R8), Y2
+	VCMPPS    $0x04, constant77<>+0(SB), Y0, Y0
+	VBLENDVPS Y0, Y1, Y2, Y0
+	VMOVUPS   Y0, 96(AX)
+	ADDQ      BX, DX
+	ADDQ      DI, SI
+	ADDQ      R9, R8
+	ADDQ      $+128, AX
+	SUBQ      $+32, CX
+	CMPQ      CX, $+32
+	JGE       l4
+
+l5:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l7
+
+l6:
+	VMOVUPS   (DX)(BX*1), Y0
+	VMOVUPS   (SI)(BX*1), Y1
+	VMOVUPS   (R8)(BX*1), Y2
+	VCMPPS    $0x04, constant77<>+0(SB), Y0, Y0
+	VBLENDVPS Y0, Y1, Y2, Y0
+	VMOVUPS   Y0, (AX)(BX*1)
+	ADDQ      $+32, BX
+	SUBQ      $+8, CX
+	CMPQ      CX, $+8
+	JGE       l6
+
+l7:
+	TESTQ        CX, CX
+	JZ           l8
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VMASKMOVPS   (SI)(BX*1), Y15, Y1
+	VMASKMOVPS   (R8)(BX*1), Y15, Y2
+	VCMPPS       $0x04, constant77<>+0(SB), Y0, Y0
+	VBLENDVPS    Y0, Y1, Y2, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l8:
+	VZEROUPPER
+	RET
+
+DATA constant77<>+0(SB)/8, $0x0000000000000000
+DATA constant77<>+8(SB)/8, $0x0000000000000000
+DATA constant77<>+16(SB)/8, $0x0000000000000000
+DATA constant77<>+24(SB)/8, $0x0000000000000000
+GLOBL constant77<>(SB), RODATA|NOPTR, $32
+
+// func fromIntAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·fromIntAVX2(SB), NOSPLIT, $128-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+32
+	JL   l3
+
+l2:
+	VMOVUPS   (DX), Y0
+	VCVTDQ2PS Y0, Y0
+	VMOVUPS   Y0, (AX)
+	VMOVUPS   32(DX), Y0
+	VCVTDQ2PS Y0, Y0
+	VMOVUPS   Y0, 32(AX)
+	VMOVUPS   64(DX), Y0
+	VCVTDQ2PS Y0, Y0
+	VMOVUPS   Y0, 64(AX)
+	VMOVUPS   96(DX), Y0
+	VCVTDQ2PS Y0, Y0
+	VMOVUPS   Y0, 96(AX)
+	ADDQ      BX, DX
+	ADDQ      $+128, AX
+	SUBQ      $+32, CX
+	CMPQ      CX, $+32
+	JGE       l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS   (DX)(BX*1), Y0
+	VCVTDQ2PS Y0, Y0
+	VMOVUPS   Y0, (AX)(BX*1)
+	ADDQ      $+32, BX
+	SUBQ      $+8, CX
+	CMPQ      CX, $+8
+	JGE       l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VCVTDQ2PS    Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+// func toIntAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·toIntAVX2(SB), NOSPLIT, $32-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+32, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+8
+	JL   l3
+
+l2:
+	VMOVUPS    (DX), Y0
+	VCMPPS     $0x05, constant78<>+0(SB), Y0, Y1
+	VCMPPS     $0x00, Y0, Y0, Y2
+	VCVTTPS2DQ Y0, Y0
+	VPXOR      Y1, Y0, Y0
+	VPAND      Y2, Y0, Y0
+	VMOVUPS    Y0, (AX)
+	ADDQ       BX, DX
+	ADDQ       $+32, AX
+	SUBQ       $+8, CX
+	CMPQ       CX, $+8
+	JGE        l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS    (DX)(BX*1), Y0
+	VCMPPS     $0x05, constant78<>+0(SB), Y0, Y1
+	VCMPPS     $0x00, Y0, Y0, Y2
+	VCVTTPS2DQ Y0, Y0
+	VPXOR      Y1, Y0, Y0
+	VPAND      Y2, Y0, Y0
+	VMOVUPS    Y0, (AX)(BX*1)
+	ADDQ       $+32, BX
+	SUBQ       $+8, CX
+	CMPQ       CX, $+8
+	JGE        l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VCMPPS       $0x05, constant78<>+0(SB), Y0, Y1
+	VCMPPS       $0x00, Y0, Y0, Y2
+	VCVTTPS2DQ   Y0, Y0
+	VPXOR        Y1, Y0, Y0
+	VPAND        Y2, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+DATA constant78<>+0(SB)/8, $0x4f0000004f000000
+DATA constant78<>+8(SB)/8, $0x4f0000004f000000
+DATA constant78<>+16(SB)/8, $0x4f0000004f000000
+DATA constant78<>+24(SB)/8, $0x4f0000004f000000
+GLOBL constant78<>(SB), RODATA|NOPTR, $32
+
+// func roundE4M3AVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·roundE4M3AVX2(SB), NOSPLIT, $32-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+32, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+8
+	JL   l3
+
+l2:
+	VMOVUPS (DX), Y0
+	VPAND   constant46<>+0(SB), Y0, Y1
+	VPXOR   Y1, Y0, Y0
+	VMOVUPS constant77<>+0(SB), Y2
+	VMAXPS  Y1, Y2, Y1
+	VMOVUPS constant79<>+0(SB), Y2
+	VMINPS  Y1, Y2, Y1
+	VPAND   constant56<>+0(SB), Y1, Y2
+	VMAXPS  constant80<>+0(SB), Y2, Y2
+	VMULPS  constant81<>+0(SB), Y2, Y2
+	VADDPS  Y2, Y1, Y1
+	VSUBPS  Y2, Y1, Y1
+	VPOR    Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    BX, DX
+	ADDQ    $+32, AX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS (DX)(BX*1), Y0
+	VPAND   constant46<>+0(SB), Y0, Y1
+	VPXOR   Y1, Y0, Y0
+	VMOVUPS constant77<>+0(SB), Y2
+	VMAXPS  Y1, Y2, Y1
+	VMOVUPS constant79<>+0(SB), Y2
+	VMINPS  Y1, Y2, Y1
+	VPAND   constant56<>+0(SB), Y1, Y2
+	VMAXPS  constant80<>+0(SB), Y2, Y2
+	VMULPS  constant81<>+0(SB), Y2, Y2
+	VADDPS  Y2, Y1, Y1
+	VSUBPS  Y2, Y1, Y1
+	VPOR    Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VPAND        constant46<>+0(SB), Y0, Y1
+	VPXOR        Y1, Y0, Y0
+	VMOVUPS      constant77<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      constant79<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VPAND        constant56<>+0(SB), Y1, Y2
+	VMAXPS       constant80<>+0(SB), Y2, Y2
+	VMULPS       constant81<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y1, Y1
+	VSUBPS       Y2, Y1, Y1
+	VPOR         Y1, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+DATA constant79<>+0(SB)/8, $0x43e0000043e00000
+DATA constant79<>+8(SB)/8, $0x43e0000043e00000
+DATA constant79<>+16(SB)/8, $0x43e0000043e00000
+DATA constant79<>+24(SB)/8, $0x43e0000043e00000
+GLOBL constant79<>(SB), RODATA|NOPTR, $32
+
+DATA constant80<>+0(SB)/8, $0x3c8000003c800000
+DATA constant80<>+8(SB)/8, $0x3c8000003c800000
+DATA constant80<>+16(SB)/8, $0x3c8000003c800000
+DATA constant80<>+24(SB)/8, $0x3c8000003c800000
+GLOBL constant80<>(SB), RODATA|NOPTR, $32
+
+DATA constant81<>+0(SB)/8, $0x4980000049800000
+DATA constant81<>+8(SB)/8, $0x4980000049800000
+DATA constant81<>+16(SB)/8, $0x4980000049800000
+DATA constant81<>+24(SB)/8, $0x4980000049800000
+GLOBL constant81<>(SB), RODATA|NOPTR, $32
+
+// func roundE5M2AVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·roundE5M2AVX2(SB), NOSPLIT, $32-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+32, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+8
+	JL   l3
+
+l2:
+	VMOVUPS (DX), Y0
+	VPAND   constant46<>+0(SB), Y0, Y1
+	VPXOR   Y1, Y0, Y0
+	VMOVUPS constant77<>+0(SB), Y2
+	VMAXPS  Y1, Y2, Y1
+	VMOVUPS constant82<>+0(SB), Y2
+	VMINPS  Y1, Y2, Y1
+	VPAND   constant56<>+0(SB), Y1, Y2
+	VMAXPS  constant83<>+0(SB), Y2, Y2
+	VMULPS  constant84<>+0(SB), Y2, Y2
+	VADDPS  Y2, Y1, Y1
+	VSUBPS  Y2, Y1, Y1
+	VPOR    Y1, Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    BX, DX
+	ADDQ    $+32, AX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS (DX)(BX*1), Y0
+	VPAND   constant46<>+0(SB), Y0, Y1
+	VPXOR   Y1, Y0, Y0
+	VMOVUPS constant77<>+0(SB), Y2
+	VMAXPS  Y1, Y2, Y1
+	VMOVUPS constant82<>+0(SB), Y2
+	VMINPS  Y1, Y2, Y1
+	VPAND   constant56<>+0(SB), Y1, Y2
+	VMAXPS  constant83<>+0(SB), Y2, Y2
+	VMULPS  constant84<>+0(SB), Y2, Y2
+	VADDPS  Y2, Y1, Y1
+	VSUBPS  Y2, Y1, Y1
+	VPOR    Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VPAND        constant46<>+0(SB), Y0, Y1
+	VPXOR        Y1, Y0, Y0
+	VMOVUPS      constant77<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      constant82<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VPAND        constant56<>+0(SB), Y1, Y2
+	VMAXPS       constant83<>+0(SB), Y2, Y2
+	VMULPS       constant84<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y1, Y1
+	VSUBPS       Y2, Y1, Y1
+	VPOR         Y1, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+DATA constant82<>+0(SB)/8, $0x4760000047600000
+DATA constant82<>+8(SB)/8, $0x4760000047600000
+DATA constant82<>+16(SB)/8, $0x4760000047600000
+DATA constant82<>+24(SB)/8, $0x4760000047600000
+GLOBL constant82<>(SB), RODATA|NOPTR, $32
+
+DATA constant83<>+0(SB)/8, $0x3880000038800000
+DATA constant83<>+8(SB)/8, $0x3880000038800000
+DATA constant83<>+16(SB)/8, $0x3880000038800000
+DATA constant83<>+24(SB)/8, $0x3880000038800000
+GLOBL constant83<>(SB), RODATA|NOPTR, $32
+
+DATA constant84<>+0(SB)/8, $0x4a0000004a000000
+DATA constant84<>+8(SB)/8, $0x4a0000004a000000
+DATA constant84<>+16(SB)/8, $0x4a0000004a000000
+DATA constant84<>+24(SB)/8, $0x4a0000004a000000
+GLOBL constant84<>(SB), RODATA|NOPTR, $32
+
+// func roundBF16AVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2
+TEXT ·roundBF16AVX2(SB), NOSPLIT, $32-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+32, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+8
+	JL   l3
+
+l2:
+	VMOVUPS (DX), Y0
+	VCMPPS  $0x03, Y0, Y0, Y2
+	VPSRLD  $0x10, Y0, Y1
+	VPAND   constant63<>+0(SB), Y1, Y1
+	VPADDD  constant85<>+0(SB), Y0, Y0
+	VPADDD  Y1, Y0, Y0
+	VPOR    Y2, Y0, Y0
+	VPAND   constant27<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    BX, DX
+	ADDQ    $+32, AX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS (DX)(BX*1), Y0
+	VCMPPS  $0x03, Y0, Y0, Y2
+	VPSRLD  $0x10, Y0, Y1
+	VPAND   constant63<>+0(SB), Y1, Y1
+	VPADDD  constant85<>+0(SB), Y0, Y0
+	VPADDD  Y1, Y0, Y0
+	VPOR    Y2, Y0, Y0
+	VPAND   constant27<>+0(SB), Y0, Y0
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $+32, BX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VCMPPS       $0x03, Y0, Y0, Y2
+	VPSRLD       $0x10, Y0, Y1
+	VPAND        constant63<>+0(SB), Y1, Y1
+	VPADDD       constant85<>+0(SB), Y0, Y0
+	VPADDD       Y1, Y0, Y0
+	VPOR         Y2, Y0, Y0
+	VPAND        constant27<>+0(SB), Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+DATA constant85<>+0(SB)/8, $0x00007fff00007fff
+DATA constant85<>+8(SB)/8, $0x00007fff00007fff
+DATA constant85<>+16(SB)/8, $0x00007fff00007fff
+DATA constant85<>+24(SB)/8, $0x00007fff00007fff
+GLOBL constant85<>(SB), RODATA|NOPTR, $32
+
+// func roundF16AVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2, F16C
+TEXT ·roundF16AVX2(SB), NOSPLIT, $128-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+128, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	VMOVUPS      Y0, 32(SP)
+	VMOVUPS      Y0, 64(SP)
+	VMOVUPS      Y0, 96(SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+32
+	JL   l3
+
+l2:
+	VMOVUPS   (DX), Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VCVTPH2PS X0, Y0
+	VMOVUPS   Y0, (AX)
+	VMOVUPS   32(DX), Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VCVTPH2PS X0, Y0
+	VMOVUPS   Y0, 32(AX)
+	VMOVUPS   64(DX), Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VCVTPH2PS X0, Y0
+	VMOVUPS   Y0, 64(AX)
+	VMOVUPS   96(DX), Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VCVTPH2PS X0, Y0
+	VMOVUPS   Y0, 96(AX)
+	ADDQ      BX, DX
+	ADDQ      $+128, AX
+	SUBQ      $+32, CX
+	CMPQ      CX, $+32
+	JGE       l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS   (DX)(BX*1), Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VCVTPH2PS X0, Y0
+	VMOVUPS   Y0, (AX)(BX*1)
+	ADDQ      $+32, BX
+	SUBQ      $+8, CX
+	CMPQ      CX, $+8
+	JGE       l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VCVTPS2PH    $0x00, Y0, X0
+	VCVTPH2PS    X0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+// func erfAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·erfAVX2(SB), NOSPLIT, $32-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+32, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+8
+	JL   l3
+
+l2:
+	VMOVUPS      (DX), Y0
+	VMULPS       constant86<>+0(SB), Y0, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      constant30<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      constant31<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VMOVUPS      constant32<>+0(SB), Y2
+	VFMADD231PS  constant33<>+0(SB), Y1, Y2
+	VSUBPS       constant32<>+0(SB), Y2, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VFNMADD231PS constant34<>+0(SB), Y3, Y1
+	VFNMADD231PS constant35<>+0(SB), Y3, Y1
+	VMOVUPS      constant36<>+0(SB), Y3
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant40<>+0(SB), Y1, Y3
+	VFMADD213PS  constant41<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y3, Y1
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      constant42<>+0(SB), Y2
+	VPAND        constant46<>+0(SB), Y0, Y4
+	VFMADD132PS  constant87<>+0(SB), Y2, Y4
+	VDIVPS       Y4, Y2, Y4
+	VMOVUPS      constant48<>+0(SB), Y5
+	VFMADD213PS  constant49<>+0(SB), Y4, Y5
+	VFMADD213PS  constant50<>+0(SB), Y4, Y5
+	VFMADD213PS  constant51<>+0(SB), Y4, Y5
+	VFMADD213PS  constant52<>+0(SB), Y4, Y5
+	VMULPS       Y4, Y1, Y1
+	VMULPS       Y1, Y5, Y5
+	VFNMADD132PS constant54<>+0(SB), Y2, Y5
+	VPAND        constant29<>+0(SB), Y0, Y4
+	VPOR         Y4, Y5, Y5
+	VMULPS       Y0, Y0, Y1
+	VPXOR        Y3, Y3, Y3
+	VFMADD213PS  constant88<>+0(SB), Y1, Y3
+	VFMADD213PS  constant89<>+0(SB), Y1, Y3
+	VFMADD213PS  constant90<>+0(SB), Y1, Y3
+	VFMADD213PS  constant91<>+0(SB), Y1, Y3
+	VFMADD213PS  constant92<>+0(SB), Y1, Y3
+	VFMADD213PS  constant93<>+0(SB), Y1, Y3
+	VFMADD213PS  constant94<>+0(SB), Y1, Y3
+	VFMADD213PS  constant95<>+0(SB), Y1, Y3
+	VFMADD213PS  constant96<>+0(SB), Y1, Y3
+	VFMADD213PS  constant97<>+0(SB), Y1, Y3
+	VFMADD213PS  constant98<>+0(SB), Y1, Y3
+	VMULPS       Y0, Y3, Y3
+	VCMPPS       $0x01, Y2, Y1, Y1
+	VBLENDVPS    Y1, Y3, Y5, Y0
+	VMOVUPS      Y0, (AX)
+	ADDQ         BX, DX
+	ADDQ         $+32, AX
+	SUBQ         $+8, CX
+	CMPQ         CX, $+8
+	JGE          l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS      (DX)(BX*1), Y0
+	VMULPS       constant86<>+0(SB), Y0, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      constant30<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      constant31<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VMOVUPS      constant32<>+0(SB), Y2
+	VFMADD231PS  constant33<>+0(SB), Y1, Y2
+	VSUBPS       constant32<>+0(SB), Y2, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VFNMADD231PS constant34<>+0(SB), Y3, Y1
+	VFNMADD231PS constant35<>+0(SB), Y3, Y1
+	VMOVUPS      constant36<>+0(SB), Y3
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant40<>+0(SB), Y1, Y3
+	VFMADD213PS  constant41<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y3, Y1
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      constant42<>+0(SB), Y2
+	VPAND        constant46<>+0(SB), Y0, Y4
+	VFMADD132PS  constant87<>+0(SB), Y2, Y4
+	VDIVPS       Y4, Y2, Y4
+	VMOVUPS      constant48<>+0(SB), Y5
+	VFMADD213PS  constant49<>+0(SB), Y4, Y5
+	VFMADD213PS  constant50<>+0(SB), Y4, Y5
+	VFMADD213PS  constant51<>+0(SB), Y4, Y5
+	VFMADD213PS  constant52<>+0(SB), Y4, Y5
+	VMULPS       Y4, Y1, Y1
+	VMULPS       Y1, Y5, Y5
+	VFNMADD132PS constant54<>+0(SB), Y2, Y5
+	VPAND        constant29<>+0(SB), Y0, Y4
+	VPOR         Y4, Y5, Y5
+	VMULPS       Y0, Y0, Y1
+	VPXOR        Y3, Y3, Y3
+	VFMADD213PS  constant88<>+0(SB), Y1, Y3
+	VFMADD213PS  constant89<>+0(SB), Y1, Y3
+	VFMADD213PS  constant90<>+0(SB), Y1, Y3
+	VFMADD213PS  constant91<>+0(SB), Y1, Y3
+	VFMADD213PS  constant92<>+0(SB), Y1, Y3
+	VFMADD213PS  constant93<>+0(SB), Y1, Y3
+	VFMADD213PS  constant94<>+0(SB), Y1, Y3
+	VFMADD213PS  constant95<>+0(SB), Y1, Y3
+	VFMADD213PS  constant96<>+0(SB), Y1, Y3
+	VFMADD213PS  constant97<>+0(SB), Y1, Y3
+	VFMADD213PS  constant98<>+0(SB), Y1, Y3
+	VMULPS       Y0, Y3, Y3
+	VCMPPS       $0x01, Y2, Y1, Y1
+	VBLENDVPS    Y1, Y3, Y5, Y0
+	VMOVUPS      Y0, (AX)(BX*1)
+	ADDQ         $+32, BX
+	SUBQ         $+8, CX
+	CMPQ         CX, $+8
+	JGE          l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VMULPS       constant86<>+0(SB), Y0, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      constant30<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      constant31<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VMOVUPS      constant32<>+0(SB), Y2
+	VFMADD231PS  constant33<>+0(SB), Y1, Y2
+	VSUBPS       constant32<>+0(SB), Y2, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VFNMADD231PS constant34<>+0(SB), Y3, Y1
+	VFNMADD231PS constant35<>+0(SB), Y3, Y1
+	VMOVUPS      constant36<>+0(SB), Y3
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant40<>+0(SB), Y1, Y3
+	VFMADD213PS  constant41<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y3, Y1
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      constant42<>+0(SB), Y2
+	VPAND        constant46<>+0(SB), Y0, Y4
+	VFMADD132PS  constant87<>+0(SB), Y2, Y4
+	VDIVPS       Y4, Y2, Y4
+	VMOVUPS      constant48<>+0(SB), Y5
+	VFMADD213PS  constant49<>+0(SB), Y4, Y5
+	VFMADD213PS  constant50<>+0(SB), Y4, Y5
+	VFMADD213PS  constant51<>+0(SB), Y4, Y5
+	VFMADD213PS  constant52<>+0(SB), Y4, Y5
+	VMULPS       Y4, Y1, Y1
+	VMULPS       Y1, Y5, Y5
+	VFNMADD132PS constant54<>+0(SB), Y2, Y5
+	VPAND        constant29<>+0(SB), Y0, Y4
+	VPOR         Y4, Y5, Y5
+	VMULPS       Y0, Y0, Y1
+	VPXOR        Y3, Y3, Y3
+	VFMADD213PS  constant88<>+0(SB), Y1, Y3
+	VFMADD213PS  constant89<>+0(SB), Y1, Y3
+	VFMADD213PS  constant90<>+0(SB), Y1, Y3
+	VFMADD213PS  constant91<>+0(SB), Y1, Y3
+	VFMADD213PS  constant92<>+0(SB), Y1, Y3
+	VFMADD213PS  constant93<>+0(SB), Y1, Y3
+	VFMADD213PS  constant94<>+0(SB), Y1, Y3
+	VFMADD213PS  constant95<>+0(SB), Y1, Y3
+	VFMADD213PS  constant96<>+0(SB), Y1, Y3
+	VFMADD213PS  constant97<>+0(SB), Y1, Y3
+	VFMADD213PS  constant98<>+0(SB), Y1, Y3
+	VMULPS       Y0, Y3, Y3
+	VCMPPS       $0x01, Y2, Y1, Y1
+	VBLENDVPS    Y1, Y3, Y5, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+DATA constant86<>+0(SB)/8, $0xbf800000bf800000
+DATA constant86<>+8(SB)/8, $0xbf800000bf800000
+DATA constant86<>+16(SB)/8, $0xbf800000bf800000
+DATA constant86<>+24(SB)/8, $0xbf800000bf800000
+GLOBL constant86<>(SB), RODATA|NOPTR, $32
+
+DATA constant87<>+0(SB)/8, $0x3ea7ba053ea7ba05
+DATA constant87<>+8(SB)/8, $0x3ea7ba053ea7ba05
+DATA constant87<>+16(SB)/8, $0x3ea7ba053ea7ba05
+DATA constant87<>+24(SB)/8, $0x3ea7ba053ea7ba05
+GLOBL constant87<>(SB), RODATA|NOPTR, $32
+
+DATA constant88<>+0(SB)/8, $0x327e62b9327e62b9
+DATA constant88<>+8(SB)/8, $0x327e62b9327e62b9
+DATA constant88<>+16(SB)/8, $0x327e62b9327e62b9
+DATA constant88<>+24(SB)/8, $0x327e62b9327e62b9
+GLOBL constant88<>(SB), RODATA|NOPTR, $32
+
+DATA constant89<>+0(SB)/8, $0xb42fba17b42fba17
+DATA constant89<>+8(SB)/8, $0xb42fba17b42fba17
+DATA constant89<>+16(SB)/8, $0xb42fba17b42fba17
+DATA constant89<>+24(SB)/8, $0xb42fba17b42fba17
+GLOBL constant89<>(SB), RODATA|NOPTR, $32
+
+DATA constant90<>+0(SB)/8, $0x35dcf36535dcf365
+DATA constant90<>+8(SB)/8, $0x35dcf36535dcf365
+DATA constant90<>+16(SB)/8, $0x35dcf36535dcf365
+DATA constant90<>+24(SB)/8, $0x35dcf36535dcf365
+GLOBL constant90<>(SB), RODATA|NOPTR, $32
+
+DATA constant91<>+0(SB)/8, $0xb77a692eb77a692e
+DATA constant91<>+8(SB)/8, $0xb77a692eb77a692e
+DATA constant91<>+16(SB)/8, $0xb77a692eb77a692e
+DATA constant91<>+24(SB)/8, $0xb77a692eb77a692e
+GLOBL constant91<>(SB), RODATA|NOPTR, $32
+
+DATA constant92<>+0(SB)/8, $0x38fcd19338fcd193
+DATA constant92<>+8(SB)/8, $0x38fcd19338fcd193
+DATA constant92<>+16(SB)/8, $0x38fcd19338fcd193
+DATA constant92<>+24(SB)/8, $0x38fcd19338fcd193
+GLOBL constant92<>(SB), RODATA|NOPTR, $32
+
+DATA constant93<>+0(SB)/8, $0xba6016daba6016da
+DATA constant93<>+8(SB)/8, $0xba6016daba6016da
+DATA constant93<>+16(SB)/8, $0xba6016daba6016da
+DATA constant93<>+24(SB)/8, $0xba6016daba6016da
+GLOBL constant93<>(SB), RODATA|NOPTR, $32
+
+DATA constant94<>+0(SB)/8, $0x3bab2de73bab2de7
+DATA constant94<>+8(SB)/8, $0x3bab2de73bab2de7
+DATA constant94<>+16(SB)/8, $0x3bab2de73bab2de7
+DATA constant94<>+24(SB)/8, $0x3bab2de73bab2de7
+GLOBL constant94<>(SB), RODATA|NOPTR, $32
+
+DATA constant95<>+0(SB)/8, $0xbcdc1672bcdc1672
+DATA constant95<>+8(SB)/8, $0xbcdc1672bcdc1672
+DATA constant95<>+16(SB)/8, $0xbcdc1672bcdc1672
+DATA constant95<>+24(SB)/8, $0xbcdc1672bcdc1672
+GLOBL constant95<>(SB), RODATA|NOPTR, $32
+
+DATA constant96<>+0(SB)/8, $0x3de717913de71791
+DATA constant96<>+8(SB)/8, $0x3de717913de71791
+DATA constant96<>+16(SB)/8, $0x3de717913de71791
+DATA constant96<>+24(SB)/8, $0x3de717913de71791
+GLOBL constant96<>(SB), RODATA|NOPTR, $32
+
+DATA constant97<>+0(SB)/8, $0xbec093a3bec093a3
+DATA constant97<>+8(SB)/8, $0xbec093a3bec093a3
+DATA constant97<>+16(SB)/8, $0xbec093a3bec093a3
+DATA constant97<>+24(SB)/8, $0xbec093a3bec093a3
+GLOBL constant97<>(SB), RODATA|NOPTR, $32
+
+DATA constant98<>+0(SB)/8, $0x3f906ebb3f906ebb
+DATA constant98<>+8(SB)/8, $0x3f906ebb3f906ebb
+DATA constant98<>+16(SB)/8, $0x3f906ebb3f906ebb
+DATA constant98<>+24(SB)/8, $0x3f906ebb3f906ebb
+GLOBL constant98<>(SB), RODATA|NOPTR, $32
+
+// func tanhAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·tanhAVX2(SB), NOSPLIT, $32-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+32, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+8
+	JL   l3
+
+l2:
+	VMOVUPS      (DX), Y0
+	VMOVUPS      Y0, Y1
+	VADDPS       Y1, Y1, Y1
+	VMOVUPS      constant30<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      constant53<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VMOVUPS      constant32<>+0(SB), Y2
+	VFMADD231PS  constant33<>+0(SB), Y1, Y2
+	VSUBPS       constant32<>+0(SB), Y2, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VFNMADD231PS constant34<>+0(SB), Y3, Y1
+	VFNMADD231PS constant35<>+0(SB), Y3, Y1
+	VMOVUPS      constant36<>+0(SB), Y3
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant40<>+0(SB), Y1, Y3
+	VFMADD213PS  constant41<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y1, Y3
+	VMULPS       Y3, Y1, Y1
+	VSUBPS       constant42<>+0(SB), Y2, Y3
+	VFMADD213PS  Y3, Y2, Y1
+	VADDPS       constant54<>+0(SB), Y1, Y2
+	VDIVPS       Y2, Y1, Y0
+	VMOVUPS      Y0, (AX)
+	ADDQ         BX, DX
+	ADDQ         $+32, AX
+	SUBQ         $+8, CX
+	CMPQ         CX, $+8
+	JGE          l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS      (DX)(BX*1), Y0
+	VMOVUPS      Y0, Y1
+	VADDPS       Y1, Y1, Y1
+	VMOVUPS      constant30<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      constant53<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VMOVUPS      constant32<>+0(SB), Y2
+	VFMADD231PS  constant33<>+0(SB), Y1, Y2
+	VSUBPS       constant32<>+0(SB), Y2, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VFNMADD231PS constant34<>+0(SB), Y3, Y1
+	VFNMADD231PS constant35<>+0(SB), Y3, Y1
+	VMOVUPS      constant36<>+0(SB), Y3
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant40<>+0(SB), Y1, Y3
+	VFMADD213PS  constant41<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y1, Y3
+	VMULPS       Y3, Y1, Y1
+	VSUBPS       constant42<>+0(SB), Y2, Y3
+	VFMADD213PS  Y3, Y2, Y1
+	VADDPS       constant54<>+0(SB), Y1, Y2
+	VDIVPS       Y2, Y1, Y0
+	VMOVUPS      Y0, (AX)(BX*1)
+	ADDQ         $+32, BX
+	SUBQ         $+8, CX
+	CMPQ         CX, $+8
+	JGE          l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VMOVUPS      Y0, Y1
+	VADDPS       Y1, Y1, Y1
+	VMOVUPS      constant30<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      constant53<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VMOVUPS      constant32<>+0(SB), Y2
+	VFMADD231PS  constant33<>+0(SB), Y1, Y2
+	VSUBPS       constant32<>+0(SB), Y2, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VFNMADD231PS constant34<>+0(SB), Y3, Y1
+	VFNMADD231PS constant35<>+0(SB), Y3, Y1
+	VMOVUPS      constant36<>+0(SB), Y3
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant40<>+0(SB), Y1, Y3
+	VFMADD213PS  constant41<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y1, Y3
+	VMULPS       Y3, Y1, Y1
+	VSUBPS       constant42<>+0(SB), Y2, Y3
+	VFMADD213PS  Y3, Y2, Y1
+	VADDPS       constant54<>+0(SB), Y1, Y2
+	VDIVPS       Y2, Y1, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+// func sigmoidAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sigmoidAVX2(SB), NOSPLIT, $32-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+32, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+8
+	JL   l3
+
+l2:
+	VMOVUPS      (DX), Y0
+	VPXOR        constant29<>+0(SB), Y0, Y1
+	VMOVUPS      constant42<>+0(SB), Y0
+	VMOVUPS      constant30<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      constant31<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VMOVUPS      constant32<>+0(SB), Y2
+	VFMADD231PS  constant33<>+0(SB), Y1, Y2
+	VSUBPS       constant32<>+0(SB), Y2, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VFNMADD231PS constant34<>+0(SB), Y3, Y1
+	VFNMADD231PS constant35<>+0(SB), Y3, Y1
+	VMOVUPS      constant36<>+0(SB), Y3
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant40<>+0(SB), Y1, Y3
+	VFMADD213PS  constant41<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y3, Y1
+	VMULPS       Y2, Y1, Y1
+	VADDPS       constant42<>+0(SB), Y1, Y1
+	VDIVPS       Y1, Y0, Y0
+	VMOVUPS      Y0, (AX)
+	ADDQ         BX, DX
+	ADDQ         $+32, AX
+	SUBQ         $+8, CX
+	CMPQ         CX, $+8
+	JGE          l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS      (DX)(BX*1), Y0
+	VPXOR        constant29<>+0(SB), Y0, Y1
+	VMOVUPS      constant42<>+0(SB), Y0
+	VMOVUPS      constant30<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      constant31<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VMOVUPS      constant32<>+0(SB), Y2
+	VFMADD231PS  constant33<>+0(SB), Y1, Y2
+	VSUBPS       constant32<>+0(SB), Y2, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VFNMADD231PS constant34<>+0(SB), Y3, Y1
+	VFNMADD231PS constant35<>+0(SB), Y3, Y1
+	VMOVUPS      constant36<>+0(SB), Y3
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant40<>+0(SB), Y1, Y3
+	VFMADD213PS  constant41<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y3, Y1
+	VMULPS       Y2, Y1, Y1
+	VADDPS       constant42<>+0(SB), Y1, Y1
+	VDIVPS       Y1, Y0, Y0
+	VMOVUPS      Y0, (AX)(BX*1)
+	ADDQ         $+32, BX
+	SUBQ         $+8, CX
+	CMPQ         CX, $+8
+	JGE          l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VPXOR        constant29<>+0(SB), Y0, Y1
+	VMOVUPS      constant42<>+0(SB), Y0
+	VMOVUPS      constant30<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      constant31<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VMOVUPS      constant32<>+0(SB), Y2
+	VFMADD231PS  constant33<>+0(SB), Y1, Y2
+	VSUBPS       constant32<>+0(SB), Y2, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VFNMADD231PS constant34<>+0(SB), Y3, Y1
+	VFNMADD231PS constant35<>+0(SB), Y3, Y1
+	VMOVUPS      constant36<>+0(SB), Y3
+	VFMADD213PS  constant37<>+0(SB), Y1, Y3
+	VFMADD213PS  constant38<>+0(SB), Y1, Y3
+	VFMADD213PS  constant39<>+0(SB), Y1, Y3
+	VFMADD213PS  constant40<>+0(SB), Y1, Y3
+	VFMADD213PS  constant41<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y1, Y3
+	VFMADD213PS  constant42<>+0(SB), Y3, Y1
+	VMULPS       Y2, Y1, Y1
+	VADDPS       constant42<>+0(SB), Y1, Y1
+	VDIVPS       Y1, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+// func exponentialAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·exponentialAVX2(SB), NOSPLIT, $32-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+32, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+8
+	JL   l3
+
+l2:
+	VMOVUPS      (DX), Y0
+	VCVTPS2PD    X0, Y2
+	VMOVUPS      constant99<>+0(SB), Y4
+	VMAXPD       Y2, Y4, Y2
+	VMOVUPS      constant100<>+0(SB), Y4
+	VMINPD       Y2, Y4, Y2
+	VMOVUPS      constant101<>+0(SB), Y3
+	VFMADD231PD  constant102<>+0(SB), Y2, Y3
+	VSUBPD       constant101<>+0(SB), Y3, Y4
+	VPSLLQ       $0x34, Y3, Y3
+	VFNMADD231PD constant103<>+0(SB), Y4, Y2
+	VMOVUPS      constant104<>+0(SB), Y4
+	VFMADD213PD  constant105<>+0(SB), Y2, Y4
+	VFMADD213PD  constant106<>+0(SB), Y2, Y4
+	VFMADD213PD  constant107<>+0(SB), Y2, Y4
+	VFMADD213PD  constant108<>+0(SB), Y2, Y4
+	VFMADD213PD  constant109<>+0(SB), Y2, Y4
+	VFMADD213PD  constant110<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VMULPD       Y3, Y4, Y2
+	VCVTPD2PSY   Y2, X8
+	VEXTRACTF128 $0x01, Y0, X2
+	VCVTPS2PD    X2, Y2
+	VMOVUPS      constant99<>+0(SB), Y4
+	VMAXPD       Y2, Y4, Y2
+	VMOVUPS      constant100<>+0(SB), Y4
+	VMINPD       Y2, Y4, Y2
+	VMOVUPS      constant101<>+0(SB), Y3
+	VFMADD231PD  constant102<>+0(SB), Y2, Y3
+	VSUBPD       constant101<>+0(SB), Y3, Y4
+	VPSLLQ       $0x34, Y3, Y3
+	VFNMADD231PD constant103<>+0(SB), Y4, Y2
+	VMOVUPS      constant104<>+0(SB), Y4
+	VFMADD213PD  constant105<>+0(SB), Y2, Y4
+	VFMADD213PD  constant106<>+0(SB), Y2, Y4
+	VFMADD213PD  constant107<>+0(SB), Y2, Y4
+	VFMADD213PD  constant108<>+0(SB), Y2, Y4
+	VFMADD213PD  constant109<>+0(SB), Y2, Y4
+	VFMADD213PD  constant110<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VMULPD       Y3, Y4, Y2
+	VCVTPD2PSY   Y2, X9
+	VINSERTF128  $0x01, X9, Y8, Y0
+	VMOVUPS      Y0, (AX)
+	ADDQ         BX, DX
+	ADDQ         $+32, AX
+	SUBQ         $+8, CX
+	CMPQ         CX, $+8
+	JGE          l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS      (DX)(BX*1), Y0
+	VCVTPS2PD    X0, Y2
+	VMOVUPS      constant99<>+0(SB), Y4
+	VMAXPD       Y2, Y4, Y2
+	VMOVUPS      constant100<>+0(SB), Y4
+	VMINPD       Y2, Y4, Y2
+	VMOVUPS      constant101<>+0(SB), Y3
+	VFMADD231PD  constant102<>+0(SB), Y2, Y3
+	VSUBPD       constant101<>+0(SB), Y3, Y4
+	VPSLLQ       $0x34, Y3, Y3
+	VFNMADD231PD constant103<>+0(SB), Y4, Y2
+	VMOVUPS      constant104<>+0(SB), Y4
+	VFMADD213PD  constant105<>+0(SB), Y2, Y4
+	VFMADD213PD  constant106<>+0(SB), Y2, Y4
+	VFMADD213PD  constant107<>+0(SB), Y2, Y4
+	VFMADD213PD  constant108<>+0(SB), Y2, Y4
+	VFMADD213PD  constant109<>+0(SB), Y2, Y4
+	VFMADD213PD  constant110<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VMULPD       Y3, Y4, Y2
+	VCVTPD2PSY   Y2, X8
+	VEXTRACTF128 $0x01, Y0, X2
+	VCVTPS2PD    X2, Y2
+	VMOVUPS      constant99<>+0(SB), Y4
+	VMAXPD       Y2, Y4, Y2
+	VMOVUPS      constant100<>+0(SB), Y4
+	VMINPD       Y2, Y4, Y2
+	VMOVUPS      constant101<>+0(SB), Y3
+	VFMADD231PD  constant102<>+0(SB), Y2, Y3
+	VSUBPD       constant101<>+0(SB), Y3, Y4
+	VPSLLQ       $0x34, Y3, Y3
+	VFNMADD231PD constant103<>+0(SB), Y4, Y2
+	VMOVUPS      constant104<>+0(SB), Y4
+	VFMADD213PD  constant105<>+0(SB), Y2, Y4
+	VFMADD213PD  constant106<>+0(SB), Y2, Y4
+	VFMADD213PD  constant107<>+0(SB), Y2, Y4
+	VFMADD213PD  constant108<>+0(SB), Y2, Y4
+	VFMADD213PD  constant109<>+0(SB), Y2, Y4
+	VFMADD213PD  constant110<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VMULPD       Y3, Y4, Y2
+	VCVTPD2PSY   Y2, X9
+	VINSERTF128  $0x01, X9, Y8, Y0
+	VMOVUPS      Y0, (AX)(BX*1)
+	ADDQ         $+32, BX
+	SUBQ         $+8, CX
+	CMPQ         CX, $+8
+	JGE          l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VCVTPS2PD    X0, Y2
+	VMOVUPS      constant99<>+0(SB), Y4
+	VMAXPD       Y2, Y4, Y2
+	VMOVUPS      constant100<>+0(SB), Y4
+	VMINPD       Y2, Y4, Y2
+	VMOVUPS      constant101<>+0(SB), Y3
+	VFMADD231PD  constant102<>+0(SB), Y2, Y3
+	VSUBPD       constant101<>+0(SB), Y3, Y4
+	VPSLLQ       $0x34, Y3, Y3
+	VFNMADD231PD constant103<>+0(SB), Y4, Y2
+	VMOVUPS      constant104<>+0(SB), Y4
+	VFMADD213PD  constant105<>+0(SB), Y2, Y4
+	VFMADD213PD  constant106<>+0(SB), Y2, Y4
+	VFMADD213PD  constant107<>+0(SB), Y2, Y4
+	VFMADD213PD  constant108<>+0(SB), Y2, Y4
+	VFMADD213PD  constant109<>+0(SB), Y2, Y4
+	VFMADD213PD  constant110<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VMULPD       Y3, Y4, Y2
+	VCVTPD2PSY   Y2, X8
+	VEXTRACTF128 $0x01, Y0, X2
+	VCVTPS2PD    X2, Y2
+	VMOVUPS      constant99<>+0(SB), Y4
+	VMAXPD       Y2, Y4, Y2
+	VMOVUPS      constant100<>+0(SB), Y4
+	VMINPD       Y2, Y4, Y2
+	VMOVUPS      constant101<>+0(SB), Y3
+	VFMADD231PD  constant102<>+0(SB), Y2, Y3
+	VSUBPD       constant101<>+0(SB), Y3, Y4
+	VPSLLQ       $0x34, Y3, Y3
+	VFNMADD231PD constant103<>+0(SB), Y4, Y2
+	VMOVUPS      constant104<>+0(SB), Y4
+	VFMADD213PD  constant105<>+0(SB), Y2, Y4
+	VFMADD213PD  constant106<>+0(SB), Y2, Y4
+	VFMADD213PD  constant107<>+0(SB), Y2, Y4
+	VFMADD213PD  constant108<>+0(SB), Y2, Y4
+	VFMADD213PD  constant109<>+0(SB), Y2, Y4
+	VFMADD213PD  constant110<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VMULPD       Y3, Y4, Y2
+	VCVTPD2PSY   Y2, X9
+	VINSERTF128  $0x01, X9, Y8, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+DATA constant99<>+0(SB)/8, $0xc069000000000000
+DATA constant99<>+8(SB)/8, $0xc069000000000000
+DATA constant99<>+16(SB)/8, $0xc069000000000000
+DATA constant99<>+24(SB)/8, $0xc069000000000000
+GLOBL constant99<>(SB), RODATA|NOPTR, $32
+
+DATA constant100<>+0(SB)/8, $0x4069000000000000
+DATA constant100<>+8(SB)/8, $0x4069000000000000
+DATA constant100<>+16(SB)/8, $0x4069000000000000
+DATA constant100<>+24(SB)/8, $0x4069000000000000
+GLOBL constant100<>(SB), RODATA|NOPTR, $32
+
+DATA constant101<>+0(SB)/8, $0x43380000000003ff
+DATA constant101<>+8(SB)/8, $0x43380000000003ff
+DATA constant101<>+16(SB)/8, $0x43380000000003ff
+DATA constant101<>+24(SB)/8, $0x43380000000003ff
+GLOBL constant101<>(SB), RODATA|NOPTR, $32
+
+DATA constant102<>+0(SB)/8, $0x3ff71547652b82fe
+DATA constant102<>+8(SB)/8, $0x3ff71547652b82fe
+DATA constant102<>+16(SB)/8, $0x3ff71547652b82fe
+DATA constant102<>+24(SB)/8, $0x3ff71547652b82fe
+GLOBL constant102<>(SB), RODATA|NOPTR, $32
+
+DATA constant103<>+0(SB)/8, $0x3fe62e42fefa39ef
+DATA constant103<>+8(SB)/8, $0x3fe62e42fefa39ef
+DATA constant103<>+16(SB)/8, $0x3fe62e42fefa39ef
+DATA constant103<>+24(SB)/8, $0x3fe62e42fefa39ef
+GLOBL constant103<>(SB), RODATA|NOPTR, $32
+
+DATA constant104<>+0(SB)/8, $0x3efa01a01a01a01a
+DATA constant104<>+8(SB)/8, $0x3efa01a01a01a01a
+DATA constant104<>+16(SB)/8, $0x3efa01a01a01a01a
+DATA constant104<>+24(SB)/8, $0x3efa01a01a01a01a
+GLOBL constant104<>(SB), RODATA|NOPTR, $32
+
+DATA constant105<>+0(SB)/8, $0x3f2a01a01a01a01a
+DATA constant105<>+8(SB)/8, $0x3f2a01a01a01a01a
+DATA constant105<>+16(SB)/8, $0x3f2a01a01a01a01a
+DATA constant105<>+24(SB)/8, $0x3f2a01a01a01a01a
+GLOBL constant105<>(SB), RODATA|NOPTR, $32
+
+DATA constant106<>+0(SB)/8, $0x3f56c16c16c16c17
+DATA constant106<>+8(SB)/8, $0x3f56c16c16c16c17
+DATA constant106<>+16(SB)/8, $0x3f56c16c16c16c17
+DATA constant106<>+24(SB)/8, $0x3f56c16c16c16c17
+GLOBL constant106<>(SB), RODATA|NOPTR, $32
+
+DATA constant107<>+0(SB)/8, $0x3f81111111111111
+DATA constant107<>+8(SB)/8, $0x3f81111111111111
+DATA constant107<>+16(SB)/8, $0x3f81111111111111
+DATA constant107<>+24(SB)/8, $0x3f81111111111111
+GLOBL constant107<>(SB), RODATA|NOPTR, $32
+
+DATA constant108<>+0(SB)/8, $0x3fa5555555555555
+DATA constant108<>+8(SB)/8, $0x3fa5555555555555
+DATA constant108<>+16(SB)/8, $0x3fa5555555555555
+DATA constant108<>+24(SB)/8, $0x3fa5555555555555
+GLOBL constant108<>(SB), RODATA|NOPTR, $32
+
+DATA constant109<>+0(SB)/8, $0x3fc5555555555555
+DATA constant109<>+8(SB)/8, $0x3fc5555555555555
+DATA constant109<>+16(SB)/8, $0x3fc5555555555555
+DATA constant109<>+24(SB)/8, $0x3fc5555555555555
+GLOBL constant109<>(SB), RODATA|NOPTR, $32
+
+DATA constant110<>+0(SB)/8, $0x3fe0000000000000
+DATA constant110<>+8(SB)/8, $0x3fe0000000000000
+DATA constant110<>+16(SB)/8, $0x3fe0000000000000
+DATA constant110<>+24(SB)/8, $0x3fe0000000000000
+GLOBL constant110<>(SB), RODATA|NOPTR, $32
+
+DATA constant111<>+0(SB)/8, $0x3ff0000000000000
+DATA constant111<>+8(SB)/8, $0x3ff0000000000000
+DATA constant111<>+16(SB)/8, $0x3ff0000000000000
+DATA constant111<>+24(SB)/8, $0x3ff0000000000000
+GLOBL constant111<>(SB), RODATA|NOPTR, $32
+
+// func logAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·logAVX2(SB), NOSPLIT, $32-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+32, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	CMPQ CX, $+8
+	JL   l3
+
+l2:
+	VMOVUPS      (DX), Y0
+	VCVTPS2PD    X0, Y2
+	VPADDQ       constant112<>+0(SB), Y2, Y3
+	VPAND        constant113<>+0(SB), Y3, Y4
+	VPADDQ       constant114<>+0(SB), Y4, Y4
+	VPSRLQ       $0x34, Y3, Y3
+	VPOR         constant115<>+0(SB), Y3, Y3
+	VSUBPD       constant116<>+0(SB), Y3, Y3
+	VADDPD       constant111<>+0(SB), Y4, Y6
+	VSUBPD       constant111<>+0(SB), Y4, Y4
+	VDIVPD       Y6, Y4, Y4
+	VMULPD       Y4, Y4, Y5
+	VMOVUPS      constant117<>+0(SB), Y6
+	VFMADD213PD  constant118<>+0(SB), Y5, Y6
+	VFMADD213PD  constant119<>+0(SB), Y5, Y6
+	VFMADD213PD  constant120<>+0(SB), Y5, Y6
+	VFMADD213PD  constant121<>+0(SB), Y5, Y6
+	VFMADD213PD  constant122<>+0(SB), Y5, Y6
+	VFMADD213PD  constant123<>+0(SB), Y5, Y6
+	VMULPD       Y4, Y6, Y6
+	VFMADD231PD  constant103<>+0(SB), Y3, Y6
+	VCMPPD       $0x00, constant77<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, constant124<>+0(SB), Y6, Y6
+	VCMPPD       $0x05, constant125<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, Y2, Y6, Y6
+	VCMPPD       $0x01, constant77<>+0(SB), Y2, Y3
+	VPOR         Y3, Y6, Y2
+	VCVTPD2PSY   Y2, X8
+	VEXTRACTF128 $0x01, Y0, X2
+	VCVTPS2PD    X2, Y2
+	VPADDQ       constant112<>+0(SB), Y2, Y3
+	VPAND        constant113<>+0(SB), Y3, Y4
+	VPADDQ       constant114<>+0(SB), Y4, Y4
+	VPSRLQ       $0x34, Y3, Y3
+	VPOR         constant115<>+0(SB), Y3, Y3
+	VSUBPD       constant116<>+0(SB), Y3, Y3
+	VADDPD       constant111<>+0(SB), Y4, Y6
+	VSUBPD       constant111<>+0(SB), Y4, Y4
+	VDIVPD       Y6, Y4, Y4
+	VMULPD       Y4, Y4, Y5
+	VMOVUPS      constant117<>+0(SB), Y6
+	VFMADD213PD  constant118<>+0(SB), Y5, Y6
+	VFMADD213PD  constant119<>+0(SB), Y5, Y6
+	VFMADD213PD  constant120<>+0(SB), Y5, Y6
+	VFMADD213PD  constant121<>+0(SB), Y5, Y6
+	VFMADD213PD  constant122<>+0(SB), Y5, Y6
+	VFMADD213PD  constant123<>+0(SB), Y5, Y6
+	VMULPD       Y4, Y6, Y6
+	VFMADD231PD  constant103<>+0(SB), Y3, Y6
+	VCMPPD       $0x00, constant77<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, constant124<>+0(SB), Y6, Y6
+	VCMPPD       $0x05, constant125<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, Y2, Y6, Y6
+	VCMPPD       $0x01, constant77<>+0(SB), Y2, Y3
+	VPOR         Y3, Y6, Y2
+	VCVTPD2PSY   Y2, X9
+	VINSERTF128  $0x01, X9, Y8, Y0
+	VMOVUPS      Y0, (AX)
+	ADDQ         BX, DX
+	ADDQ         $+32, AX
+	SUBQ         $+8, CX
+	CMPQ         CX, $+8
+	JGE          l2
+
+l3:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l5
+
+l4:
+	VMOVUPS      (DX)(BX*1), Y0
+	VCVTPS2PD    X0, Y2
+	VPADDQ       constant112<>+0(SB), Y2, Y3
+	VPAND        constant113<>+0(SB), Y3, Y4
+	VPADDQ       constant114<>+0(SB), Y4, Y4
+	VPSRLQ       $0x34, Y3, Y3
+	VPOR         constant115<>+0(SB), Y3, Y3
+	VSUBPD       constant116<>+0(SB), Y3, Y3
+	VADDPD       constant111<>+0(SB), Y4, Y6
+	VSUBPD       constant111<>+0(SB), Y4, Y4
+	VDIVPD       Y6, Y4, Y4
+	VMULPD       Y4, Y4, Y5
+	VMOVUPS      constant117<>+0(SB), Y6
+	VFMADD213PD  constant118<>+0(SB), Y5, Y6
+	VFMADD213PD  constant119<>+0(SB), Y5, Y6
+	VFMADD213PD  constant120<>+0(SB), Y5, Y6
+	VFMADD213PD  constant121<>+0(SB), Y5, Y6
+	VFMADD213PD  constant122<>+0(SB), Y5, Y6
+	VFMADD213PD  constant123<>+0(SB), Y5, Y6
+	VMULPD       Y4, Y6, Y6
+	VFMADD231PD  constant103<>+0(SB), Y3, Y6
+	VCMPPD       $0x00, constant77<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, constant124<>+0(SB), Y6, Y6
+	VCMPPD       $0x05, constant125<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, Y2, Y6, Y6
+	VCMPPD       $0x01, constant77<>+0(SB), Y2, Y3
+	VPOR         Y3, Y6, Y2
+	VCVTPD2PSY   Y2, X8
+	VEXTRACTF128 $0x01, Y0, X2
+	VCVTPS2PD    X2, Y2
+	VPADDQ       constant112<>+0(SB), Y2, Y3
+	VPAND        constant113<>+0(SB), Y3, Y4
+	VPADDQ       constant114<>+0(SB), Y4, Y4
+	VPSRLQ       $0x34, Y3, Y3
+	VPOR         constant115<>+0(SB), Y3, Y3
+	VSUBPD       constant116<>+0(SB), Y3, Y3
+	VADDPD       constant111<>+0(SB), Y4, Y6
+	VSUBPD       constant111<>+0(SB), Y4, Y4
+	VDIVPD       Y6, Y4, Y4
+	VMULPD       Y4, Y4, Y5
+	VMOVUPS      constant117<>+0(SB), Y6
+	VFMADD213PD  constant118<>+0(SB), Y5, Y6
+	VFMADD213PD  constant119<>+0(SB), Y5, Y6
+	VFMADD213PD  constant120<>+0(SB), Y5, Y6
+	VFMADD213PD  constant121<>+0(SB), Y5, Y6
+	VFMADD213PD  constant122<>+0(SB), Y5, Y6
+	VFMADD213PD  constant123<>+0(SB), Y5, Y6
+	VMULPD       Y4, Y6, Y6
+	VFMADD231PD  constant103<>+0(SB), Y3, Y6
+	VCMPPD       $0x00, constant77<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, constant124<>+0(SB), Y6, Y6
+	VCMPPD       $0x05, constant125<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, Y2, Y6, Y6
+	VCMPPD       $0x01, constant77<>+0(SB), Y2, Y3
+	VPOR         Y3, Y6, Y2
+	VCVTPD2PSY   Y2, X9
+	VINSERTF128  $0x01, X9, Y8, Y0
+	VMOVUPS      Y0, (AX)(BX*1)
+	ADDQ         $+32, BX
+	SUBQ         $+8, CX
+	CMPQ         CX, $+8
+	JGE          l4
+
+l5:
+	TESTQ        CX, CX
+	JZ           l6
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VCVTPS2PD    X0, Y2
+	VPADDQ       constant112<>+0(SB), Y2, Y3
+	VPAND        constant113<>+0(SB), Y3, Y4
+	VPADDQ       constant114<>+0(SB), Y4, Y4
+	VPSRLQ       $0x34, Y3, Y3
+	VPOR         constant115<>+0(SB), Y3, Y3
+	VSUBPD       constant116<>+0(SB), Y3, Y3
+	VADDPD       constant111<>+0(SB), Y4, Y6
+	VSUBPD       constant111<>+0(SB), Y4, Y4
+	VDIVPD       Y6, Y4, Y4
+	VMULPD       Y4, Y4, Y5
+	VMOVUPS      constant117<>+0(SB), Y6
+	VFMADD213PD  constant118<>+0(SB), Y5, Y6
+	VFMADD213PD  constant119<>+0(SB), Y5, Y6
+	VFMADD213PD  constant120<>+0(SB), Y5, Y6
+	VFMADD213PD  constant121<>+0(SB), Y5, Y6
+	VFMADD213PD  constant122<>+0(SB), Y5, Y6
+	VFMADD213PD  constant123<>+0(SB), Y5, Y6
+	VMULPD       Y4, Y6, Y6
+	VFMADD231PD  constant103<>+0(SB), Y3, Y6
+	VCMPPD       $0x00, constant77<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, constant124<>+0(SB), Y6, Y6
+	VCMPPD       $0x05, constant125<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, Y2, Y6, Y6
+	VCMPPD       $0x01, constant77<>+0(SB), Y2, Y3
+	VPOR         Y3, Y6, Y2
+	VCVTPD2PSY   Y2, X8
+	VEXTRACTF128 $0x01, Y0, X2
+	VCVTPS2PD    X2, Y2
+	VPADDQ       constant112<>+0(SB), Y2, Y3
+	VPAND        constant113<>+0(SB), Y3, Y4
+	VPADDQ       constant114<>+0(SB), Y4, Y4
+	VPSRLQ       $0x34, Y3, Y3
+	VPOR         constant115<>+0(SB), Y3, Y3
+	VSUBPD       constant116<>+0(SB), Y3, Y3
+	VADDPD       constant111<>+0(SB), Y4, Y6
+	VSUBPD       constant111<>+0(SB), Y4, Y4
+	VDIVPD       Y6, Y4, Y4
+	VMULPD       Y4, Y4, Y5
+	VMOVUPS      constant117<>+0(SB), Y6
+	VFMADD213PD  constant118<>+0(SB), Y5, Y6
+	VFMADD213PD  constant119<>+0(SB), Y5, Y6
+	VFMADD213PD  constant120<>+0(SB), Y5, Y6
+	VFMADD213PD  constant121<>+0(SB), Y5, Y6
+	VFMADD213PD  constant122<>+0(SB), Y5, Y6
+	VFMADD213PD  constant123<>+0(SB), Y5, Y6
+	VMULPD       Y4, Y6, Y6
+	VFMADD231PD  constant103<>+0(SB), Y3, Y6
+	VCMPPD       $0x00, constant77<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, constant124<>+0(SB), Y6, Y6
+	VCMPPD       $0x05, constant125<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, Y2, Y6, Y6
+	VCMPPD       $0x01, constant77<>+0(SB), Y2, Y3
+	VPOR         Y3, Y6, Y2
+	VCVTPD2PSY   Y2, X9
+	VINSERTF128  $0x01, X9, Y8, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l6:
+	VZEROUPPER
+	RET
+
+DATA constant112<>+0(SB)/8, $0x00095f619980c433
+DATA constant112<>+8(SB)/8, $0x00095f619980c433
+DATA constant112<>+16(SB)/8, $0x00095f619980c433
+DATA constant112<>+24(SB)/8, $0x00095f619980c433
+GLOBL constant112<>(SB), RODATA|NOPTR, $32
+
+DATA constant113<>+0(SB)/8, $0x000fffffffffffff
+DATA constant113<>+8(SB)/8, $0x000fffffffffffff
+DATA constant113<>+16(SB)/8, $0x000fffffffffffff
+DATA constant113<>+24(SB)/8, $0x000fffffffffffff
+GLOBL constant113<>(SB), RODATA|NOPTR, $32
+
+DATA constant114<>+0(SB)/8, $0x3fe6a09e667f3bcd
+DATA constant114<>+8(SB)/8, $0x3fe6a09e667f3bcd
+DATA constant114<>+16(SB)/8, $0x3fe6a09e667f3bcd
+DATA constant114<>+24(SB)/8, $0x3fe6a09e667f3bcd
+GLOBL constant114<>(SB), RODATA|NOPTR, $32
+
+DATA constant115<>+0(SB)/8, $0x4330000000000000
+DATA constant115<>+8(SB)/8, $0x4330000000000000
+DATA constant115<>+16(SB)/8, $0x4330000000000000
+DATA constant115<>+24(SB)/8, $0x4330000000000000
+GLOBL constant115<>(SB), RODATA|NOPTR, $32
+
+DATA constant116<>+0(SB)/8, $0x43300000000003ff
+DATA constant116<>+8(SB)/8, $0x43300000000003ff
+DATA constant116<>+16(SB)/8, $0x43300000000003ff
+DATA constant116<>+24(SB)/8, $0x43300000000003ff
+GLOBL constant116<>(SB), RODATA|NOPTR, $32
+
+DATA constant117<>+0(SB)/8, $0x3fc3b13b13b13b14
+DATA constant117<>+8(SB)/8, $0x3fc3b13b13b13b14
+DATA constant117<>+16(SB)/8, $0x3fc3b13b13b13b14
+DATA constant117<>+24(SB)/8, $0x3fc3b13b13b13b14
+GLOBL constant117<>(SB), RODATA|NOPTR, $32
+
+DATA constant118<>+0(SB)/8, $0x3fc745d1745d1746
+DATA constant118<>+8(SB)/8, $0x3fc745d1745d1746
+DATA constant118<>+16(SB)/8, $0x3fc745d1745d1746
+DATA constant118<>+24(SB)/8, $0x3fc745d1745d1746
+GLOBL constant118<>(SB), RODATA|NOPTR, $32
+
+DATA constant119<>+0(SB)/8, $0x3fcc71c71c71c71c
+DATA constant119<>+8(SB)/8, $0x3fcc71c71c71c71c
+DATA constant119<>+16(SB)/8, $0x3fcc71c71c71c71c
+DATA constant119<>+24(SB)/8, $0x3fcc71c71c71c71c
+GLOBL constant119<>(SB), RODATA|NOPTR, $32
+
+DATA constant120<>+0(SB)/8, $0x3fd2492492492492
+DATA constant120<>+8(SB)/8, $0x3fd2492492492492
+DATA constant120<>+16(SB)/8, $0x3fd2492492492492
+DATA constant120<>+24(SB)/8, $0x3fd2492492492492
+GLOBL constant120<>(SB), RODATA|NOPTR, $32
+
+DATA constant121<>+0(SB)/8, $0x3fd999999999999a
+DATA constant121<>+8(SB)/8, $0x3fd999999999999a
+DATA constant121<>+16(SB)/8, $0x3fd999999999999a
+DATA constant121<>+24(SB)/8, $0x3fd999999999999a
+GLOBL constant121<>(SB), RODATA|NOPTR, $32
+
+DATA constant122<>+0(SB)/8, $0x3fe5555555555555
+DATA constant122<>+8(SB)/8, $0x3fe5555555555555
+DATA constant122<>+16(SB)/8, $0x3fe5555555555555
+DATA constant122<>+24(SB)/8, $0x3fe5555555555555
+GLOBL constant122<>(SB), RODATA|NOPTR, $32
+
+DATA constant123<>+0(SB)/8, $0x4000000000000000
+DATA constant123<>+8(SB)/8, $0x4000000000000000
+DATA constant123<>+16(SB)/8, $0x4000000000000000
+DATA constant123<>+24(SB)/8, $0x4000000000000000
+GLOBL constant123<>(SB), RODATA|NOPTR, $32
+
+DATA constant124<>+0(SB)/8, $0xfff0000000000000
+DATA constant124<>+8(SB)/8, $0xfff0000000000000
+DATA constant124<>+16(SB)/8, $0xfff0000000000000
+DATA constant124<>+24(SB)/8, $0xfff0000000000000
+GLOBL constant124<>(SB), RODATA|NOPTR, $32
+
+DATA constant125<>+0(SB)/8, $0x7ff0000000000000
+DATA constant125<>+8(SB)/8, $0x7ff0000000000000
+DATA constant125<>+16(SB)/8, $0x7ff0000000000000
+DATA constant125<>+24(SB)/8, $0x7ff0000000000000
+GLOBL constant125<>(SB), RODATA|NOPTR, $32
+
+// func powerAVX2(dst []float32, a []float32, b []float32, c []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·powerAVX2(SB), NOSPLIT, $64-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         a_base+24(FP), DX
+	MOVQ         $+32, BX
+	MOVQ         a_len+32(FP), SI
+	CMPQ         SI, $+1
+	JNE          l1
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      Y0, (SP)
+	LEAQ         (SP), DX
+	XORQ         BX, BX
+
+l1:
+	MOVQ         b_base+48(FP), SI
+	MOVQ         $+32, DI
+	MOVQ         b_len+56(FP), R8
+	CMPQ         R8, $+1
+	JNE          l2
+	VBROADCASTSS (SI), Y0
+	VMOVUPS      Y0, 32(SP)
+	LEAQ         32(SP), SI
+	XORQ         DI, DI
+
+l2:
+	CMPQ CX, $+8
+	JL   l4
+
+l3:
+	VMOVUPS      (DX), Y0
+	VMOVUPS      (SI), Y1
+	VPSRAD       $0x1f, Y0, Y7
+	VCVTPS2PD    X0, Y2
+	VPADDQ       constant112<>+0(SB), Y2, Y3
+	VPAND        constant113<>+0(SB), Y3, Y4
+	VPADDQ       constant114<>+0(SB), Y4, Y4
+	VPSRLQ       $0x34, Y3, Y3
+	VPOR         constant115<>+0(SB), Y3, Y3
+	VSUBPD       constant116<>+0(SB), Y3, Y3
+	VADDPD       constant111<>+0(SB), Y4, Y6
+	VSUBPD       constant111<>+0(SB), Y4, Y4
+	VDIVPD       Y6, Y4, Y4
+	VMULPD       Y4, Y4, Y5
+	VMOVUPS      constant117<>+0(SB), Y6
+	VFMADD213PD  constant118<>+0(SB), Y5, Y6
+	VFMADD213PD  constant119<>+0(SB), Y5, Y6
+	VFMADD213PD  constant120<>+0(SB), Y5, Y6
+	VFMADD213PD  constant121<>+0(SB), Y5, Y6
+	VFMADD213PD  constant122<>+0(SB), Y5, Y6
+	VFMADD213PD  constant123<>+0(SB), Y5, Y6
+	VMULPD       Y4, Y6, Y6
+	VFMADD231PD  constant103<>+0(SB), Y3, Y6
+	VCMPPD       $0x00, constant77<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, constant124<>+0(SB), Y6, Y6
+	VCMPPD       $0x05, constant125<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, Y2, Y6, Y6
+	VCMPPD       $0x01, constant77<>+0(SB), Y2, Y3
+	VPOR         Y3, Y6, Y2
+	VCVTPS2PD    X1, Y3
+	VMULPD       Y3, Y2, Y2
+	VMOVUPS      constant99<>+0(SB), Y4
+	VMAXPD       Y2, Y4, Y2
+	VMOVUPS      constant100<>+0(SB), Y4
+	VMINPD       Y2, Y4, Y2
+	VMOVUPS      constant101<>+0(SB), Y3
+	VFMADD231PD  constant102<>+0(SB), Y2, Y3
+	VSUBPD       constant101<>+0(SB), Y3, Y4
+	VPSLLQ       $0x34, Y3, Y3
+	VFNMADD231PD constant103<>+0(SB), Y4, Y2
+	VMOVUPS      constant104<>+0(SB), Y4
+	VFMADD213PD  constant105<>+0(SB), Y2, Y4
+	VFMADD213PD  constant106<>+0(SB), Y2, Y4
+	VFMADD213PD  constant107<>+0(SB), Y2, Y4
+	VFMADD213PD  constant108<>+0(SB), Y2, Y4
+	VFMADD213PD  constant109<>+0(SB), Y2, Y4
+	VFMADD213PD  constant110<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VMULPD       Y3, Y4, Y2
+	VCVTPD2PSY   Y2, X8
+	VEXTRACTF128 $0x01, Y0, X2
+	VCVTPS2PD    X2, Y2
+	VPADDQ       constant112<>+0(SB), Y2, Y3
+	VPAND        constant113<>+0(SB), Y3, Y4
+	VPADDQ       constant114<>+0(SB), Y4, Y4
+	VPSRLQ       $0x34, Y3, Y3
+	VPOR         constant115<>+0(SB), Y3, Y3
+	VSUBPD       constant116<>+0(SB), Y3, Y3
+	VADDPD       constant111<>+0(SB), Y4, Y6
+	VSUBPD       constant111<>+0(SB), Y4, Y4
+	VDIVPD       Y6, Y4, Y4
+	VMULPD       Y4, Y4, Y5
+	VMOVUPS      constant117<>+0(SB), Y6
+	VFMADD213PD  constant118<>+0(SB), Y5, Y6
+	VFMADD213PD  constant119<>+0(SB), Y5, Y6
+	VFMADD213PD  constant120<>+0(SB), Y5, Y6
+	VFMADD213PD  constant121<>+0(SB), Y5, Y6
+	VFMADD213PD  constant122<>+0(SB), Y5, Y6
+	VFMADD213PD  constant123<>+0(SB), Y5, Y6
+	VMULPD       Y4, Y6, Y6
+	VFMADD231PD  constant103<>+0(SB), Y3, Y6
+	VCMPPD       $0x00, constant77<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, constant124<>+0(SB), Y6, Y6
+	VCMPPD       $0x05, constant125<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, Y2, Y6, Y6
+	VCMPPD       $0x01, constant77<>+0(SB), Y2, Y3
+	VPOR         Y3, Y6, Y2
+	VEXTRACTF128 $0x01, Y1, X3
+	VCVTPS2PD    X3, Y3
+	VMULPD       Y3, Y2, Y2
+	VMOVUPS      constant99<>+0(SB), Y4
+	VMAXPD       Y2, Y4, Y2
+	VMOVUPS      constant100<>+0(SB), Y4
+	VMINPD       Y2, Y4, Y2
+	VMOVUPS      constant101<>+0(SB), Y3
+	VFMADD231PD  constant102<>+0(SB), Y2, Y3
+	VSUBPD       constant101<>+0(SB), Y3, Y4
+	VPSLLQ       $0x34, Y3, Y3
+	VFNMADD231PD constant103<>+0(SB), Y4, Y2
+	VMOVUPS      constant104<>+0(SB), Y4
+	VFMADD213PD  constant105<>+0(SB), Y2, Y4
+	VFMADD213PD  constant106<>+0(SB), Y2, Y4
+	VFMADD213PD  constant107<>+0(SB), Y2, Y4
+	VFMADD213PD  constant108<>+0(SB), Y2, Y4
+	VFMADD213PD  constant109<>+0(SB), Y2, Y4
+	VFMADD213PD  constant110<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VMULPD       Y3, Y4, Y2
+	VCVTPD2PSY   Y2, X9
+	VINSERTF128  $0x01, X9, Y8, Y0
+	VPOR         Y7, Y0, Y0
+	VMOVUPS      Y0, (AX)
+	ADDQ         BX, DX
+	ADDQ         DI, SI
+	ADDQ         $+32, AX
+	SUBQ         $+8, CX
+	CMPQ         CX, $+8
+	JGE          l3
+
+l4:
+	XORQ BX, BX
+	CMPQ CX, $+8
+	JL   l6
+
+l5:
+	VMOVUPS      (DX)(BX*1), Y0
+	VMOVUPS      (SI)(BX*1), Y1
+	VPSRAD       $0x1f, Y0, Y7
+	VCVTPS2PD    X0, Y2
+	VPADDQ       constant112<>+0(SB), Y2, Y3
+	VPAND        constant113<>+0(SB), Y3, Y4
+	VPADDQ       constant114<>+0(SB), Y4, Y4
+	VPSRLQ       $0x34, Y3, Y3
+	VPOR         constant115<>+0(SB), Y3, Y3
+	VSUBPD       constant116<>+0(SB), Y3, Y3
+	VADDPD       constant111<>+0(SB), Y4, Y6
+	VSUBPD       constant111<>+0(SB), Y4, Y4
+	VDIVPD       Y6, Y4, Y4
+	VMULPD       Y4, Y4, Y5
+	VMOVUPS      constant117<>+0(SB), Y6
+	VFMADD213PD  constant118<>+0(SB), Y5, Y6
+	VFMADD213PD  constant119<>+0(SB), Y5, Y6
+	VFMADD213PD  constant120<>+0(SB), Y5, Y6
+	VFMADD213PD  constant121<>+0(SB), Y5, Y6
+	VFMADD213PD  constant122<>+0(SB), Y5, Y6
+	VFMADD213PD  constant123<>+0(SB), Y5, Y6
+	VMULPD       Y4, Y6, Y6
+	VFMADD231PD  constant103<>+0(SB), Y3, Y6
+	VCMPPD       $0x00, constant77<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, constant124<>+0(SB), Y6, Y6
+	VCMPPD       $0x05, constant125<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, Y2, Y6, Y6
+	VCMPPD       $0x01, constant77<>+0(SB), Y2, Y3
+	VPOR         Y3, Y6, Y2
+	VCVTPS2PD    X1, Y3
+	VMULPD       Y3, Y2, Y2
+	VMOVUPS      constant99<>+0(SB), Y4
+	VMAXPD       Y2, Y4, Y2
+	VMOVUPS      constant100<>+0(SB), Y4
+	VMINPD       Y2, Y4, Y2
+	VMOVUPS      constant101<>+0(SB), Y3
+	VFMADD231PD  constant102<>+0(SB), Y2, Y3
+	VSUBPD       constant101<>+0(SB), Y3, Y4
+	VPSLLQ       $0x34, Y3, Y3
+	VFNMADD231PD constant103<>+0(SB), Y4, Y2
+	VMOVUPS      constant104<>+0(SB), Y4
+	VFMADD213PD  constant105<>+0(SB), Y2, Y4
+	VFMADD213PD  constant106<>+0(SB), Y2, Y4
+	VFMADD213PD  constant107<>+0(SB), Y2, Y4
+	VFMADD213PD  constant108<>+0(SB), Y2, Y4
+	VFMADD213PD  constant109<>+0(SB), Y2, Y4
+	VFMADD213PD  constant110<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VMULPD       Y3, Y4, Y2
+	VCVTPD2PSY   Y2, X8
+	VEXTRACTF128 $0x01, Y0, X2
+	VCVTPS2PD    X2, Y2
+	VPADDQ       constant112<>+0(SB), Y2, Y3
+	VPAND        constant113<>+0(SB), Y3, Y4
+	VPADDQ       constant114<>+0(SB), Y4, Y4
+	VPSRLQ       $0x34, Y3, Y3
+	VPOR         constant115<>+0(SB), Y3, Y3
+	VSUBPD       constant116<>+0(SB), Y3, Y3
+	VADDPD       constant111<>+0(SB), Y4, Y6
+	VSUBPD       constant111<>+0(SB), Y4, Y4
+	VDIVPD       Y6, Y4, Y4
+	VMULPD       Y4, Y4, Y5
+	VMOVUPS      constant117<>+0(SB), Y6
+	VFMADD213PD  constant118<>+0(SB), Y5, Y6
+	VFMADD213PD  constant119<>+0(SB), Y5, Y6
+	VFMADD213PD  constant120<>+0(SB), Y5, Y6
+	VFMADD213PD  constant121<>+0(SB), Y5, Y6
+	VFMADD213PD  constant122<>+0(SB), Y5, Y6
+	VFMADD213PD  constant123<>+0(SB), Y5, Y6
+	VMULPD       Y4, Y6, Y6
+	VFMADD231PD  constant103<>+0(SB), Y3, Y6
+	VCMPPD       $0x00, constant77<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, constant124<>+0(SB), Y6, Y6
+	VCMPPD       $0x05, constant125<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, Y2, Y6, Y6
+	VCMPPD       $0x01, constant77<>+0(SB), Y2, Y3
+	VPOR         Y3, Y6, Y2
+	VEXTRACTF128 $0x01, Y1, X3
+	VCVTPS2PD    X3, Y3
+	VMULPD       Y3, Y2, Y2
+	VMOVUPS      constant99<>+0(SB), Y4
+	VMAXPD       Y2, Y4, Y2
+	VMOVUPS      constant100<>+0(SB), Y4
+	VMINPD       Y2, Y4, Y2
+	VMOVUPS      constant101<>+0(SB), Y3
+	VFMADD231PD  constant102<>+0(SB), Y2, Y3
+	VSUBPD       constant101<>+0(SB), Y3, Y4
+	VPSLLQ       $0x34, Y3, Y3
+	VFNMADD231PD constant103<>+0(SB), Y4, Y2
+	VMOVUPS      constant104<>+0(SB), Y4
+	VFMADD213PD  constant105<>+0(SB), Y2, Y4
+	VFMADD213PD  constant106<>+0(SB), Y2, Y4
+	VFMADD213PD  constant107<>+0(SB), Y2, Y4
+	VFMADD213PD  constant108<>+0(SB), Y2, Y4
+	VFMADD213PD  constant109<>+0(SB), Y2, Y4
+	VFMADD213PD  constant110<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VMULPD       Y3, Y4, Y2
+	VCVTPD2PSY   Y2, X9
+	VINSERTF128  $0x01, X9, Y8, Y0
+	VPOR         Y7, Y0, Y0
+	VMOVUPS      Y0, (AX)(BX*1)
+	ADDQ         $+32, BX
+	SUBQ         $+8, CX
+	CMPQ         CX, $+8
+	JGE          l5
+
+l6:
+	TESTQ        CX, CX
+	JZ           l7
+	VMOVQ        CX, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (DX)(BX*1), Y15, Y0
+	VMASKMOVPS   (SI)(BX*1), Y15, Y1
+	VPSRAD       $0x1f, Y0, Y7
+	VCVTPS2PD    X0, Y2
+	VPADDQ       constant112<>+0(SB), Y2, Y3
+	VPAND        constant113<>+0(SB), Y3, Y4
+	VPADDQ       constant114<>+0(SB), Y4, Y4
+	VPSRLQ       $0x34, Y3, Y3
+	VPOR         constant115<>+0(SB), Y3, Y3
+	VSUBPD       constant116<>+0(SB), Y3, Y3
+	VADDPD       constant111<>+0(SB), Y4, Y6
+	VSUBPD       constant111<>+0(SB), Y4, Y4
+	VDIVPD       Y6, Y4, Y4
+	VMULPD       Y4, Y4, Y5
+	VMOVUPS      constant117<>+0(SB), Y6
+	VFMADD213PD  constant118<>+0(SB), Y5, Y6
+	VFMADD213PD  constant119<>+0(SB), Y5, Y6
+	VFMADD213PD  constant120<>+0(SB), Y5, Y6
+	VFMADD213PD  constant121<>+0(SB), Y5, Y6
+	VFMADD213PD  constant122<>+0(SB), Y5, Y6
+	VFMADD213PD  constant123<>+0(SB), Y5, Y6
+	VMULPD       Y4, Y6, Y6
+	VFMADD231PD  constant103<>+0(SB), Y3, Y6
+	VCMPPD       $0x00, constant77<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, constant124<>+0(SB), Y6, Y6
+	VCMPPD       $0x05, constant125<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, Y2, Y6, Y6
+	VCMPPD       $0x01, constant77<>+0(SB), Y2, Y3
+	VPOR         Y3, Y6, Y2
+	VCVTPS2PD    X1, Y3
+	VMULPD       Y3, Y2, Y2
+	VMOVUPS      constant99<>+0(SB), Y4
+	VMAXPD       Y2, Y4, Y2
+	VMOVUPS      constant100<>+0(SB), Y4
+	VMINPD       Y2, Y4, Y2
+	VMOVUPS      constant101<>+0(SB), Y3
+	VFMADD231PD  constant102<>+0(SB), Y2, Y3
+	VSUBPD       constant101<>+0(SB), Y3, Y4
+	VPSLLQ       $0x34, Y3, Y3
+	VFNMADD231PD constant103<>+0(SB), Y4, Y2
+	VMOVUPS      constant104<>+0(SB), Y4
+	VFMADD213PD  constant105<>+0(SB), Y2, Y4
+	VFMADD213PD  constant106<>+0(SB), Y2, Y4
+	VFMADD213PD  constant107<>+0(SB), Y2, Y4
+	VFMADD213PD  constant108<>+0(SB), Y2, Y4
+	VFMADD213PD  constant109<>+0(SB), Y2, Y4
+	VFMADD213PD  constant110<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VMULPD       Y3, Y4, Y2
+	VCVTPD2PSY   Y2, X8
+	VEXTRACTF128 $0x01, Y0, X2
+	VCVTPS2PD    X2, Y2
+	VPADDQ       constant112<>+0(SB), Y2, Y3
+	VPAND        constant113<>+0(SB), Y3, Y4
+	VPADDQ       constant114<>+0(SB), Y4, Y4
+	VPSRLQ       $0x34, Y3, Y3
+	VPOR         constant115<>+0(SB), Y3, Y3
+	VSUBPD       constant116<>+0(SB), Y3, Y3
+	VADDPD       constant111<>+0(SB), Y4, Y6
+	VSUBPD       constant111<>+0(SB), Y4, Y4
+	VDIVPD       Y6, Y4, Y4
+	VMULPD       Y4, Y4, Y5
+	VMOVUPS      constant117<>+0(SB), Y6
+	VFMADD213PD  constant118<>+0(SB), Y5, Y6
+	VFMADD213PD  constant119<>+0(SB), Y5, Y6
+	VFMADD213PD  constant120<>+0(SB), Y5, Y6
+	VFMADD213PD  constant121<>+0(SB), Y5, Y6
+	VFMADD213PD  constant122<>+0(SB), Y5, Y6
+	VFMADD213PD  constant123<>+0(SB), Y5, Y6
+	VMULPD       Y4, Y6, Y6
+	VFMADD231PD  constant103<>+0(SB), Y3, Y6
+	VCMPPD       $0x00, constant77<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, constant124<>+0(SB), Y6, Y6
+	VCMPPD       $0x05, constant125<>+0(SB), Y2, Y3
+	VBLENDVPD    Y3, Y2, Y6, Y6
+	VCMPPD       $0x01, constant77<>+0(SB), Y2, Y3
+	VPOR         Y3, Y6, Y2
+	VEXTRACTF128 $0x01, Y1, X3
+	VCVTPS2PD    X3, Y3
+	VMULPD       Y3, Y2, Y2
+	VMOVUPS      constant99<>+0(SB), Y4
+	VMAXPD       Y2, Y4, Y2
+	VMOVUPS      constant100<>+0(SB), Y4
+	VMINPD       Y2, Y4, Y2
+	VMOVUPS      constant101<>+0(SB), Y3
+	VFMADD231PD  constant102<>+0(SB), Y2, Y3
+	VSUBPD       constant101<>+0(SB), Y3, Y4
+	VPSLLQ       $0x34, Y3, Y3
+	VFNMADD231PD constant103<>+0(SB), Y4, Y2
+	VMOVUPS      constant104<>+0(SB), Y4
+	VFMADD213PD  constant105<>+0(SB), Y2, Y4
+	VFMADD213PD  constant106<>+0(SB), Y2, Y4
+	VFMADD213PD  constant107<>+0(SB), Y2, Y4
+	VFMADD213PD  constant108<>+0(SB), Y2, Y4
+	VFMADD213PD  constant109<>+0(SB), Y2, Y4
+	VFMADD213PD  constant110<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VFMADD213PD  constant111<>+0(SB), Y2, Y4
+	VMULPD       Y3, Y4, Y2
+	VCVTPD2PSY   Y2, X9
+	VINSERTF128  $0x01, X9, Y8, Y0
+	VPOR         Y7, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(BX*1)
+
+l7:
+	VZEROUPPER
+	RET
+
+// func combineSumAVX2(dst []float32, src []float32, grid struct{Rows int; Cols int; DstStride int; SrcStride int})
+// Requires: AVX, AVX2
+TEXT ·combineSumAVX2(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ grid_DstStride+64(FP), DX
+	MOVQ grid_SrcStride+72(FP), BX
+	MOVQ grid_Rows+48(FP), SI
+	CMPQ SI, $+1
+	JL   l2
+
+l1:
+	MOVQ grid_Cols+56(FP), DI
+	XORQ R8, R8
+	CMPQ DI, $+8
+	JL   l4
+
+l3:
+	VMOVUPS (CX)(R8*1), Y1
+	VMOVUPS (AX)(R8*1), Y0
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(R8*1)
+	ADDQ    $+32, R8
+	SUBQ    $+8, DI
+	CMPQ    DI, $+8
+	JGE     l3
+
+l4:
+	TESTQ        DI, DI
+	JZ           l5
+	VMOVQ        DI, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (CX)(R8*1), Y15, Y1
+	VMASKMOVPS   (AX)(R8*1), Y15, Y0
+	VADDPS       Y1, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(R8*1)
+
+l5:
+	LEAQ (AX)(DX*4), AX
+	LEAQ (CX)(BX*4), CX
+	SUBQ $+1, SI
+	CMPQ SI, $+1
+	JGE  l1
+
+l2:
+	VZEROUPPER
+	RET
+
+// func combineGreatestAVX2(dst []float32, src []float32, grid struct{Rows int; Cols int; DstStride int; SrcStride int})
+// Requires: AVX, AVX2
+TEXT ·combineGreatestAVX2(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ grid_DstStride+64(FP), DX
+	MOVQ grid_SrcStride+72(FP), BX
+	MOVQ grid_Rows+48(FP), SI
+	CMPQ SI, $+1
+	JL   l2
+
+l1:
+	MOVQ grid_Cols+56(FP), DI
+	XORQ R8, R8
+	CMPQ DI, $+8
+	JL   l4
+
+l3:
+	VMOVUPS (CX)(R8*1), Y1
+	VMOVUPS (AX)(R8*1), Y0
+	VCMPPS  $0x03, Y1, Y0, Y3
+	VMAXPS  Y1, Y0, Y2
+	VMAXPS  Y0, Y1, Y0
+	VPAND   Y2, Y0, Y0
+	VPOR    Y3, Y0, Y0
+	VMOVUPS Y0, (AX)(R8*1)
+	ADDQ    $+32, R8
+	SUBQ    $+8, DI
+	CMPQ    DI, $+8
+	JGE     l3
+
+l4:
+	TESTQ        DI, DI
+	JZ           l5
+	VMOVQ        DI, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (CX)(R8*1), Y15, Y1
+	VMASKMOVPS   (AX)(R8*1), Y15, Y0
+	VCMPPS       $0x03, Y1, Y0, Y3
+	VMAXPS       Y1, Y0, Y2
+	VMAXPS       Y0, Y1, Y0
+	VPAND        Y2, Y0, Y0
+	VPOR         Y3, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(R8*1)
+
+l5:
+	LEAQ (AX)(DX*4), AX
+	LEAQ (CX)(BX*4), CX
+	SUBQ $+1, SI
+	CMPQ SI, $+1
+	JGE  l1
+
+l2:
+	VZEROUPPER
+	RET
+
+// func combineLeastAVX2(dst []float32, src []float32, grid struct{Rows int; Cols int; DstStride int; SrcStride int})
+// Requires: AVX, AVX2
+TEXT ·combineLeastAVX2(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ grid_DstStride+64(FP), DX
+	MOVQ grid_SrcStride+72(FP), BX
+	MOVQ grid_Rows+48(FP), SI
+	CMPQ SI, $+1
+	JL   l2
+
+l1:
+	MOVQ grid_Cols+56(FP), DI
+	XORQ R8, R8
+	CMPQ DI, $+8
+	JL   l4
+
+l3:
+	VMOVUPS (CX)(R8*1), Y1
+	VMOVUPS (AX)(R8*1), Y0
+	VMINPS  Y1, Y0, Y2
+	VMINPS  Y0, Y1, Y0
+	VPOR    Y2, Y0, Y0
+	VMOVUPS Y0, (AX)(R8*1)
+	ADDQ    $+32, R8
+	SUBQ    $+8, DI
+	CMPQ    DI, $+8
+	JGE     l3
+
+l4:
+	TESTQ        DI, DI
+	JZ           l5
+	VMOVQ        DI, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (CX)(R8*1), Y15, Y1
+	VMASKMOVPS   (AX)(R8*1), Y15, Y0
+	VMINPS       Y1, Y0, Y2
+	VMINPS       Y0, Y1, Y0
+	VPOR         Y2, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(R8*1)
+
+l5:
+	LEAQ (AX)(DX*4), AX
+	LEAQ (CX)(BX*4), CX
+	SUBQ $+1, SI
+	CMPQ SI, $+1
+	JGE  l1
+
+l2:
+	VZEROUPPER
+	RET
+
+// func mulAddAVX2(dst []float32, src []float32, w []float32, grid struct{Rows int; Cols int; DstStride int; SrcStride int})
+// Requires: AVX, AVX2, FMA3
+TEXT ·mulAddAVX2(SB), NOSPLIT, $0-104
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ grid_DstStride+88(FP), DX
+	MOVQ grid_SrcStride+96(FP), BX
+	MOVQ w_base+48(FP), SI
+	MOVQ grid_Rows+72(FP), DI
+	CMPQ DI, $+1
+	JL   l2
+
+l1:
+	MOVQ grid_Cols+80(FP), R8
+	XORQ R9, R9
+	CMPQ R8, $+8
+	JL   l4
+
+l3:
+	VMOVUPS     (CX)(R9*1), Y1
+	VMOVUPS     (AX)(R9*1), Y0
+	VMOVUPS     (SI)(R9*1), Y2
+	VFMADD231PS Y2, Y1, Y0
+	VMOVUPS     Y0, (AX)(R9*1)
+	ADDQ        $+32, R9
+	SUBQ        $+8, R8
+	CMPQ        R8, $+8
+	JGE         l3
+
+l4:
+	TESTQ        R8, R8
+	JZ           l5
+	VMOVQ        R8, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (CX)(R9*1), Y15, Y1
+	VMASKMOVPS   (AX)(R9*1), Y15, Y0
+	VMASKMOVPS   (SI)(R9*1), Y15, Y2
+	VFMADD231PS  Y2, Y1, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(R9*1)
+
+l5:
+	LEAQ (AX)(DX*4), AX
+	LEAQ (CX)(BX*4), CX
+	SUBQ $+1, DI
+	CMPQ DI, $+1
+	JGE  l1
+
+l2:
+	VZEROUPPER
+	RET
+
+// func rescaleAVX2(dst []float32, src []float32, scales []float32, bias []float32, grid struct{Rows int; Cols int; DstStride int; SrcStride int})
+// Requires: AVX, AVX2
+TEXT ·rescaleAVX2(SB), NOSPLIT, $0-128
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ grid_DstStride+112(FP), DX
+	MOVQ grid_SrcStride+120(FP), BX
+	MOVQ scales_base+48(FP), SI
+	MOVQ bias_base+72(FP), DI
+	MOVQ grid_Rows+96(FP), R8
+	CMPQ R8, $+1
+	JL   l2
+
+l1:
+	MOVQ grid_Cols+104(FP), R9
+	XORQ R10, R10
+	CMPQ R9, $+8
+	JL   l4
+
+l3:
+	VMOVUPS (CX)(R10*1), Y1
+	VMOVUPS (SI)(R10*1), Y0
+	VMOVUPS (DI)(R10*1), Y2
+	VMULPS  Y1, Y0, Y0
+	VADDPS  Y2, Y0, Y0
+	VMOVUPS Y0, (AX)(R10*1)
+	ADDQ    $+32, R10
+	SUBQ    $+8, R9
+	CMPQ    R9, $+8
+	JGE     l3
+
+l4:
+	TESTQ        R9, R9
+	JZ           l5
+	VMOVQ        R9, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (CX)(R10*1), Y15, Y1
+	VMASKMOVPS   (SI)(R10*1), Y15, Y0
+	VMASKMOVPS   (DI)(R10*1), Y15, Y2
+	VMULPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(R10*1)
+
+l5:
+	LEAQ (AX)(DX*4), AX
+	LEAQ (CX)(BX*4), CX
+	SUBQ $+1, R8
+	CMPQ R8, $+1
+	JGE  l1
+
+l2:
+	VZEROUPPER
+	RET
+
+// func rescaleIntsAVX2(dst []float32, src []float32, scales []float32, bias []float32, grid struct{Rows int; Cols int; DstStride int; SrcStride int})
+// Requires: AVX, AVX2
+TEXT ·rescaleIntsAVX2(SB), NOSPLIT, $0-128
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ grid_DstStride+112(FP), DX
+	MOVQ grid_SrcStride+120(FP), BX
+	MOVQ scales_base+48(FP), SI
+	MOVQ bias_base+72(FP), DI
+	MOVQ grid_Rows+96(FP), R8
+	CMPQ R8, $+1
+	JL   l2
+
+l1:
+	MOVQ grid_Cols+104(FP), R9
+	XORQ R10, R10
+	CMPQ R9, $+8
+	JL   l4
+
+l3:
+	VMOVUPS   (CX)(R10*1), Y1
+	VMOVUPS   (SI)(R10*1), Y0
+	VMOVUPS   (DI)(R10*1), Y2
+	VCVTDQ2PS Y1, Y1
+	VMULPS    Y1, Y0, Y0
+	VADDPS    Y2, Y0, Y0
+	VMOVUPS   Y0, (AX)(R10*1)
+	ADDQ      $+32, R10
+	SUBQ      $+8, R9
+	CMPQ      R9, $+8
+	JGE       l3
+
+l4:
+	TESTQ        R9, R9
+	JZ           l5
+	VMOVQ        R9, X15
+	VPBROADCASTD X15, Y15
+	VPCMPGTD     constant28<>+0(SB), Y15, Y15
+	VMASKMOVPS   (CX)(R10*1), Y15, Y1
+	VMASKMOVPS   (SI)(R10*1), Y15, Y0
+	VMASKMOVPS   (DI)(R10*1), Y15, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (AX)(R10*1)
+
+l5:
+	LEAQ (AX)(DX*4), AX
+	LEAQ (CX)(BX*4), CX
+	SUBQ $+1, R8
+	CMPQ R8, $+1
+	JGE  l1
+
+l2:
+	VZEROUPPER
+	RET
+
+// func flipAVX2(dst []float32, src []float32, grid struct{Rows int; Cols int; DstStride int; SrcStride int})
+// Requires: AVX
+TEXT ·flipAVX2(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ grid_DstStride+64(FP), DX
+	MOVQ grid_SrcStride+72(FP), BX
+	SHLQ $0x02, DX
+	SHLQ $0x02, BX
+	MOVQ grid_Rows+48(FP), SI
+	CMPQ SI, $+8
+	JL   l2
+
+l1:
+	MOVQ AX, DI
+	MOVQ CX, R8
+	LEAQ (R8)(BX*2), R9
+	ADDQ BX, R9
+	LEAQ (R9)(BX*2), R10
+	ADDQ BX, R10
+	MOVQ grid_Cols+56(FP), R11
+	CMPQ R11, $+4
+	JL   l4
+
+l3:
+	VMOVUPS     (R8), X0
+	VINSERTF128 $0x01, (R9)(BX*1), Y0, Y0
+	VMOVUPS     (R8)(BX*1), X1
+	VINSERTF128 $0x01, (R9)(BX*2), Y1, Y1
+	VMOVUPS     (R8)(BX*2), X2
+	VINSERTF128 $0x01, (R10), Y2, Y2
+	VMOVUPS     (R9), X3
+	VINSERTF128 $0x01, (R10)(BX*1), Y3, Y3
+	VUNPCKLPS   Y1, Y0, Y4
+	VUNPCKHPS   Y1, Y0, Y5
+	VUNPCKLPS   Y3, Y2, Y6
+	VUNPCKHPS   Y3, Y2, Y7
+	VSHUFPS     $0x44, Y6, Y4, Y0
+	VMOVUPS     Y0, (DI)
+	ADDQ        DX, DI
+	VSHUFPS     $0xee, Y6, Y4, Y0
+	VMOVUPS     Y0, (DI)
+	ADDQ        DX, DI
+	VSHUFPS     $0x44, Y7, Y5, Y0
+	VMOVUPS     Y0, (DI)
+	ADDQ        DX, DI
+	VSHUFPS     $0xee, Y7, Y5, Y0
+	VMOVUPS     Y0, (DI)
+	ADDQ        DX, DI
+	ADDQ        $+16, R8
+	ADDQ        $+16, R9
+	ADDQ        $+16, R10
+	SUBQ        $+4, R11
+	CMPQ        R11, $+4
+	JGE         l3
+
+l4:
+	ADDQ   $+32, AX
+	IMUL3Q $+8, BX, DI
+	ADDQ   DI, CX
+	SUBQ   $+8, SI
+	CMPQ   SI, $+8
+	JGE    l1
+
+l2:
+	VZEROUPPER
+	RET
+
+// func encodeStepsAVX2(dst []byte, x []float32, scale float32, zero float32, lo float32, hi float32)
+// Requires: AVX, AVX2
+TEXT ·encodeStepsAVX2(SB), NOSPLIT, $0-64
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         x_len+32(FP), DX
+	VBROADCASTSS scale+48(FP), Y8
+	VBROADCASTSS zero+52(FP), Y9
+	VBROADCASTSS lo+56(FP), Y10
+	VBROADCASTSS hi+60(FP), Y11
+	VSUBPS       Y9, Y10, Y10
+	VSUBPS       Y9, Y11, Y11
+	VCVTPS2DQ    Y9, Y9
+	VMOVDQU      constant57<>+0(SB), Y12
+	CMPQ         DX, $+32
+	JL           l2
+
+l1:
+	VMOVUPS   (CX), Y0
+	VDIVPS    Y8, Y0, Y0
+	VMAXPS    Y10, Y0, Y0
+	VMINPS    Y11, Y0, Y0
+	VCVTPS2DQ Y0, Y0
+	VPADDD    Y9, Y0, Y0
+	VMOVUPS   32(CX), Y1
+	VDIVPS    Y8, Y1, Y1
+	VMAXPS    Y10, Y1, Y1
+	VMINPS    Y11, Y1, Y1
+	VCVTPS2DQ Y1, Y1
+	VPADDD    Y9, Y1, Y1
+	VMOVUPS   64(CX), Y2
+	VDIVPS    Y8, Y2, Y2
+	VMAXPS    Y10, Y2, Y2
+	VMINPS    Y11, Y2, Y2
+	VCVTPS2DQ Y2, Y2
+	VPADDD    Y9, Y2, Y2
+	VMOVUPS   96(CX), Y3
+	VDIVPS    Y8, Y3, Y3
+	VMAXPS    Y10, Y3, Y3
+	VMINPS    Y11, Y3, Y3
+	VCVTPS2DQ Y3, Y3
+	VPADDD    Y9, Y3, Y3
+	ADDQ      $+128, CX
+	VPACKSSDW Y1, Y0, Y0
+	VPACKSSDW Y3, Y2, Y2
+	VPACKSSWB Y2, Y0, Y0
+	VPERMD    Y0, Y12, Y0
+	VMOVDQU   Y0, (AX)
+	ADDQ      $+32, AX
+	SUBQ      $+32, DX
+	CMPQ      DX, $+32
+	JGE       l1
+
+l2:
+	CMPQ DX, $+8
+	JL   l4
+
+l3:
+	VMOVUPS      (CX), Y0
+	VDIVPS       Y8, Y0, Y0
+	VMAXPS       Y10, Y0, Y0
+	VMINPS       Y11, Y0, Y0
+	VCVTPS2DQ    Y0, Y0
+	VPADDD       Y9, Y0, Y0
+	ADDQ         $+32, CX
+	VEXTRACTI128 $0x01, Y0, X1
+	VPACKSSDW    X1, X0, X0
+	VPACKSSWB    X0, X0, X0
+	VMOVQ        X0, (AX)
+	ADDQ         $+8, AX
+	SUBQ         $+8, DX
+	CMPQ         DX, $+8
+	JGE          l3
+
+l4:
+	VZEROUPPER
+	RET
+
+// func decodeStepsAVX2(dst []float32, codes []byte, scale float32, zero float32)
+// Requires: AVX, AVX2
+TEXT ·decodeStepsAVX2(SB), NOSPLIT, $0-56
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         codes_base+24(FP), CX
+	MOVQ         codes_len+32(FP), DX
+	VBROADCASTSS scale+48(FP), Y8
+	VBROADCASTSS zero+52(FP), Y9
+	CMPQ         DX, $+32
+	JL           l2
+
+l1:
+	VPMOVSXBD (CX), Y0
+	VCVTDQ2PS Y0, Y0
+	VSUBPS    Y9, Y0, Y0
+	VMULPS    Y8, Y0, Y0
+	VMOVUPS   Y0, (AX)
+	VPMOVSXBD 8(CX), Y0
+	VCVTDQ2PS Y0, Y0
+	VSUBPS    Y9, Y0, Y0
+	VMULPS    Y8, Y0, Y0
+	VMOVUPS   Y0, 32(AX)
+	VPMOVSXBD 16(CX), Y0
+	VCVTDQ2PS Y0, Y0
+	VSUBPS    Y9, Y0, Y0
+	VMULPS    Y8, Y0, Y0
+	VMOVUPS   Y0, 64(AX)
+	VPMOVSXBD 24(CX), Y0
+	VCVTDQ2PS Y0, Y0
+	VSUBPS    Y9, Y0, Y0
+	VMULPS    Y8, Y0, Y0
+	VMOVUPS   Y0, 96(AX)
+	ADDQ      $+32, CX
+	ADDQ      $+128, AX
+	SUBQ      $+32, DX
+	CMPQ      DX, $+32
+	JGE       l1
+
+l2:
+	CMPQ DX, $+8
+	JL   l4
+
+l3:
+	VPMOVSXBD (CX), Y0
+	VCVTDQ2PS Y0, Y0
+	VSUBPS    Y9, Y0, Y0
+	VMULPS    Y8, Y0, Y0
+	VMOVUPS   Y0, (AX)
+	ADDQ      $+8, CX
+	ADDQ      $+32, AX
+	SUBQ      $+8, DX
+	CMPQ      DX, $+8
+	JGE       l3
+
+l4:
+	VZEROUPPER
+	RET
+
+// func centreAVX2(dst []int16, codes []byte, zero int)
+// Requires: AVX, AVX2
+TEXT ·centreAVX2(SB), NOSPLIT, $0-56
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         codes_base+24(FP), CX
+	MOVQ         zero+48(FP), DX
+	VMOVQ        DX, X1
+	VPBROADCASTW X1, Y1
+	MOVQ         codes_len+32(FP), DX
+	CMPQ         DX, $+16
+	JL           l2
+
+l1:
+	VPMOVSXBW (CX), Y0
+	VPSUBW    Y1, Y0, Y0
+	VMOVDQU   Y0, (AX)
+	ADDQ      $+16, CX
+	ADDQ      $+32, AX
+	SUBQ      $+16, DX
+	CMPQ      DX, $+16
+	JGE       l1
+
+l2:
+	VZEROUPPER
+	RET
+
+// func gemmInt32AVX2(c []float32, w []float32, x []float32, tokens int, k int, cStride int, xStride int)
+// Requires: AVX, AVX2
+TEXT ·gemmInt32AVX2(SB), NOSPLIT, $0-104
+	MOVQ c_base+0(FP), AX
+	MOVQ x_base+48(FP), CX
+	MOVQ tokens+72(FP), DX
+	MOVQ xStride+96(FP), BX
+	SHLQ $0x02, BX
+	CMPQ DX, $+6
+	JL   l2
+
+l1:
+	VPXOR Y0, Y0, Y0
+	VPXOR Y1, Y1, Y1
+	VPXOR Y2, Y2, Y2
+	VPXOR Y3, Y3, Y3
+	VPXOR Y4, Y4, Y4
+	VPXOR Y5, Y5, Y5
+	VPXOR Y6, Y6, Y6
+	VPXOR Y7, Y7, Y7
+	VPXOR Y8, Y8, Y8
+	VPXOR Y9, Y9, Y9
+	VPXOR Y10, Y10, Y10
+	VPXOR Y11, Y11, Y11
+	MOVQ  w_base+24(FP), SI
+	MOVQ  CX, DI
+	LEAQ  (DI)(BX*2), R8
+	ADDQ  BX, R8
+	MOVQ  k+80(FP), R9
+	CMPQ  R9, $+1
+	JL    l4
+
+l3:
+	VMOVDQU      (SI), Y12
+	VMOVDQU      32(SI), Y13
+	VPBROADCASTD (DI), Y14
+	VPMULLD      Y14, Y12, Y15
+	VPMULLD      Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD (DI)(BX*1), Y14
+	VPMULLD      Y14, Y12, Y15
+	VPMULLD      Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD (DI)(BX*2), Y14
+	VPMULLD      Y14, Y12, Y15
+	VPMULLD      Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD (R8), Y14
+	VPMULLD      Y14, Y12, Y15
+	VPMULLD      Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	VPBROADCASTD (R8)(BX*1), Y14
+	VPMULLD      Y14, Y12, Y15
+	VPMULLD      Y14, Y13, Y14
+	VPADDD       Y15, Y8, Y8
+	VPADDD       Y14, Y9, Y9
+	VPBROADCASTD (R8)(BX*2), Y14
+	VPMULLD      Y14, Y12, Y15
+	VPMULLD      Y14, Y13, Y14
+	VPADDD       Y15, Y10, Y10
+	VPADDD       Y14, Y11, Y11
+	ADDQ         $+64, SI
+	ADDQ         $+4, DI
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	CMPQ         R9, $+1
+	JGE          l3
+
+l4:
+	MOVQ    cStride+88(FP), SI
+	VPADDD  (AX), Y0, Y0
+	VMOVDQU Y0, (AX)
+	VPADDD  32(AX), Y1, Y1
+	VMOVDQU Y1, 32(AX)
+	LEAQ    (AX)(SI*4), AX
+	VPADDD  (AX), Y2, Y2
+	VMOVDQU Y2, (AX)
+	VPADDD  32(AX), Y3, Y3
+	VMOVDQU Y3, 32(AX)
+	LEAQ    (AX)(SI*4), AX
+	VPADDD  (AX), Y4, Y4
+	VMOVDQU Y4, (AX)
+	VPADDD  32(AX), Y5, Y5
+	VMOVDQU Y5, 32(AX)
+	LEAQ    (AX)(SI*4), AX
+	VPADDD  (AX), Y6, Y6
+	VMOVDQU Y6, (AX)
+	VPADDD  32(AX), Y7, Y7
+	VMOVDQU Y7, 32(AX)
+	LEAQ    (AX)(SI*4), AX
+	VPADDD  (AX), Y8, Y8
+	VMOVDQU Y8, (AX)
+	VPADDD  32(AX), Y9, Y9
+	VMOVDQU Y9, 32(AX)
+	LEAQ    (AX)(SI*4), AX
+	VPADDD  (AX), Y10, Y10
+	VMOVDQU Y10, (AX)
+	VPADDD  32(AX), Y11, Y11
+	VMOVDQU Y11, 32(AX)
+	LEAQ    (AX)(SI*4), AX
+	IMUL3Q  $+6, BX, SI
+	ADDQ    SI, CX
+	SUBQ    $+6, DX
+	CMPQ    DX, $+6
+	JGE     l1
+
+l2:
+	CMPQ DX, $+1
+	JL   l6
+
+l5:
+	VPXOR Y0, Y0, Y0
+	VPXOR Y1, Y1, Y1
+	MOVQ  w_base+24(FP), SI
+	MOVQ  CX, DI
+	MOVQ  k+80(FP), R8
+	CMPQ  R8, $+1
+	JL    l8
+
+l7:
+	VMOVDQU      (SI), Y12
+	VMOVDQU      32(SI), Y13
+	VPBROADCASTD (DI), Y14
+	VPMULLD      Y14, Y12, Y15
+	VPMULLD      Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	ADDQ         $+64, SI
+	ADDQ         $+4, DI
+	SUBQ         $+1, R8
+	CMPQ         R8, $+1
+	JGE          l7
+
+l8:
+	MOVQ    cStride+88(FP), SI
+	VPADDD  (AX), Y0, Y0
+	VMOVDQU Y0, (AX)
+	VPADDD  32(AX), Y1, Y1
+	VMOVDQU Y1, 32(AX)
+	LEAQ    (AX)(SI*4), AX
+	IMUL3Q  $+1, BX, SI
+	ADDQ    SI, CX
+	SUBQ    $+1, DX
+	CMPQ    DX, $+1
+	JGE     l5
+
+l6:
+	VZEROUPPER
+	RET
+
+// func sumWordsAVX2(c []float32, w []int16, x []int16, next []int16, places []int, runs []int, pairs int, cStride int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·sumWordsAVX2(SB), NOSPLIT, $24-160
+	MOVQ places_len+104(FP), AX
+	MOVQ next_base+72(FP), CX
+	MOVQ next_len+80(FP), DX
+	LEAQ (CX)(DX*2), DX
+	MOVQ DX, 16(SP)
+	MOVQ c_base+0(FP), DX
+	MOVQ DX, (SP)
+	MOVQ places_base+96(FP), DX
+	MOVQ DX, 8(SP)
+	CMPQ AX, $+6
+	JL   l2
+
+l1:
+	VPXOR Y0, Y0, Y0
+	VPXOR Y1, Y1, Y1
+	VPXOR Y2, Y2, Y2
+	VPXOR Y3, Y3, Y3
+	VPXOR Y4, Y4, Y4
+	VPXOR Y5, Y5, Y5
+	VPXOR Y6, Y6, Y6
+	VPXOR Y7, Y7, Y7
+	VPXOR Y8, Y8, Y8
+	VPXOR Y9, Y9, Y9
+	VPXOR Y10, Y10, Y10
+	VPXOR Y11, Y11, Y11
+	MOVQ  8(SP), DX
+	MOVQ  (DX), BX
+	MOVQ  8(DX), SI
+	MOVQ  16(DX), DI
+	MOVQ  24(DX), R8
+	MOVQ  32(DX), R9
+	MOVQ  40(DX), DX
+	ADDQ  $+48, 8(SP)
+	MOVQ  w_base+24(FP), R10
+	MOVQ  runs_base+120(FP), R11
+	MOVQ  runs_len+128(FP), R12
+	CMPQ  R12, $+1
+	JL    l4
+
+l3:
+	MOVQ x_base+48(FP), R13
+	MOVQ pairs+144(FP), R14
+	ADDQ (R11), R13
+	ADDQ (R11), R13
+	CMPQ R14, $+4
+	JL   l6
+
+l5:
+	CMPQ       CX, 16(SP)
+	JAE        l7
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	ADDQ       $+128, CX
+
+l7:
+	VMOVDQU      (R10), Y12
+	VMOVDQU      32(R10), Y13
+	VPBROADCASTD (R13)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD (R13)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD (R13)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD (R13)(R8*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	VPBROADCASTD (R13)(R9*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y8, Y8
+	VPADDD       Y14, Y9, Y9
+	VPBROADCASTD (R13)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y10, Y10
+	VPADDD       Y14, Y11, Y11
+	VMOVDQU      64(R10), Y12
+	VMOVDQU      96(R10), Y13
+	VPBROADCASTD 4(R13)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 4(R13)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 4(R13)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD 4(R13)(R8*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	VPBROADCASTD 4(R13)(R9*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y8, Y8
+	VPADDD       Y14, Y9, Y9
+	VPBROADCASTD 4(R13)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y10, Y10
+	VPADDD       Y14, Y11, Y11
+	VMOVDQU      128(R10), Y12
+	VMOVDQU      160(R10), Y13
+	VPBROADCASTD 8(R13)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 8(R13)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 8(R13)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD 8(R13)(R8*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	VPBROADCASTD 8(R13)(R9*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y8, Y8
+	VPADDD       Y14, Y9, Y9
+	VPBROADCASTD 8(R13)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y10, Y10
+	VPADDD       Y14, Y11, Y11
+	VMOVDQU      192(R10), Y12
+	VMOVDQU      224(R10), Y13
+	VPBROADCASTD 12(R13)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 12(R13)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 12(R13)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD 12(R13)(R8*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	VPBROADCASTD 12(R13)(R9*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y8, Y8
+	VPADDD       Y14, Y9, Y9
+	VPBROADCASTD 12(R13)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y10, Y10
+	VPADDD       Y14, Y11, Y11
+	ADDQ         $+256, R10
+	ADDQ         $+16, R13
+	SUBQ         $+4, R14
+	CMPQ         R14, $+4
+	JGE          l5
+
+l6:
+	CMPQ R14, $+1
+	JL   l9
+
+l8:
+	VMOVDQU      (R10), Y12
+	VMOVDQU      32(R10), Y13
+	VPBROADCASTD (R13)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD (R13)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD (R13)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD (R13)(R8*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	VPBROADCASTD (R13)(R9*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y8, Y8
+	VPADDD       Y14, Y9, Y9
+	VPBROADCASTD (R13)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y10, Y10
+	VPADDD       Y14, Y11, Y11
+	ADDQ         $+64, R10
+	ADDQ         $+4, R13
+	SUBQ         $+1, R14
+	CMPQ         R14, $+1
+	JGE          l8
+
+l9:
+	ADDQ $+8, R11
+	SUBQ $+1, R12
+	CMPQ R12, $+1
+	JGE  l3
+
+l4:
+	MOVQ    (SP), DX
+	MOVQ    cStride+152(FP), BX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y2, (DX)
+	VMOVDQU Y3, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y4, (DX)
+	VMOVDQU Y5, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y6, (DX)
+	VMOVDQU Y7, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y8, (DX)
+	VMOVDQU Y9, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y10, (DX)
+	VMOVDQU Y11, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	MOVQ    DX, (SP)
+	SUBQ    $+6, AX
+	CMPQ    AX, $+6
+	JGE     l1
+
+l2:
+	CMPQ AX, $+5
+	JL   l11
+
+l10:
+	VPXOR Y0, Y0, Y0
+	VPXOR Y1, Y1, Y1
+	VPXOR Y2, Y2, Y2
+	VPXOR Y3, Y3, Y3
+	VPXOR Y4, Y4, Y4
+	VPXOR Y5, Y5, Y5
+	VPXOR Y6, Y6, Y6
+	VPXOR Y7, Y7, Y7
+	VPXOR Y8, Y8, Y8
+	VPXOR Y9, Y9, Y9
+	MOVQ  8(SP), DX
+	MOVQ  (DX), BX
+	MOVQ  8(DX), SI
+	MOVQ  16(DX), DI
+	MOVQ  24(DX), R8
+	MOVQ  32(DX), DX
+	ADDQ  $+40, 8(SP)
+	MOVQ  w_base+24(FP), R9
+	MOVQ  runs_base+120(FP), R10
+	MOVQ  runs_len+128(FP), R11
+	CMPQ  R11, $+1
+	JL    l13
+
+l12:
+	MOVQ x_base+48(FP), R12
+	MOVQ pairs+144(FP), R13
+	ADDQ (R10), R12
+	ADDQ (R10), R12
+	CMPQ R13, $+4
+	JL   l15
+
+l14:
+	CMPQ       CX, 16(SP)
+	JAE        l16
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	ADDQ       $+128, CX
+
+l16:
+	VMOVDQU      (R9), Y12
+	VMOVDQU      32(R9), Y13
+	VPBROADCASTD (R12)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD (R12)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD (R12)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD (R12)(R8*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	VPBROADCASTD (R12)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y8, Y8
+	VPADDD       Y14, Y9, Y9
+	VMOVDQU      64(R9), Y12
+	VMOVDQU      96(R9), Y13
+	VPBROADCASTD 4(R12)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 4(R12)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 4(R12)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD 4(R12)(R8*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	VPBROADCASTD 4(R12)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y8, Y8
+	VPADDD       Y14, Y9, Y9
+	VMOVDQU      128(R9), Y12
+	VMOVDQU      160(R9), Y13
+	VPBROADCASTD 8(R12)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 8(R12)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 8(R12)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD 8(R12)(R8*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	VPBROADCASTD 8(R12)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y8, Y8
+	VPADDD       Y14, Y9, Y9
+	VMOVDQU      192(R9), Y12
+	VMOVDQU      224(R9), Y13
+	VPBROADCASTD 12(R12)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 12(R12)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 12(R12)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD 12(R12)(R8*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	VPBROADCASTD 12(R12)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y8, Y8
+	VPADDD       Y14, Y9, Y9
+	ADDQ         $+256, R9
+	ADDQ         $+16, R12
+	SUBQ         $+4, R13
+	CMPQ         R13, $+4
+	JGE          l14
+
+l15:
+	CMPQ R13, $+1
+	JL   l18
+
+l17:
+	VMOVDQU      (R9), Y12
+	VMOVDQU      32(R9), Y13
+	VPBROADCASTD (R12)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD (R12)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD (R12)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD (R12)(R8*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	VPBROADCASTD (R12)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y8, Y8
+	VPADDD       Y14, Y9, Y9
+	ADDQ         $+64, R9
+	ADDQ         $+4, R12
+	SUBQ         $+1, R13
+	CMPQ         R13, $+1
+	JGE          l17
+
+l18:
+	ADDQ $+8, R10
+	SUBQ $+1, R11
+	CMPQ R11, $+1
+	JGE  l12
+
+l13:
+	MOVQ    (SP), DX
+	MOVQ    cStride+152(FP), BX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y2, (DX)
+	VMOVDQU Y3, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y4, (DX)
+	VMOVDQU Y5, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y6, (DX)
+	VMOVDQU Y7, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y8, (DX)
+	VMOVDQU Y9, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	MOVQ    DX, (SP)
+	SUBQ    $+5, AX
+	CMPQ    AX, $+5
+	JGE     l10
+
+l11:
+	CMPQ AX, $+4
+	JL   l20
+
+l19:
+	VPXOR Y0, Y0, Y0
+	VPXOR Y1, Y1, Y1
+	VPXOR Y2, Y2, Y2
+	VPXOR Y3, Y3, Y3
+	VPXOR Y4, Y4, Y4
+	VPXOR Y5, Y5, Y5
+	VPXOR Y6, Y6, Y6
+	VPXOR Y7, Y7, Y7
+	MOVQ  8(SP), DX
+	MOVQ  (DX), BX
+	MOVQ  8(DX), SI
+	MOVQ  16(DX), DI
+	MOVQ  24(DX), DX
+	ADDQ  $+32, 8(SP)
+	MOVQ  w_base+24(FP), R8
+	MOVQ  runs_base+120(FP), R9
+	MOVQ  runs_len+128(FP), R10
+	CMPQ  R10, $+1
+	JL    l22
+
+l21:
+	MOVQ x_base+48(FP), R11
+	MOVQ pairs+144(FP), R12
+	ADDQ (R9), R11
+	ADDQ (R9), R11
+	CMPQ R12, $+4
+	JL   l24
+
+l23:
+	CMPQ       CX, 16(SP)
+	JAE        l25
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	ADDQ       $+128, CX
+
+l25:
+	VMOVDQU      (R8), Y12
+	VMOVDQU      32(R8), Y13
+	VPBROADCASTD (R11)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD (R11)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD (R11)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD (R11)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	VMOVDQU      64(R8), Y12
+	VMOVDQU      96(R8), Y13
+	VPBROADCASTD 4(R11)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 4(R11)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 4(R11)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD 4(R11)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	VMOVDQU      128(R8), Y12
+	VMOVDQU      160(R8), Y13
+	VPBROADCASTD 8(R11)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 8(R11)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 8(R11)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD 8(R11)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	VMOVDQU      192(R8), Y12
+	VMOVDQU      224(R8), Y13
+	VPBROADCASTD 12(R11)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 12(R11)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 12(R11)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD 12(R11)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	ADDQ         $+256, R8
+	ADDQ         $+16, R11
+	SUBQ         $+4, R12
+	CMPQ         R12, $+4
+	JGE          l23
+
+l24:
+	CMPQ R12, $+1
+	JL   l27
+
+l26:
+	VMOVDQU      (R8), Y12
+	VMOVDQU      32(R8), Y13
+	VPBROADCASTD (R11)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD (R11)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD (R11)(DI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD (R11)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y6, Y6
+	VPADDD       Y14, Y7, Y7
+	ADDQ         $+64, R8
+	ADDQ         $+4, R11
+	SUBQ         $+1, R12
+	CMPQ         R12, $+1
+	JGE          l26
+
+l27:
+	ADDQ $+8, R9
+	SUBQ $+1, R10
+	CMPQ R10, $+1
+	JGE  l21
+
+l22:
+	MOVQ    (SP), DX
+	MOVQ    cStride+152(FP), BX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y2, (DX)
+	VMOVDQU Y3, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y4, (DX)
+	VMOVDQU Y5, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y6, (DX)
+	VMOVDQU Y7, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	MOVQ    DX, (SP)
+	SUBQ    $+4, AX
+	CMPQ    AX, $+4
+	JGE     l19
+
+l20:
+	CMPQ AX, $+3
+	JL   l29
+
+l28:
+	VPXOR Y0, Y0, Y0
+	VPXOR Y1, Y1, Y1
+	VPXOR Y2, Y2, Y2
+	VPXOR Y3, Y3, Y3
+	VPXOR Y4, Y4, Y4
+	VPXOR Y5, Y5, Y5
+	MOVQ  8(SP), DX
+	MOVQ  (DX), BX
+	MOVQ  8(DX), SI
+	MOVQ  16(DX), DX
+	ADDQ  $+24, 8(SP)
+	MOVQ  w_base+24(FP), DI
+	MOVQ  runs_base+120(FP), R8
+	MOVQ  runs_len+128(FP), R9
+	CMPQ  R9, $+1
+	JL    l31
+
+l30:
+	MOVQ x_base+48(FP), R10
+	MOVQ pairs+144(FP), R11
+	ADDQ (R8), R10
+	ADDQ (R8), R10
+	CMPQ R11, $+4
+	JL   l33
+
+l32:
+	CMPQ       CX, 16(SP)
+	JAE        l34
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	ADDQ       $+128, CX
+
+l34:
+	VMOVDQU      (DI), Y12
+	VMOVDQU      32(DI), Y13
+	VPBROADCASTD (R10)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD (R10)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD (R10)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VMOVDQU      64(DI), Y12
+	VMOVDQU      96(DI), Y13
+	VPBROADCASTD 4(R10)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 4(R10)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 4(R10)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VMOVDQU      128(DI), Y12
+	VMOVDQU      160(DI), Y13
+	VPBROADCASTD 8(R10)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 8(R10)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 8(R10)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	VMOVDQU      192(DI), Y12
+	VMOVDQU      224(DI), Y13
+	VPBROADCASTD 12(R10)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 12(R10)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 12(R10)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	ADDQ         $+256, DI
+	ADDQ         $+16, R10
+	SUBQ         $+4, R11
+	CMPQ         R11, $+4
+	JGE          l32
+
+l33:
+	CMPQ R11, $+1
+	JL   l36
+
+l35:
+	VMOVDQU      (DI), Y12
+	VMOVDQU      32(DI), Y13
+	VPBROADCASTD (R10)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD (R10)(SI*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD (R10)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y4, Y4
+	VPADDD       Y14, Y5, Y5
+	ADDQ         $+64, DI
+	ADDQ         $+4, R10
+	SUBQ         $+1, R11
+	CMPQ         R11, $+1
+	JGE          l35
+
+l36:
+	ADDQ $+8, R8
+	SUBQ $+1, R9
+	CMPQ R9, $+1
+	JGE  l30
+
+l31:
+	MOVQ    (SP), DX
+	MOVQ    cStride+152(FP), BX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y2, (DX)
+	VMOVDQU Y3, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y4, (DX)
+	VMOVDQU Y5, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	MOVQ    DX, (SP)
+	SUBQ    $+3, AX
+	CMPQ    AX, $+3
+	JGE     l28
+
+l29:
+	CMPQ AX, $+2
+	JL   l38
+
+l37:
+	VPXOR Y0, Y0, Y0
+	VPXOR Y1, Y1, Y1
+	VPXOR Y2, Y2, Y2
+	VPXOR Y3, Y3, Y3
+	MOVQ  8(SP), DX
+	MOVQ  (DX), BX
+	MOVQ  8(DX), DX
+	ADDQ  $+16, 8(SP)
+	MOVQ  w_base+24(FP), SI
+	MOVQ  runs_base+120(FP), DI
+	MOVQ  runs_len+128(FP), R8
+	CMPQ  R8, $+1
+	JL    l40
+
+l39:
+	MOVQ x_base+48(FP), R9
+	MOVQ pairs+144(FP), R10
+	ADDQ (DI), R9
+	ADDQ (DI), R9
+	CMPQ R10, $+4
+	JL   l42
+
+l41:
+	CMPQ       CX, 16(SP)
+	JAE        l43
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	ADDQ       $+128, CX
+
+l43:
+	VMOVDQU      (SI), Y12
+	VMOVDQU      32(SI), Y13
+	VPBROADCASTD (R9)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD (R9)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VMOVDQU      64(SI), Y12
+	VMOVDQU      96(SI), Y13
+	VPBROADCASTD 4(R9)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 4(R9)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VMOVDQU      128(SI), Y12
+	VMOVDQU      160(SI), Y13
+	VPBROADCASTD 8(R9)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 8(R9)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	VMOVDQU      192(SI), Y12
+	VMOVDQU      224(SI), Y13
+	VPBROADCASTD 12(R9)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 12(R9)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	ADDQ         $+256, SI
+	ADDQ         $+16, R9
+	SUBQ         $+4, R10
+	CMPQ         R10, $+4
+	JGE          l41
+
+l42:
+	CMPQ R10, $+1
+	JL   l45
+
+l44:
+	VMOVDQU      (SI), Y12
+	VMOVDQU      32(SI), Y13
+	VPBROADCASTD (R9)(BX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD (R9)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y2, Y2
+	VPADDD       Y14, Y3, Y3
+	ADDQ         $+64, SI
+	ADDQ         $+4, R9
+	SUBQ         $+1, R10
+	CMPQ         R10, $+1
+	JGE          l44
+
+l45:
+	ADDQ $+8, DI
+	SUBQ $+1, R8
+	CMPQ R8, $+1
+	JGE  l39
+
+l40:
+	MOVQ    (SP), DX
+	MOVQ    cStride+152(FP), BX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	VMOVDQU Y2, (DX)
+	VMOVDQU Y3, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	MOVQ    DX, (SP)
+	SUBQ    $+2, AX
+	CMPQ    AX, $+2
+	JGE     l37
+
+l38:
+	CMPQ AX, $+1
+	JL   l47
+
+l46:
+	VPXOR Y0, Y0, Y0
+	VPXOR Y1, Y1, Y1
+	MOVQ  8(SP), DX
+	MOVQ  (DX), DX
+	ADDQ  $+8, 8(SP)
+	MOVQ  w_base+24(FP), BX
+	MOVQ  runs_base+120(FP), SI
+	MOVQ  runs_len+128(FP), DI
+	CMPQ  DI, $+1
+	JL    l49
+
+l48:
+	MOVQ x_base+48(FP), R8
+	MOVQ pairs+144(FP), R9
+	ADDQ (SI), R8
+	ADDQ (SI), R8
+	CMPQ R9, $+4
+	JL   l51
+
+l50:
+	CMPQ       CX, 16(SP)
+	JAE        l52
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	ADDQ       $+128, CX
+
+l52:
+	VMOVDQU      (BX), Y12
+	VMOVDQU      32(BX), Y13
+	VPBROADCASTD (R8)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VMOVDQU      64(BX), Y12
+	VMOVDQU      96(BX), Y13
+	VPBROADCASTD 4(R8)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VMOVDQU      128(BX), Y12
+	VMOVDQU      160(BX), Y13
+	VPBROADCASTD 8(R8)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	VMOVDQU      192(BX), Y12
+	VMOVDQU      224(BX), Y13
+	VPBROADCASTD 12(R8)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	ADDQ         $+256, BX
+	ADDQ         $+16, R8
+	SUBQ         $+4, R9
+	CMPQ         R9, $+4
+	JGE          l50
+
+l51:
+	CMPQ R9, $+1
+	JL   l54
+
+l53:
+	VMOVDQU      (BX), Y12
+	VMOVDQU      32(BX), Y13
+	VPBROADCASTD (R8)(DX*2), Y14
+	VPMADDWD     Y14, Y12, Y15
+	VPMADDWD     Y14, Y13, Y14
+	VPADDD       Y15, Y0, Y0
+	VPADDD       Y14, Y1, Y1
+	ADDQ         $+64, BX
+	ADDQ         $+4, R8
+	SUBQ         $+1, R9
+	CMPQ         R9, $+1
+	JGE          l53
+
+l54:
+	ADDQ $+8, SI
+	SUBQ $+1, DI
+	CMPQ DI, $+1
+	JGE  l48
+
+l49:
+	MOVQ    (SP), DX
+	MOVQ    cStride+152(FP), BX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	LEAQ    (DX)(BX*4), DX
+	MOVQ    DX, (SP)
+	SUBQ    $+1, AX
+	CMPQ    AX, $+1
+	JGE     l46
+
+l47:
+	VZEROUPPER
+	RET
+
+// func spreadTilesAVX2(dst []int16, x []int16, places []int, channels int, rowStride int, dstStride int)
+// Requires: AVX, AVX2
+TEXT ·spreadTilesAVX2(SB), NOSPLIT, $0-96
+	MOVQ dst_base+0(FP), AX
+	MOVQ places_base+48(FP), CX
+	MOVQ channels+72(FP), DX
+	MOVQ dstStride+88(FP), SI
+	ADDQ DX, DX
+	LEAQ (DX)(DX*2), BX
+	MOVQ places_len+56(FP), DI
+	CMPQ DI, $+1
+	JL   l2
+
+l1:
+	MOVQ x_base+24(FP), R8
+	MOVQ rowStride+80(FP), R11
+	ADDQ (CX), R8
+	ADDQ (CX), R8
+	LEAQ (R8)(R11*2), R9
+	LEAQ (R9)(R11*2), R10
+	LEAQ (R10)(R11*2), R11
+	MOVQ channels+72(FP), R12
+	CMPQ R12, $+16
+	JL   l4
+
+l3:
+	MOVQ    AX, R13
+	VMOVDQU (R8), Y0
+	VPSUBW  (R10), Y0, Y0
+	VMOVDQU (R8)(DX*1), Y1
+	VPSUBW  (R10)(DX*1), Y1, Y1
+	VMOVDQU (R8)(DX*2), Y2
+	VPSUBW  (R10)(DX*2), Y2, Y2
+	VMOVDQU (R8)(BX*1), Y3
+	VPSUBW  (R10)(BX*1), Y3, Y3
+	VPSUBW  Y2, Y0, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VPADDW  Y2, Y1, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VPSUBW  Y1, Y2, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VPSUBW  Y3, Y1, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VMOVDQU (R9), Y0
+	VPADDW  (R10), Y0, Y0
+	VMOVDQU (R9)(DX*1), Y1
+	VPADDW  (R10)(DX*1), Y1, Y1
+	VMOVDQU (R9)(DX*2), Y2
+	VPADDW  (R10)(DX*2), Y2, Y2
+	VMOVDQU (R9)(BX*1), Y3
+	VPADDW  (R10)(BX*1), Y3, Y3
+	VPSUBW  Y2, Y0, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VPADDW  Y2, Y1, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VPSUBW  Y1, Y2, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VPSUBW  Y3, Y1, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VMOVDQU (R10), Y0
+	VPSUBW  (R9), Y0, Y0
+	VMOVDQU (R10)(DX*1), Y1
+	VPSUBW  (R9)(DX*1), Y1, Y1
+	VMOVDQU (R10)(DX*2), Y2
+	VPSUBW  (R9)(DX*2), Y2, Y2
+	VMOVDQU (R10)(BX*1), Y3
+	VPSUBW  (R9)(BX*1), Y3, Y3
+	VPSUBW  Y2, Y0, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VPADDW  Y2, Y1, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VPSUBW  Y1, Y2, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VPSUBW  Y3, Y1, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VMOVDQU (R9), Y0
+	VPSUBW  (R11), Y0, Y0
+	VMOVDQU (R9)(DX*1), Y1
+	VPSUBW  (R11)(DX*1), Y1, Y1
+	VMOVDQU (R9)(DX*2), Y2
+	VPSUBW  (R11)(DX*2), Y2, Y2
+	VMOVDQU (R9)(BX*1), Y3
+	VPSUBW  (R11)(BX*1), Y3, Y3
+	VPSUBW  Y2, Y0, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VPADDW  Y2, Y1, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VPSUBW  Y1, Y2, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	VPSUBW  Y3, Y1, Y4
+	VMOVDQU Y4, (R13)
+	LEAQ    (R13)(SI*2), R13
+	ADDQ    $+32, R8
+	ADDQ    $+32, R9
+	ADDQ    $+32, R10
+	ADDQ    $+32, R11
+	ADDQ    $+32, AX
+	SUBQ    $+16, R12
+	CMPQ    R12, $+16
+	JGE     l3
+
+l4:
+	ADDQ $+8, CX
+	SUBQ $+1, DI
+	CMPQ DI, $+1
+	JGE  l1
+
+l2:
+	VZEROUPPER
+	RET
+
+// func gatherTilesAVX2(c []float32, products []float32, tiles int, cStride int)
+// Requires: AVX, AVX2
+TEXT ·gatherTilesAVX2(SB), NOSPLIT, $0-64
+	MOVQ  c_base+0(FP), AX
+	MOVQ  tiles+48(FP), CX
+	MOVQ  products_base+24(FP), DX
+	MOVQ  cStride+56(FP), BX
+	MOVQ  tiles+48(FP), SI
+	IMULQ BX, CX
+	LEAQ  (AX)(CX*8), CX
+	CMPQ  SI, $+1
+	JL    l2
+
+l1:
+	VMOVDQU 64(DX), Y8
+	VMOVDQU 128(DX), Y9
+	VPADDD  (DX), Y8, Y0
+	VPADDD  Y9, Y0, Y0
+	VPSUBD  Y9, Y8, Y4
+	VPSUBD  192(DX), Y4, Y4
+	VMOVDQU 320(DX), Y8
+	VMOVDQU 384(DX), Y9
+	VPADDD  256(DX), Y8, Y1
+	VPADDD  Y9, Y1, Y1
+	VPSUBD  Y9, Y8, Y5
+	VPSUBD  448(DX), Y5, Y5
+	VMOVDQU 576(DX), Y8
+	VMOVDQU 640(DX), Y9
+	VPADDD  512(DX), Y8, Y2
+	VPADDD  Y9, Y2, Y2
+	VPSUBD  Y9, Y8, Y6
+	VPSUBD  704(DX), Y6, Y6
+	VMOVDQU 832(DX), Y8
+	VMOVDQU 896(DX), Y9
+	VPADDD  768(DX), Y8, Y3
+	VPADDD  Y9, Y3, Y3
+	VPSUBD  Y9, Y8, Y7
+	VPSUBD  960(DX), Y7, Y7
+	VPADDD  Y0, Y1, Y8
+	VPADDD  Y2, Y8, Y8
+	VPSUBD  Y2, Y1, Y9
+	VPSUBD  Y3, Y9, Y9
+	VPSRAD  $0x02, Y8, Y8
+	VMOVDQU Y8, (AX)
+	VPSRAD  $0x02, Y9, Y9
+	VMOVDQU Y9, (CX)
+	VPADDD  Y4, Y5, Y8
+	VPADDD  Y6, Y8, Y8
+	VPSUBD  Y6, Y5, Y9
+	VPSUBD  Y7, Y9, Y9
+	VPSRAD  $0x02, Y8, Y8
+	VMOVDQU Y8, (AX)(BX*4)
+	VPSRAD  $0x02, Y9, Y9
+	VMOVDQU Y9, (CX)(BX*4)
+	VMOVDQU 96(DX), Y8
+	VMOVDQU 160(DX), Y9
+	VPADDD  32(DX), Y8, Y0
+	VPADDD  Y9, Y0, Y0
+	VPSUBD  Y9, Y8, Y4
+	VPSUBD  224(DX), Y4, Y4
+	VMOVDQU 352(DX), Y8
+	VMOVDQU 416(DX), Y9
+	VPADDD  288(DX), Y8, Y1
+	VPADDD  Y9, Y1, Y1
+	VPSUBD  Y9, Y8, Y5
+	VPSUBD  480(DX), Y5, Y5
+	VMOVDQU 608(DX), Y8
+	VMOVDQU 672(DX), Y9
+	VPADDD  544(DX), Y8, Y2
+	VPADDD  Y9, Y2, Y2
+	VPSUBD  Y9, Y8, Y6
+	VPSUBD  736(DX), Y6, Y6
+	VMOVDQU 864(DX), Y8
+	VMOVDQU 928(DX), Y9
+	VPADDD  800(DX), Y8, Y3
+	VPADDD  Y9, Y3, Y3
+	VPSUBD  Y9, Y8, Y7
+	VPSUBD  992(DX), Y7, Y7
+	VPADDD  Y0, Y1, Y8
+	VPADDD  Y2, Y8, Y8
+	VPSUBD  Y2, Y1, Y9
+	VPSUBD  Y3, Y9, Y9
+	VPSRAD  $0x02, Y8, Y8
+	VMOVDQU Y8, 32(AX)
+	VPSRAD  $0x02, Y9, Y9
+	VMOVDQU Y9, 32(CX)
+	VPADDD  Y4, Y5, Y8
+	VPADDD  Y6, Y8, Y8
+	VPSUBD  Y6, Y5, Y9
+	VPSUBD  Y7, Y9, Y9
+	VPSRAD  $0x02, Y8, Y8
+	VMOVDQU Y8, 32(AX)(BX*4)
+	VPSRAD  $0x02, Y9, Y9
+	VMOVDQU Y9, 32(CX)(BX*4)
+	ADDQ    $+1024, DX
+	LEAQ    (AX)(BX*8), AX
+	LEAQ    (CX)(BX*8), CX
+	SUBQ    $+1, SI
+	CMPQ    SI, $+1
+	JGE     l1
+
+l2:
 	VZEROUPPER
 	RET

@@ -13,8 +13,8 @@ func TestTheFirstUseCheck(t *testing.T) {
 		"MatVecInt for int5": func(s *Set) { s.MatVecInt[tensor.Int5] = s.MatVecInt[tensor.Int4] },
 		"Unpack for nl4":     func(s *Set) { s.Unpack[tensor.NL4] = s.Unpack[tensor.Int4] },
 		"GemmWide":           func(s *Set) { s.GemmWide = func([]Vector, []int16, []Affine, []byte, []byte, int, Walk) {} },
-		"the verb floor": func(s *Set) { s.Verbs[ir.Floor] = s.Verbs[ir.Nearest] },
-		"SumWords": func(s *Set) { s.Centre = func(dst []int16, codes []byte, _ int) { centre(dst, codes, 0) } },
+		"the verb floor":     func(s *Set) { s.Verbs[ir.Floor] = s.Verbs[ir.Nearest] },
+		"SumWords":           func(s *Set) { s.Centre = func(dst []int16, codes []byte, _ int) { centre(dst, codes, 0) } },
 		"GemmNarrow": func(s *Set) {
 			s.GemmNarrow = func(c []Vector, w []byte, affines []Affine, x, next []byte, xStride int, walk Walk) {
 				walk.Shift = uint8(tensor.ZeroPoint)

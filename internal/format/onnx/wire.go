@@ -16,7 +16,9 @@ func numberOf(message reflect.Value, field int) protowire.Number {
 	return protowire.Number(number)
 }
 
-func isList(t reflect.Type) bool { return t.Kind() == reflect.Slice && t.Elem().Kind() != reflect.Uint8 }
+func isList(t reflect.Type) bool {
+	return t.Kind() == reflect.Slice && t.Elem().Kind() != reflect.Uint8
+}
 
 func wireType(t reflect.Type) protowire.Type {
 	switch t.Kind() {
