@@ -63,7 +63,7 @@ func (b *Builder) Build(outputs ...Value) (*Graph, error) {
 		return nil, d.err
 	}
 	if len(outputs) == 0 {
-		return nil, errors.New("a graph needs at least one output")
+		return nil, errNoOutputs
 	}
 	n := d.Clone()
 	for i, out := range outputs {

@@ -144,6 +144,35 @@ func (g *Graph) Param(ctx context.Context, name string) (*tensor.Tensor, error) 
 	return t, nil
 }
 
+// Only returns the graph that gives just these of g's outputs, without the nodes, parameters and inputs that they do not need.
+// It takes the loss and its labels off a trained network.
+func (g *Graph) Only(outputs ...string) (*Graph, error) {
+	whole, err := g.whole(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	if len(outputs) == 0 {
+		return nil, errNoOutputs
+	}
+	n := whole.Clone()
+	n.Outputs = nil
+	for _, name := range outputs {
+		at := slices.IndexFunc(whole.Outputs, func(p network.Port) bool { return p.Name == name })
+		switch {
+		case at < 0:
+			return nil, fmt.Errorf("the graph has no output %q", name)
+		case n.IsOutput(name):
+			return nil, fmt.Errorf("output %s is listed twice", name)
+		}
+		n.Outputs = append(n.Outputs, whole.Outputs[at])
+	}
+	n.Prune()
+	n.Inputs = slices.DeleteFunc(n.Inputs, func(p network.Port) bool { return len(n.Readers(p.Name)) == 0 && !n.IsOutput(p.Name) })
+	return seal(n)
+}
+
+var errNoOutputs = errors.New("a graph needs at least one output")
+
 // whole returns the network for a method that needs one.
 func (g *Graph) whole(ctx context.Context) (*network.Network, error) {
 	switch {

@@ -1,11 +1,12 @@
 package lower
 
 import (
-	"fmt"
+	"errors"
 	"slices"
 
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/network"
+	"github.com/vkquant/vkquant/tensor"
 )
 
 // Seal returns n in the form that a session loads. That is one graph if its sizes are fixed or it works row by row,
@@ -14,10 +15,13 @@ func Seal(n *network.Network) (*ir.Sealed, error) {
 	table := operators()
 	for _, node := range n.Nodes {
 		if _, known := table[node.Op]; !known {
-			return nil, fmt.Errorf("node %s (%s): the operator is not supported", node.Name, node.Op)
+			return nil, node.Blame(errors.New("the operator is not supported"))
 		}
 	}
 	t := Template(n)
+	if len(t.Settings) > 0 {
+		return ir.SealNetwork(n, nil, t), nil
+	}
 	shapes, symbolic := trialShapes(t)
 	if symbolic {
 		if g := byRows(n, t, shapes); g != nil {
@@ -90,7 +94,11 @@ func byRows(n *network.Network, t *ir.Template, shapes map[string][]int) *ir.Gra
 
 // Template returns the template that lowers n for each size.
 func Template(n *network.Network) *ir.Template {
-	t := &ir.Template{Lower: func(shapes map[string][]int) (*ir.Graph, error) { return Lower(n, shapes) }}
+	t := &ir.Template{
+		Lower:    func(shapes map[string][]int) (*ir.Graph, error) { return Lower(n, shapes) },
+		Settings: settings(n),
+		Settle:   func(contents map[string]*tensor.Tensor) *ir.Template { return Template(settled(n, contents)) },
+	}
 	for _, port := range n.Inputs {
 		in := ir.Input{Type: ir.Type{Format: formatOf(port.Elem), Shape: ir.Fixed(1)}}
 		for axis, d := range port.Shape {
