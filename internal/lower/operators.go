@@ -100,6 +100,8 @@ func operators() map[string]operator {
 
 		network.FakeQuantize: {lower: lowerFakeQuantize},
 		fake.TrainBatchNorm:  computes(lowerTrainBatchNorm),
+		BatchStatistics:      computes(lowerBatchStatistics),
+		Narrow:               moves(lowerNarrow),
 	}
 	maps.Copy(table, elementwise())
 	return table

@@ -297,6 +297,3 @@ func (l *lowering) rounded(v *value) *value {
 	}
 	return v
 }
-
-// dtypeOf returns the encoding of a float type. F64 is computed as f32.
-func dtypeOf(elem network.Elem) tensor.DType { return elem.DType() }

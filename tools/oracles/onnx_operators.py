@@ -43,7 +43,7 @@ def floats(*values: float) -> Array:
 
 
 def case(op: str, *operands: Array | None, opset: int = 21, outputs: int = 1, reference: bool = False, **attributes: Any) -> None:
-    arrays = {f"x{i}": x for i, x in enumerate(operands) if x is not None}
+    arrays = {f"x{i}": np.asarray(x) for i, x in enumerate(operands) if x is not None}
     results = [f"y{i}" for i in range(outputs)]
     node = helper.make_node(op, [f"x{i}" if x is not None else "" for i, x in enumerate(operands)], results, **attributes)
     name = f"{op}_{sum(key.startswith(op + '_') and '.' not in key for key in CASES)}"
