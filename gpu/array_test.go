@@ -216,9 +216,8 @@ func quantized(code tensor.DType, block tensor.Block, shift tensor.Shift) tensor
 }
 
 var (
-	byRow    = tensor.Block{Rows: 1}
-	int8Rows = quantized(tensor.Int8, byRow, tensor.Symmetric)
-	encode   = ir.Encode{Scale: 0.06, Zero: -5, Lo: -128, Hi: 127}
+	byRow  = tensor.Block{Rows: 1}
+	encode = ir.Encode{Scale: 0.06, Zero: -5, Lo: -128, Hi: 127}
 )
 
 // conv adds a convolution with so many channels and outputs in each group.

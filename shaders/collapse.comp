@@ -1,5 +1,5 @@
 #version 450
-// Reduces [rows, length, inner] to [rows, parts, inner], where each part covers a stretch of the length.
+// Reduces [rows, extent, inner] to [rows, parts, inner], where each part covers a stretch of the extent.
 // A team of threads takes some adjacent columns of one part, and joins its results in a tree of fixed shape:
 //
 //   thread (d, i), depth × across:   column i, at d, d + depth ... along the stretch
@@ -10,8 +10,8 @@
 
 layout(push_constant) uniform Push {
     Rows rows;
-    // total is the length of all rows together. The last may be short.
-    uint length, total, inner, parts, stretch;
+    // total is the extent of all rows together. The last may be short.
+    uint extent, total, inner, parts, stretch;
     // Powers of two whose product is at most the workgroup's size.
     uint across, depth;
 } p;
@@ -27,13 +27,13 @@ void main() {
     uint team = threadIndex() / (p.across * p.depth), teams = ceilDiv(p.inner, p.across), d = THREAD / p.across % p.depth;
     uint column = team % teams * p.across + THREAD % p.across, part = team / teams % p.parts, row = team / teams / p.parts;
     bool live = row < liveRows(p.rows) && column < p.inner;
-    uint end = live ? min((part + 1) * p.stretch, min(p.length, p.total - (p.rows.first + row) * p.length)) : 0;
+    uint end = live ? min((part + 1) * p.stretch, min(p.extent, p.total - (p.rows.first + row) * p.extent)) : 0;
 
     uint result = startOf(REDUCTION);
     for (uint j = part * p.stretch + d; j < end; j += 4 * p.depth) {
         // Four loads are in flight at once.
         uvec4 next;
-        [[unroll]] for (uint l = 0; l < 4; l++) next[l] = x[(row * p.length + min(j + l * p.depth, end - 1)) * p.inner + column];
+        [[unroll]] for (uint l = 0; l < 4; l++) next[l] = x[(row * p.extent + min(j + l * p.depth, end - 1)) * p.inner + column];
         [[unroll]] for (uint l = 0; l < 4; l++) result = j + l * p.depth < end ? combine(REDUCTION, result, next[l]) : result;
     }
     for (uint reach = p.depth / 2; reach > 0; reach /= 2) {

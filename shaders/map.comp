@@ -55,10 +55,6 @@ layout(constant_id = 58) const uint T40 = 0; layout(constant_id = 59) const uint
 layout(constant_id = 60) const uint T42 = 0; layout(constant_id = 61) const uint T43 = 0;
 layout(constant_id = 62) const uint T44 = 0; layout(constant_id = 63) const uint T45 = 0;
 layout(constant_id = 64) const uint T46 = 0; layout(constant_id = 65) const uint T47 = 0;
-const uint FORMULA[48] = {
-    T0, T1, T2, T3, T4, T5, T6, T7, T8, T9, T10, T11, T12, T13, T14, T15, T16, T17, T18, T19, T20, T21, T22, T23,
-    T24, T25, T26, T27, T28, T29, T30, T31, T32, T33, T34, T35, T36, T37, T38, T39, T40, T41, T42, T43, T44, T45, T46, T47,
-};
 
 layout(binding = 1) readonly buffer X0 { uint x0[]; };
 layout(binding = 2) readonly buffer X1 { uint x1[]; };
@@ -133,6 +129,10 @@ void main() {
     uint i = threadIndex();
     if (i >= liveRows(p.rows)) return;
     readArguments(i);
-    [[unroll]] for (uint t = 0; t < TERMS; t++) values[t] = evaluate(FORMULA[t]);
+    uint formula[48] = {
+        T0, T1, T2, T3, T4, T5, T6, T7, T8, T9, T10, T11, T12, T13, T14, T15, T16, T17, T18, T19, T20, T21, T22, T23,
+        T24, T25, T26, T27, T28, T29, T30, T31, T32, T33, T34, T35, T36, T37, T38, T39, T40, T41, T42, T43, T44, T45, T46, T47,
+    };
+    [[unroll]] for (uint t = 0; t < TERMS; t++) values[t] = evaluate(formula[t]);
     y[i] = INT_RESULT ? intOfFloat(values[TERMS - 1]) : values[TERMS - 1];
 }
