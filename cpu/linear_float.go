@@ -177,7 +177,7 @@ func buildMatVecFloat(n node) func() {
 		product = n.MatVecFloat[tensor.Int8]
 	}
 	half := codec.CeilDiv(panels, 2)
-	return l.matVec(l.stage, half, 2*len(l.w.Codes(0)), func(worker, lo, hi int) {
+	return l.matVec(l.stage, half, 2*l.w.PanelBytes(), func(worker, lo, hi int) {
 		s := l.scratch(worker)
 		x, xScales := l.staged()
 		sums, low, high := (*[2]kernel.Vector)(s.sums[:]), s.sums[maxRun:][:hi-lo], s.sums[2*maxRun:][:hi-lo]

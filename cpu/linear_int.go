@@ -117,7 +117,7 @@ func (l *intLinear) stageBlocks(dst, codes []byte, scales []float32, step int, z
 func buildMatVecInt(n node) func() {
 	l := newIntLinear(n, false)
 	w, product, size := l.w, n.MatVecInt[l.w.Format.Code], l.stretches*l.record/l.split
-	return l.matVec(l.stage, w.Panels, len(w.Codes(0)), func(worker, lo, hi int) {
+	return l.matVec(l.stage, w.Panels, w.PanelBytes(), func(worker, lo, hi int) {
 		sums, x, tokens := l.scratch(worker).sums[:], l.slot(l.records), l.x.rows()
 		for p := lo; p < hi; p++ {
 			scales, zeros := w.Planes(p)

@@ -62,6 +62,9 @@ func (m *Matrix) Bytes() int {
 	return codes + scales + zeros
 }
 
+// PanelBytes returns the size of a panel's codes.
+func (m *Matrix) PanelBytes() int { return m.panelBytes }
+
 // Codes returns a panel's codes.
 func (m *Matrix) Codes(panel int) []byte { return m.codes[panel*m.panelBytes:][:m.panelBytes] }
 
