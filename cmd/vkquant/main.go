@@ -80,7 +80,7 @@ func (a *app) options() model.Options {
 }
 
 // scheme returns -q, which only eval may repeat.
-func (a *app) scheme() string { return cmp.Or(a.Quant...) }
+func (s shared) scheme() string { return cmp.Or(s.Quant...) }
 
 // open opens the device for a command that runs no model.
 func (a *app) open() (*runtime.Device, error) {

@@ -59,7 +59,7 @@ func (s shared) checkSubject(command *kong.Context) error {
 			return fmt.Errorf("--%s is for an ONNX file or a saved program", flag)
 		case isNet && slices.Contains([]string{"bits", "context", "depth", "prompt", "prefill", "decode"}, flag):
 			return fmt.Errorf("--%s is for a language model, and %s is a network: leave it out", flag, name)
-		case isNet && slices.Contains([]string{"method", "calibration", "skip"}, flag) && cmp.Or(s.Quant...) == "":
+		case isNet && slices.Contains([]string{"method", "calibration", "skip"}, flag) && s.scheme() == "":
 			return fmt.Errorf("--%s does nothing to %s without -q", flag, name)
 		}
 	}

@@ -91,7 +91,7 @@ func readTensor(t safetensors.Tensor, port network.Port) (*tensor.Tensor, error)
 		return nil, fmt.Errorf("has the shape %v, and the network takes %s, with no empty axis", t.Shape, describePort(port))
 	}
 	if port.Elem.IsFloat() {
-		values, err := readFloats(data, from, to)
+		values, err := decodeFloats(data, from, to)
 		return tensor.FromFloat32(values, shape...), err
 	}
 	words := make([]int32, len(data)/from.bytes)
@@ -110,8 +110,8 @@ func readTensor(t safetensors.Tensor, port network.Port) (*tensor.Tensor, error)
 	return tensor.FromInt32(words, shape...), nil
 }
 
-// readFloats rounds values to the port's type. Infinities pass, since masks hold them.
-func readFloats(data []byte, from, to fileType) (values []float32, err error) {
+// decodeFloats rounds values to the port's type. Infinities pass, since masks hold them.
+func decodeFloats(data []byte, from, to fileType) (values []float32, err error) {
 	if from.elem == network.F64 {
 		for _, v := range codec.View[float64](data) {
 			values = append(values, float32(v))

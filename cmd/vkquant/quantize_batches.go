@@ -13,16 +13,16 @@ import (
 const calibrationBatch = 8
 
 // readBatches cuts a file of a network's inputs along their first axis.
-func (a *app) readBatches(path string, ports []graph.Port) ([]map[string]*tensor.Tensor, error) {
+func (a *app) readBatches(path string, g *graph.Graph) ([]map[string]*tensor.Tensor, error) {
 	if !isSafetensors(path) {
 		return nil, fmt.Errorf("--calibration for a network must be a safetensors file of its inputs, and %s is not", path)
 	}
-	inputs, err := readNetworkInputs(path, ports)
+	inputs, err := a.readNetworkInputs(path, g)
 	if err != nil {
 		return nil, err
 	}
 	var stacked []string
-	size := 0
+	ports, size := g.Inputs(), 0
 	for _, port := range ports {
 		t, first := inputs[port.Name], port.Shape[0]
 		fits := func(d graph.Dim, n int) bool { return d.Size() == 0 || d.Size() == n }

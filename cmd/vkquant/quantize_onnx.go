@@ -102,7 +102,7 @@ func (a *app) quantizeNetwork(ctx context.Context, d *runtime.Device, g *graph.G
 		}
 		return flow.Convert(prepared)
 	}
-	batches, err := a.readBatches(a.Calibration, g.Inputs())
+	batches, err := a.readBatches(a.Calibration, g)
 	if err != nil {
 		return nil, err
 	}

@@ -167,7 +167,10 @@ func TestCalibrationBatches(t *testing.T) {
 	} {
 		whole := uniform(1, 0, c.as...)
 		path := saveFloats(t, filepath.Join(t.TempDir(), "in.safetensors"), map[string]*tensor.Tensor{"a": whole, "b": uniform(2, 0, c.bs...)})
-		batches, err := (&app{console: newConsole(nil, nil, quiet)}).readBatches(path, []graph.Port{{Name: "a", Type: tensor.F32, Shape: c.a}, {Name: "b", Type: tensor.F32, Shape: c.b}})
+		var b graph.Builder
+		g, err := b.Build(b.ReLU("y", b.Input("a", tensor.F32, c.a...)), b.ReLU("z", b.Input("b", tensor.F32, c.b...)))
+		must(t, err)
+		batches, err := (&app{console: newConsole(nil, nil, quiet)}).readBatches(path, g)
 		var got, data string
 		for _, batch := range batches {
 			got, data = got+fmt.Sprintf("%v%v ", batch["a"].Shape, batch["b"].Shape), data+string(batch["a"].Data)

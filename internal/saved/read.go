@@ -32,6 +32,16 @@ func Is(path string) bool {
 	return string(head[4:]) == "\x00\x00\x00\x00{" || filepath.Ext(path) == ".vkq" && head[0] != onnx
 }
 
+// HasVersion reports whether a file is a saved program of any version, and not some other safetensors file.
+func HasVersion(path string) bool {
+	f, err := safetensors.Open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	return f.Metadata()[versionKey] != ""
+}
+
 // large is the size in bytes from which a tensor stays in the file until it is needed.
 const large = 4 << 20
 
