@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/vkquant/vkquant/internal/autodiff"
+	"github.com/vkquant/vkquant/internal/fake"
 	"github.com/vkquant/vkquant/internal/glob"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/lower"
@@ -143,7 +144,6 @@ func (p *plan) loosen(name string) error {
 }
 
 func (p *plan) useBatchStatistics(node *network.Node) error {
-	node.Op = lower.BatchStatistics
 	for _, name := range []string{node.Input(3), node.Input(4)} {
 		c := p.original.Constants[name]
 		if c == nil || c.Source == nil || len(p.original.Readers(name)) > 1 || node.Input(3) == node.Input(4) || slices.Contains(p.weights, name) {
@@ -153,6 +153,8 @@ func (p *plan) useBatchStatistics(node *network.Node) error {
 			return err
 		}
 	}
+	node.Op = fake.TrainBatchNorm
+	delete(node.Attrs, "training_mode")
 	return nil
 }
 
