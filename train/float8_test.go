@@ -75,7 +75,7 @@ func TestLlamaFeedForward(t *testing.T) {
 func oneLayer(t *testing.T) (*graph.Graph, tensors) {
 	var b net
 	y := b.Linear("y", b.Param("x", bf16(t, named("x", 0.25, 16, 48))), b.Param("w", bf16(t, named("w", 0.25, 32, 48))), graph.Value{})
-	g := oracle.Must(b.Build(b.Sum("loss", b.Mul("weighed", y, b.batch("g", tensor.F32, 32))), y))(t)
+	g := oracle.Must(b.Build(b.Sum("loss", b.Mul("weighed", y, b.Input("g", tensor.F32, graph.Size(16), graph.Size(32)))), y))(t)
 	return g, tensors{"g": named("g", 1.0/1024, 16, 32)}
 }
 

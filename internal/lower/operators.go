@@ -100,7 +100,6 @@ func operators() map[string]operator {
 
 		network.FakeQuantize: {lower: lowerFakeQuantize},
 		fake.TrainBatchNorm:  computes(lowerTrainBatchNorm),
-		BatchStatistics:      computes(lowerBatchStatistics),
 		Narrow:               moves(lowerNarrow),
 	}
 	maps.Copy(table, elementwise())
