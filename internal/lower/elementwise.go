@@ -61,7 +61,7 @@ func elementwise() map[string]operator {
 		"Erf":        fixed(x.Do(ir.Erf)),
 		"Tanh":       fixed(x.Do(ir.Tanh)),
 		"Sigmoid":    fixed(x.Do(ir.Sigmoid)),
-		"Relu":       fixed(x.Do(ir.Greater, ir.Num(0))),
+		"Relu":       fixed(ir.Num(0).Do(ir.Greater, x)), // the first operand takes the gradient of a tie
 		"HardSwish":  fixed(x.Mul(hardSigmoid(x, 1.0/6, 0.5))),
 		"Softplus":   fixed(softplus(x)),
 		"Softsign":   fixed(x.Div(x.Do(ir.Magnitude).Add(ir.Num(1)))),
