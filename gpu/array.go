@@ -23,7 +23,12 @@ func (c *compiler) array(plan *ir.Plan, s *ir.Step) (kernel, error) {
 	switch op := s.Op.(type) {
 	case ir.Map:
 		return c.formula(s, op), nil
-	case ir.Assign, ir.Reshape:
+	case ir.Reshape:
+		if plan.Alias(s) {
+			return kernel{"view", func() []launch { return nil }}, nil
+		}
+		return c.duplicate(s), nil
+	case ir.Assign:
 		return c.duplicate(s), nil
 	case ir.Rearrange:
 		return c.rearrange(s, op), nil

@@ -274,6 +274,8 @@ func TestValuesLargerThanABinding(t *testing.T) {
 	for _, axes := range [][2]int{{0, 1}, {0, 2}, {1, 2}} {
 		s.do(ir.Reduce{Reduction: ir.Sum, Lo: axes[0], Hi: axes[1]}, x)
 	}
+	s.do(ir.Reduce{Reduction: ir.Sum, Lo: 1, Hi: 2}, s.floats(3, 9001, 1))
+	s.do(ir.Reduce{Reduction: ir.Sum, Lo: 1, Hi: 2}, s.floats(2, 11, 3001))
 	s.do(ir.Take{}, x, s.ints(610, 200))
 	s.do(ir.Scatter{Size: 601}, s.floats(50, 64), s.ints(601, 50))
 	s.do(ir.Decode{}, s.do(encode, x))

@@ -9,8 +9,9 @@ import (
 
 // box is nested loops over arrays of words. It can be cut into boxes whose arrays each fit a binding.
 type box struct {
-	sizes []int
-	walks []walk
+	// corner is where the box lies in the one that it was cut from.
+	corner, sizes []int
+	walks         []walk
 }
 
 // walk is where a box starts in an array, and how far each of its axes steps. Both count words.
@@ -18,7 +19,7 @@ type walk struct {
 	view
 	start int
 	steps []int
-	// beyond is how many words past its last place the shader reads or writes, in a loop that cannot be cut.
+	// beyond is how many words past its last place the shader may go, within the array, in a loop that cannot be cut.
 	beyond int
 }
 
@@ -39,12 +40,17 @@ func (c *compiler) narrowed(w walk, sizes []int) walk {
 	}
 	first -= first % codec.CeilDiv(c.Limits.OffsetAlignment, word)
 	w.view, w.start = w.whole(), w.start-first
-	w.Offset, w.Size = w.Offset+first*word, (last+1-first)*word
+	w.Offset, w.Size = w.Offset+first*word, min((last+1)*word, w.Size)-first*word
 	return w
 }
 
-// pieces halves a box along the axis that reaches furthest in an array that is too large, until none is or none can shrink.
-func (c *compiler) pieces(b box) []box {
+// pieces cuts nested loops of these sizes.
+func (c *compiler) pieces(sizes []int, walks ...walk) []box {
+	return c.halved(box{make([]int, len(sizes)), sizes, walks})
+}
+
+// halved halves a box along the axis that reaches furthest in an array that is too large, until none is or none can shrink.
+func (c *compiler) halved(b box) []box {
 	b.walks = slices.Clone(b.walks)
 	for i, w := range b.walks {
 		b.walks[i] = c.narrowed(w, b.sizes)
@@ -59,11 +65,12 @@ func (c *compiler) pieces(b box) []box {
 		reaches[axis] = max(step, -step) * (b.sizes[axis] - 1)
 	}
 	axis := slices.Index(reaches, slices.Max(reaches))
-	head, tail := box{slices.Clone(b.sizes), b.walks}, box{slices.Clone(b.sizes), slices.Clone(b.walks)}
+	head, tail := box{b.corner, slices.Clone(b.sizes), b.walks}, box{slices.Clone(b.corner), slices.Clone(b.sizes), slices.Clone(b.walks)}
 	head.sizes[axis] /= 2
 	tail.sizes[axis] -= head.sizes[axis]
+	tail.corner[axis] += head.sizes[axis]
 	for i, w := range tail.walks {
 		tail.walks[i].start += head.sizes[axis] * w.steps[axis]
 	}
-	return append(c.pieces(head), c.pieces(tail)...)
+	return append(c.halved(head), c.halved(tail)...)
 }

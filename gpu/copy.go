@@ -81,7 +81,7 @@ type copyAxis struct{ size, x, y int }
 // copyBox copies between two walks. The steps of y must fall from axis to axis.
 func (c *compiler) copyBox(sizes []int, x, y walk) (launches []launch) {
 	const side, leastSide = 32, 8 // of a transposed tile, and of a matrix that is worth one
-	for _, b := range c.pieces(box{sizes, []walk{x, y}}) {
+	for _, b := range c.pieces(sizes, x, y) {
 		axes := copyAxes(b)
 		l := launch{
 			shader: "copy", constants: words(copyPlain), views: []view{b.walks[0].view, b.walks[1].written()},

@@ -16,8 +16,8 @@ func quickCases(tier string) []conformance.Case {
 	}
 	return conformance.Quick(map[string][]conformance.Probe{
 		tierSubgroup: {conformance.FewFloats, conformance.FusedFloats, conformance.Norm},
-		tierDot:      {conformance.FewIntegers, conformance.FusedIntegers, conformance.ManyIntegers},
-		tierMatrix:   {conformance.ManyFloats, conformance.ManyWholeIntegers, conformance.ManyQueries},
+		tierDot:      {conformance.FewIntegers, conformance.FusedIntegers, conformance.ManyIntegers, conformance.IntegerImages},
+		tierMatrix:   {conformance.ManyFloats, conformance.ManyWholeIntegers, conformance.ManyQueries, conformance.IntegerImages},
 	}[tier]...)
 }
 

@@ -89,7 +89,7 @@ func TestTheCatalogHasEveryShader(t *testing.T) {
 		t.Errorf("the shaders are %v, and shaderTiers has %v", names, shaderTiers())
 	}
 	h := card()
-	if got := h.ownShaders(); !slices.Equal(got, []string{"attention_matrix", "matrix", "matrix_int", "stage"}) {
+	if got := h.ownShaders(); !slices.Equal(got, []string{"attention_matrix", "matrix", "matrix_conv_int", "matrix_int", "stage"}) {
 		t.Errorf("a card's matrices have the shaders %v", got)
 	}
 	if h.MatrixInt8 = nil; slices.Contains(h.ownShaders(), "matrix_int") {

@@ -64,11 +64,11 @@ func (c *compiler) matMul(plan *ir.Plan, s *ir.Step, op ir.MatMul) kernel {
 		if parts != nil {
 			y = c.scratch(parts)
 		}
-		for _, b := range c.pieces(box{[]int{batch, m, n}, []walk{
-			{view: c.rows(s.Inputs[0]), steps: []int{aMatrix, aRow, 0}, beyond: (k - 1) * aAlong},
-			{view: c.rows(s.Inputs[1]), steps: []int{bMatrix, 0, bColumn}, beyond: (k - 1) * bAlong},
-			{view: y, steps: []int{t.splits * m * n, n, 1}, beyond: (t.splits - 1) * m * n},
-		}}) {
+		for _, b := range c.pieces([]int{batch, m, n},
+			walk{view: c.rows(s.Inputs[0]), steps: []int{aMatrix, aRow, 0}, beyond: (k - 1) * aAlong},
+			walk{view: c.rows(s.Inputs[1]), steps: []int{bMatrix, 0, bColumn}, beyond: (k - 1) * bAlong},
+			walk{view: y, steps: []int{t.splits * m * n, n, 1}, beyond: (t.splits - 1) * m * n},
+		) {
 			launches = append(launches, launch{
 				shader: "matmul", threads: t.threads(), constants: words(flag(integer), t.side, t.down),
 				push: words(b.sizes[1], b.sizes[2], k, t.splits, t.stretch(k),
@@ -85,6 +85,6 @@ func (c *compiler) matMul(plan *ir.Plan, s *ir.Step, op ir.MatMul) kernel {
 		if integer {
 			join.reduction = integerSum
 		}
-		return append(launches, c.collapse(join, y, c.rows(s.Output)))
+		return append(launches, c.collapse(join, y, c.rows(s.Output))...)
 	}}
 }

@@ -49,8 +49,9 @@ uint tanhOf(uint x) {
 uint erfOf(uint x) {
     float a = capped(x), q = a * a;
     float tail = -1.0 / 1320.0 + q * (1.0 / 9360.0 + q * (-1.0 / 75600.0 + q * (1.0 / 685440.0 + q * (-1.0 / 6894720.0))));
-    float series = a + a * q * (-1.0 / 3.0 + q * (1.0 / 10.0 + q * (-1.0 / 42.0 + q * (1.0 / 216.0 + q * tail))));
-    return odd(x, a < 1.0 ? 1.12837917 * series : 1.0 - 2.0 * normalBelow(-1.41421356 * a));
+    float slope = 1.12837917 + 1.12837917 * q * (-1.0 / 3.0 + q * (1.0 / 10.0 + q * (-1.0 / 42.0 + q * (1.0 / 216.0 + q * tail))));
+    // A subnormal x can have a normal result.
+    return a < 1.0 ? productOf(x, floatBitsToUint(slope)) : odd(x, 1.0 - 2.0 * normalBelow(-1.41421356 * a));
 }
 
 // The special cases are those of C's pow.
