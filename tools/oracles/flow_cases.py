@@ -1,6 +1,7 @@
 """Write what torchao's QAT and PT2E flows give, for the tests of quant/flow."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -67,7 +68,7 @@ def prepare(model: nn.Module, x: torch.Tensor, observer: str, training: bool, sy
 
 def parameters(name: str, converted: torch.fx.GraphModule) -> Named:
     """Yield the scale and zero point of the input and of the output, and the weights' scales."""
-    calls = {str(node.target).split(".")[1]: [] for node in converted.graph.nodes if "quantize_per" in str(node.target)}
+    calls: dict[str, list[Any]] = defaultdict(list)
     for node in converted.graph.nodes:
         if "quantize_per" in str(node.target):
             calls[str(node.target).split(".")[1]].append(node.args)
