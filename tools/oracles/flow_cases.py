@@ -16,6 +16,7 @@ from torchao.quantization.qat import FakeQuantizedEmbedding, FakeQuantizedLinear
 from torchao.testing.pt2e._xnnpack_quantizer import XNNPACKQuantizer
 
 Named = Iterator[tuple[str, torch.Tensor]]
+FLOOR = 2.0**-23
 GRANULARITIES = {"group=32": PerGroup(32), "group=128": PerGroup(128), "row": PerAxis(0)}
 OBSERVERS = {"minmax": pt2e.MinMaxObserver, "moving-average": pt2e.MovingAverageMinMaxObserver, "histogram": pt2e.HistogramObserver}
 
@@ -47,8 +48,8 @@ def straight_through() -> Named:
 
 
 def spec(observer: Any, training: bool, **options: Any) -> QuantizationSpec:
-    make = pt2e.FakeQuantize.with_args(observer=observer) if training else observer
-    return QuantizationSpec(observer_or_fake_quant_ctr=make.with_args(eps=2.0**-23), **options)
+    make = pt2e.FakeQuantize.with_args(observer=observer, eps=FLOOR) if training else observer.with_args(eps=FLOOR)
+    return QuantizationSpec(observer_or_fake_quant_ctr=make, **options)
 
 
 def prepare(model: nn.Module, x: torch.Tensor, observer: str, training: bool, symmetric: bool) -> torch.fx.GraphModule:
@@ -61,7 +62,7 @@ def prepare(model: nn.Module, x: torch.Tensor, observer: str, training: bool, sy
     by_channel = pt2e.MovingAveragePerChannelMinMaxObserver
     weights = spec(by_channel, training, dtype=torch.int8, quant_min=-128, quant_max=127, qscheme=torch.per_channel_symmetric, ch_axis=0)
     config = QuantizationConfig(activations(symmetric), activations(symmetric and isinstance(model, nn.Linear)), weights, None, training)
-    exported = torch.export.export(model, (x,), strict=True).module()
+    exported = torch.export.export(model, (x,)).module()
     prepared: torch.fx.GraphModule = (prepare_qat_pt2e if training else prepare_pt2e)(exported, XNNPACKQuantizer().set_global(config))
     return prepared
 
