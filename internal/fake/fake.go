@@ -17,6 +17,16 @@ import (
 // toward them. If its sixth input counts the steps, it acts as a plain one from the step in its attribute freeze.
 const TrainBatchNorm = "vkquant.TrainBatchNorm"
 
+// FreezeNorms turns each TrainBatchNorm into a plain BatchNormalization.
+func FreezeNorms(n *network.Network) {
+	for _, node := range n.Nodes {
+		if node.Op == TrainBatchNorm {
+			node.Op, node.Inputs = "BatchNormalization", node.Inputs[:min(len(node.Inputs), 5)]
+			delete(node.Attrs, "freeze")
+		}
+	}
+}
+
 // The inputs of a network.FakeQuantize, of which only X is always there.
 const (
 	X = iota

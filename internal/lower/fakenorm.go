@@ -19,6 +19,9 @@ func lowerTrainBatchNorm(l *lowering) *value {
 	}
 	axes := slices.Delete(identity(x.rank()), x.axis(1), 2)
 	count := float32(ir.Count(permuted(x.shape, axes)))
+	if l.flag("training_mode"); count < 2 {
+		failf("a batch of shape %v has one value for each channel, which gives no variance", x.shape)
+	}
 	mean := l.mean(x, axes)
 	variance := l.mean(l.apply(network.F32, square(ir.Arg(0).Sub(ir.Arg(1))), x, mean), axes)
 	track := func(input int, now *value, correction float32) *value {
@@ -27,7 +30,7 @@ func lowerTrainBatchNorm(l *lowering) *value {
 		l.update(l.in(input), l.apply(network.F32, ir.Arg(2).Mul(isFinite(moved)).Do(ir.Choose, moved, ir.Arg(0)), operands...))
 		return l.apply(network.F32, ir.Arg(2).Do(ir.Choose, ir.Arg(1), ir.Arg(0)), operands...)
 	}
-	mean, variance = track(3, mean, 1), track(4, variance, count/max(count-1, 1))
+	mean, variance = track(3, mean, 1), track(4, variance, count/(count-1))
 	gain := l.apply(network.F32, ir.Arg(0).Div(ir.Arg(1).Add(ir.Num(epsilon)).Do(ir.Sqrt)), channel(1), variance)
 	return l.apply(l.in(0).elem, ir.Arg(0).Sub(ir.Arg(1)).Mul(ir.Arg(2)).Add(ir.Arg(3)), x, mean, gain, channel(2))
 }

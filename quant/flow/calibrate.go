@@ -37,7 +37,12 @@ func Calibrate(ctx context.Context, device *runtime.Device, prepared *graph.Grap
 		return nil, err
 	}
 	if len(batches) == 0 {
-		return nil, errors.New("the calibration set is empty: give at least one batch of inputs")
+		return nil, quantizers[0].Blame(errors.New("the calibration set is empty: give at least one batch of inputs"))
+	}
+	for i, batch := range batches {
+		if err := checkBatch(batch); err != nil {
+			return nil, blameBatch(i, err)
+		}
 	}
 	taps := probe.tap(quantizers)
 	if len(taps) == 0 {
@@ -67,7 +72,7 @@ func floats(t *tensor.Tensor) []float32 { return codec.View[float32](t.Data) }
 
 // tap makes the network one whose outputs are what its observers find.
 func (d *draft) tap(quantizers []quantizer) (taps []tap) {
-	d.freezeNorms()
+	fake.FreezeNorms(d.Network)
 	d.Outputs = nil
 	output := func(name string) string {
 		d.Outputs = append(d.Outputs, network.Port{Name: name, Elem: network.F32})
@@ -117,25 +122,28 @@ func (d *draft) observe(ctx context.Context, device *runtime.Device, taps []tap,
 	for i, batch := range batches {
 		batch = maps.Clone(batch)
 		maps.DeleteFunc(batch, func(name string, _ *tensor.Tensor) bool { return unused[name] })
-		if err = checkBatch(batch); err == nil {
-			err = session.RunInto(ctx, batch, outputs)
-		}
+		err = session.RunInto(ctx, batch, outputs)
 		for j := 0; j < len(taps) && err == nil; j++ {
 			err = taps[j].note(outputs)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("calibration batch %d: %w", i, err)
+			return nil, blameBatch(i, err)
 		}
 	}
 	return outputs, nil
 }
 
-// checkBatch refuses a NaN. Infinities are a fault only where they reach an observer, since masks hold them.
+func blameBatch(i int, err error) error { return fmt.Errorf("calibration batch %d: %w", i, err) }
+
+// checkBatch refuses a NaN and an empty input. Infinities are a fault only where they reach an observer, since masks hold them.
 func checkBatch(batch map[string]*tensor.Tensor) error {
 	for _, name := range slices.Sorted(maps.Keys(batch)) {
 		t := batch[name]
 		if _, err := t.Layout(); err != nil {
 			return fmt.Errorf("input %s: %w", name, err)
+		}
+		if slices.Contains(t.Shape, 0) {
+			return fmt.Errorf("input %s is empty: its shape is %v", name, t.Shape)
 		}
 		if t.Format.Code != tensor.F32 {
 			continue

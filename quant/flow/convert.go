@@ -64,7 +64,7 @@ type reader struct {
 
 // foldNorms makes what training changed constant. Other networks were folded when they were prepared.
 func (d *draft) foldNorms(trained bool) (err error) {
-	d.freezeNorms()
+	fake.FreezeNorms(d.Network)
 	d.Prune()
 	for name, c := range d.Constants {
 		if c.Mutable {

@@ -26,7 +26,7 @@ func Example_postTraining() {
 
 	var b graph.Builder // or graph.Open("model.onnx")
 	x := b.Input("x", tensor.F32, graph.Symbol("batch"), graph.Size(1), graph.Size(2), graph.Size(3))
-	w := b.Param("edges", tensor.FromFloat32([]float32{-1, 0.7, -0.4, 1}, 1, 1, 2, 2))
+	w := b.Param("edges", tensor.FromFloat32([]float32{-0.9, 0.7, -0.4, 1}, 1, 1, 2, 2))
 	model := must(b.Build(b.ReLU("y", b.Conv("conv", x, w, graph.Value{}, graph.ConvOptions{}))))
 	batch := map[string]*tensor.Tensor{"x": tensor.FromFloat32([]float32{0.1, 0.9, 0.8, 0.2, 0.6, 1}, 1, 1, 2, 3)}
 
@@ -38,9 +38,9 @@ func Example_postTraining() {
 	fmt.Printf("float %.2f\n", must(must(device.Run(ctx, model, batch))["y"].Float32()))
 	fmt.Printf("int8  %.2f\n", must(must(device.Run(ctx, converted, batch))["y"].Float32()))
 	// Output:
-	// codes [-128 89 -51 127]
-	// float [1.05 0.42]
-	// int8  [1.05 0.41]
+	// codes [-115 89 -51 127]
+	// float [1.06 0.51]
+	// int8  [1.06 0.51]
 }
 
 func Example_training() {

@@ -156,15 +156,6 @@ func (q quantizer) settle(frozen bool) {
 	q.Node.Attrs = q.Quantizer.Attrs()
 }
 
-func (d *draft) freezeNorms() {
-	for _, node := range d.Nodes {
-		if node.Op == fake.TrainBatchNorm {
-			node.Op, node.Inputs = "BatchNormalization", node.Inputs[:min(len(node.Inputs), 5)]
-			delete(node.Attrs, "freeze")
-		}
-	}
-}
-
 // Freeze returns a prepared graph for evaluation: it quantizes whatever the milestones say,
 // and its runs move no observer and no batch norm.
 func Freeze(prepared *graph.Graph) (*graph.Graph, error) {
@@ -178,6 +169,6 @@ func Freeze(prepared *graph.Graph) (*graph.Graph, error) {
 		}
 		q.settle(true)
 	}
-	d.freezeNorms()
+	fake.FreezeNorms(d.Network)
 	return d.seal()
 }

@@ -90,6 +90,10 @@ func (r *rule) weights(kind string, model tensor.DType) fake.Quantizer {
 	if fixed, ok := map[string]string{fake.MinMax: fake.Dynamic, fake.MovingAverage: fake.Dynamic, fake.MovingAbsMax: fake.AbsMax}[q.Observer]; ok && !r.training {
 		q.Observer = fixed
 	}
+	// Rounding what is dequantized to 16 bits would move the codes of the activations that follow, and integer kernels do not.
+	if q.Static {
+		model = tensor.F32
+	}
 	scheme, stored := r.scheme, tensor.Format{Code: model}
 	// or applies an option unless the scheme has decided otherwise.
 	or := func(option string) {
