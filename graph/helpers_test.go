@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/vkquant/vkquant/gpu"
@@ -49,7 +50,11 @@ func (m model) run(t *testing.T, d *runtime.Device) tensors {
 
 func quantized(t *testing.T, src tensor.Source, scheme string) *tensor.Tensor {
 	t.Helper()
-	return oracle.Must(quant.Quantize(src, scheme, quant.MinMax))(t)
+	method := quant.MinMax
+	if strings.Contains(scheme, "offset") {
+		method = quant.Search
+	}
+	return oracle.Must(quant.Quantize(src, scheme, method))(t)
 }
 
 // matrices gives seeded weights whose matrices are in a scheme.

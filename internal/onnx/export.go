@@ -73,7 +73,7 @@ func (e *exporter) fresh(part string) string {
 func (e *exporter) add(node *network.Node) {
 	for i, name := range node.Outputs {
 		if name != "" {
-			e.elems[name] = e.resultOf(node, i)
+			e.elems[name] = node.ResultElem(i, e.elems)
 		}
 	}
 	e.out.Nodes = append(e.out.Nodes, node)
@@ -144,7 +144,7 @@ func (e *exporter) expand(node *network.Node) (err error) {
 	}
 	outputs, results := slices.Clone(node.Outputs), make([]network.Elem, len(node.Outputs))
 	for i := range results {
-		results[i] = e.resultOf(node, i)
+		results[i] = node.ResultElem(i, e.elems)
 	}
 	if e.widens(node, expansion != nil) {
 		for i, name := range node.Inputs {
@@ -154,7 +154,7 @@ func (e *exporter) expand(node *network.Node) (err error) {
 		}
 	}
 	for i, name := range outputs {
-		if name != "" && isHalf(results[i]) && e.resultOf(node, i) != results[i] {
+		if name != "" && isHalf(results[i]) && node.ResultElem(i, e.elems) != results[i] {
 			node.Outputs[i] = e.fresh("f32")
 		}
 	}
@@ -188,39 +188,6 @@ func (e *exporter) widens(node *network.Node, expands bool) bool {
 		return slices.ContainsFunc(node.Inputs, func(name string) bool { return e.elems[name] == elem })
 	}
 	return expands || has(network.BF16) || has(network.F32)
-}
-
-// resultOf returns the type of a node's output.
-func (e *exporter) resultOf(node *network.Node, output int) network.Elem {
-	in, asked := func(i int) network.Elem { return e.elems[node.Input(i)] }, network.Elem(network.Attr(node, "output_dtype", 0))
-	switch node.Op {
-	case "Not", "IsNaN", "IsInf", "And", "Or", "Xor", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual":
-		return network.Bool
-	case "Shape", "Size", "ArgMax", "ArgMin":
-		return network.Int64
-	case "ConvInteger", "MatMulInteger":
-		return network.Int32
-	case "Cast":
-		return network.Elem(network.Attr(node, "to", 0))
-	case "CastLike", "Where", "RMSNormalization":
-		return in(1)
-	case "Constant", "ConstantOfShape":
-		return cmp.Or(node.Literal(), network.Floats(nil)).Elem
-	case "QuantizeLinear":
-		return cmp.Or(in(2), asked, network.Uint8)
-	case "DequantizeLinear":
-		return cmp.Or(asked, in(1))
-	case "DynamicQuantizeLinear":
-		return []network.Elem{network.Uint8, network.F32}[output%2]
-	case "QLinearConv", "QLinearMatMul":
-		return in(7)
-	case network.Quantize:
-		return network.F32
-	}
-	if output > 0 && node.Op != "Split" {
-		return map[string]network.Elem{"LayerNormalization": network.F32, "Dropout": network.Bool, "MaxPool": network.Int64}[node.Op]
-	}
-	return in(0)
 }
 
 // unpacked returns the name of an input. For a packed constant, that is its values.
