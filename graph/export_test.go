@@ -23,16 +23,13 @@ import (
 
 var exportTo = flag.String("export-to", "", "write the exported cases to this folder, for tools/oracles/graph_exports.py")
 
-// export is a model, the opset that its file must have, and how far another runtime's outputs may lie from ours,
-// as a share of the greatest.
+// export is a model, the opset that its file must have, and how far the file's outputs may lie from ours
+// when each node is run as it stands, as a share of the greatest.
 type export struct {
 	model
 	opset int
 	share float64
 }
-
-// step is one 8-bit quantization step of a range that is symmetric about zero.
-const step = 2.0 / 255
 
 // tied reads one table as an embedding and as a head. Its 40 columns leave a partial group.
 func tied(t *testing.T, table tensor.Source) model {
@@ -133,7 +130,11 @@ func exports(t *testing.T) map[string]export {
 			if bits <= 4 || i == 2 {
 				opset = 21
 			}
-			tables[fmt.Sprintf("int%d,%s,%s", bits, block, []string{"asym", "sym"}[(bits+i)%2*min(bits-1, 1)])] = opset
+			shift := []string{"asym", "sym"}[(bits+i)%2]
+			if bits == 1 {
+				shift = []string{"offset", "asym", "asym"}[i]
+			}
+			tables[fmt.Sprintf("int%d,%s,%s", bits, block, shift)] = opset
 		}
 	}
 	for scheme, opset := range tables {
@@ -146,6 +147,9 @@ func exports(t *testing.T) map[string]export {
 	cases["table,nl4"] = export{tied(t, gguf(t, groups)), 21, rounding}
 	groups.Code, groups.Super, groups.Shift = tensor.Int5, 8, tensor.Offset
 	cases["table,super"] = export{tied(t, gguf(t, groups)), 21, rounding}
+	for name, w := range workflows(t) {
+		cases[name] = export{model{oracle.Must(graph.Open(resultOf(t, name)))(t), w.inputs}, w.opset, rounding}
+	}
 	return cases
 }
 
@@ -174,21 +178,39 @@ func structure(n *network.Network) []byte {
 	return text
 }
 
-// The oracle ran ONNX's checker and onnxruntime on these files. It must run again when their structure changes.
-func TestExportsRunInOnnxruntimeAndHere(t *testing.T) {
-	if *exportTo != "" {
-		for name, c := range exports(t) {
-			path := filepath.Join(*exportTo, name)
-			oracle.Must(0, c.SaveONNX(t.Context(), path+".onnx"))(t)
-			var inputs []safetensors.Tensor
-			for name, in := range c.inputs {
-				inputs = append(inputs, safetensors.Tensor{Name: name, DType: strings.ToUpper(in.Format.String()[:1]) + "32", Shape: in.Shape, Data: in.Data})
-			}
-			digest := fmt.Sprintf("%08x", crc32.ChecksumIEEE(structure(oracle.Must(onnx.Read(path+".onnx"))(t))))
-			oracle.Must(0, safetensors.Write(path+".safetensors", inputs, map[string]string{"structure": digest}))(t)
-		}
+func TestWriteExportsForTheOracle(t *testing.T) {
+	if *exportTo == "" {
 		return
 	}
+	for name, w := range workflows(t) {
+		oracle.Must(0, w.quantize(w, t, device(t, "cpu"), 30).Save(t.Context(), resultOf(t, name)))(t)
+	}
+	for name, c := range exports(t) {
+		path := filepath.Join(*exportTo, name)
+		oracle.Must(0, c.SaveONNX(t.Context(), path+".onnx"))(t)
+		var inputs []safetensors.Tensor
+		for name, in := range c.inputs {
+			inputs = append(inputs, safetensors.Tensor{Name: name, DType: strings.ToUpper(in.Format.String()[:1]) + "32", Shape: in.Shape, Data: in.Data})
+		}
+		digest := fmt.Sprintf("%08x", crc32.ChecksumIEEE(structure(oracle.Must(onnx.Read(path+".onnx"))(t))))
+		oracle.Must(0, safetensors.Write(path+".safetensors", inputs, map[string]string{"structure": digest}))(t)
+	}
+}
+
+// oneStep returns a quantization step of an output, as a share of its greatest magnitude.
+// That is its scale if it has one, and otherwise a 255th of its range.
+func oneStep(t *testing.T, n *network.Network, output string, y *tensor.Tensor) float64 {
+	values := oracle.Must(y.Float32())(t)
+	lo, hi := min(slices.Min(values), 0), max(slices.Max(values), 0)
+	step := (hi - lo) / 255
+	if from := n.Producer(output); from.Op == "DequantizeLinear" {
+		step = oracle.Must(n.Constants[from.Input(1)].Float32())(t)[0]
+	}
+	return float64(step/max(-lo, hi)) + rounding
+}
+
+// The oracle ran ONNX's checker and onnxruntime on these files. It must run again when their structure changes.
+func TestExportsRunInOnnxruntimeAndHere(t *testing.T) {
 	stored, digests, d := oracle.ReadTensors(t, "../graph/onnxruntime"), oracle.ReadDigests(t, "../graph/exports"), device(t, "reference")
 	path := filepath.Join(t.TempDir(), "model.onnx")
 	for name, c := range exports(t) {
@@ -201,10 +223,11 @@ func TestExportsRunInOnnxruntimeAndHere(t *testing.T) {
 		digests.Expect(t, name, 0, "its nodes, which tools/oracles/graph_exports.py must see again,", structure(written))
 		reloaded := model{oracle.Must(graph.Open(path))(t), c.inputs}.run(t, d)
 		for output, ours := range c.run(t, d) {
-			near(t, name+"/"+output+" reloaded", reloaded[output], ours, c.share)
-			for _, level := range []string{"plain", "optimized"} {
-				near(t, name+"/"+output+" in onnxruntime, "+level, stored(t, name+"/"+level+"/"+output), ours, c.share)
-			}
+			what := name + "/" + output
+			near(t, what+" reloaded", reloaded[output], ours, c.share)
+			near(t, what+" in onnxruntime", stored(t, name+"/plain/"+output), ours, c.share)
+			// Its optimizer rounds biases to int32, and the inputs of some products to int8.
+			near(t, what+" in onnxruntime, optimized", stored(t, name+"/optimized/"+output), ours, oneStep(t, written, output, ours))
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package graph_test
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -138,6 +139,9 @@ func near(t *testing.T, what string, got, want *tensor.Tensor, share float64) {
 	err := bound.Compare(oracle.Must(got.Float32())(t), values, func(int) float64 { return share * peak })
 	if got.Format != want.Format || !slices.Equal(got.Shape, want.Shape) {
 		err = fmt.Errorf("got %v %v, want %v %v", got.Format, got.Shape, want.Format, want.Shape)
+	}
+	if peak == 0 {
+		err = errors.New("all that is expected is zeros")
 	}
 	if err != nil {
 		t.Errorf("%s: %v", what, err)

@@ -1,6 +1,6 @@
 """Write testdata/graph/{exports.txt,onnxruntime.safetensors}: run ONNX's checker and onnxruntime on our exports.
 
-It needs Go, whose test writes the files.
+It needs Go, whose test writes the exports, and beside those two files the programs that the workflows give.
 """
 
 import subprocess
@@ -21,8 +21,11 @@ def run(path: Path, level: str, inputs: dict[str, np.ndarray]) -> dict[str, torc
     options = ort.SessionOptions()
     options.graph_optimization_level = LEVELS[level]
     options.intra_op_num_threads = 1
-    # Without VNNI, the fastest int8 kernels saturate their sums of pairs.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    # Without VNNI, the fastest int8 kernels saturate their sums of pairs. They need activations with constant scales.
+    graph = onnx.load(path).graph
+    constants = {tensor.name for tensor in graph.initializer}
+    if any(node.op_type == "QuantizeLinear" and node.input[1] in constants for node in graph.node):
+        options.add_session_config_entry("session.x64quantprecision", "1")
     session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     outputs = zip(session.get_outputs(), session.run(None, inputs), strict=True)
     return {port.name: torch.from_numpy(np.atleast_1d(y)) for port, y in outputs}
@@ -31,7 +34,7 @@ def run(path: Path, level: str, inputs: dict[str, np.ndarray]) -> dict[str, torc
 def main() -> None:
     digests, results = {}, {}
     with tempfile.TemporaryDirectory() as folder:
-        command = ["go", "test", "./graph", "-count=1", "-run", "TestExportsRunInOnnxruntimeAndHere", "-export-to", folder]
+        command = ["go", "test", "./graph", "-count=1", "-run", "TestWriteExportsForTheOracle", "-export-to", folder]
         subprocess.run(command, cwd=OUT.parents[1], check=True)
         for path in sorted(Path(folder).glob("*.onnx")):
             onnx.checker.check_model(path, full_check=True)
