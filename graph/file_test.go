@@ -25,16 +25,31 @@ func (m model) reopened(t *testing.T, path string) model {
 
 func TestASavedProgramGivesTheSameBits(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "program")
+	d := device(t, "cpu")
+	cases := map[string][2]model{}
+	for name, c := range exports(t) {
+		cases[name] = [2]model{c.model, c.reopened(t, path)}
+	}
+	// These are fresh from their workflows, and one still has its observers.
+	for name, w := range workflows(t) {
+		m := model{w.quantize(w, t, d, 1), w.inputs}
+		cases[name] = [2]model{m, m.reopened(t, path)}
+	}
+	m := observing(t)
+	cases["observing"] = [2]model{m, m.reopened(t, path)}
+
 	for _, on := range []string{"reference", "cpu", "gpu"} {
-		d := device(t, on)
-		for name, c := range exports(t) {
-			if on == "gpu" && !testenv.Full() && !slices.Contains([]string{"table,int4,group=32,sym", "mlp"}, name) {
-				continue
+		t.Run(on, func(t *testing.T) {
+			d := device(t, on)
+			for name, pair := range cases {
+				if on == "gpu" && !testenv.Full() && !slices.Contains([]string{"table,int4,group=32,sym", "mlp"}, name) {
+					continue
+				}
+				if before, after := pair[0], pair[1]; after.String() != before.String() || !reflect.DeepEqual(after.run(t, d), before.run(t, d)) {
+					t.Errorf("%s changed", name)
+				}
 			}
-			if saved := c.reopened(t, path); saved.String() != c.String() || !reflect.DeepEqual(saved.run(t, d), c.run(t, d)) {
-				t.Errorf("%s changed on %s", name, on)
-			}
-		}
+		})
 	}
 }
 

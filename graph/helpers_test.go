@@ -78,6 +78,22 @@ func convNet(t *testing.T) model {
 	return model{oracle.Must(b.Build(testnets.ConvNet(&b, nil)))(t), tensors{"x": oracle.Seeded(1, 1, 2, 3, 11, 14)}}
 }
 
+// mobile has the layers of a MobileNet that ConvNet lacks.
+func mobile(t *testing.T) model {
+	var b graph.Builder
+	conv := func(name string, x graph.Value, groups int, shape ...int) graph.Value {
+		w, bias := b.Param(name+".weight", testnets.Seeded(name+".weight", shape...)), b.Param(name+".bias", testnets.Seeded(name+".bias", shape[0]))
+		return b.Conv(name, x, w, bias, graph.ConvOptions{Groups: groups, Padding: []int{shape[2] / 2}})
+	}
+	x := b.Input("x", tensor.F32, graph.Symbol("batch"), graph.Size(3), graph.Size(6), graph.Size(6))
+	x = b.Clip("clip", conv("expand", x, 1, 8, 3, 1, 1), 0, 1.5)
+	y := b.HardSwish("swish", conv("depthwise", x, 8, 8, 1, 3, 3))
+	y = b.Concat("both", 1, x, b.Mul("gated", y, b.Sigmoid("gate", conv("excite", y, 1, 8, 8, 1, 1))))
+	y = b.Flatten("flat", b.AveragePool("pool", y, graph.PoolOptions{Size: []int{3}}))
+	y = b.Linear("logits", y, b.Param("logits.weight", testnets.Seeded("logits.weight", 5, 64)), none)
+	return model{oracle.Must(b.Build(y))(t), tensors{"x": oracle.Seeded(1, 1, 2, 3, 6, 6)}}
+}
+
 func gpt(t *testing.T, weights testnets.Weights) model {
 	var b graph.Builder
 	inputs, _ := testnets.GPTInputs(0, 2, 5)

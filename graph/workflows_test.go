@@ -32,6 +32,7 @@ func workflows(t *testing.T) map[string]workflow {
 	return map[string]workflow{
 		"ptq,convnet,int8": {convNet(t), 13, flow.Config{}, workflow.calibrated},
 		"ptq,convnet,fp8":  {convNet(t), 19, scheme("e4m3,row,act=e4m3"), workflow.calibrated},
+		"ptq,mobile,fp8":   {mobile(t), 19, scheme("e5m2,tensor,act=e4m3"), workflow.calibrated},
 		"ptq,opset10":      {old(t, 10, "f32"), 13, flow.Config{}, workflow.calibrated},
 		"adaround,convnet": {convNet(t), 21, scheme("int4,row,act=int8"), workflow.rounded},
 		"qat,gpt,int8":     {gpt(t, nil), 17, flow.Config{Global: paddle, Training: true}, workflow.trained},
@@ -69,6 +70,13 @@ func (w workflow) trained(t *testing.T, d *runtime.Device, steps int) *graph.Gra
 		oracle.Must(trainer.Step(t.Context(), inputs))(t)
 	}
 	return oracle.Must(flow.Convert(oracle.Must(oracle.Must(trainer.Graph(t.Context()))(t).Only(testnets.GPTLogits))(t)))(t)
+}
+
+// observing is a conv net in the middle of quantization-aware training.
+func observing(t *testing.T) model {
+	w := workflow{model: convNet(t)}
+	prepared := oracle.Must(flow.Prepare(w.Graph, flow.Config{Training: true}))(t)
+	return model{oracle.Must(flow.Calibrate(t.Context(), device(t, "cpu"), prepared, w.batches(2)))(t), w.inputs}
 }
 
 // resultOf names the saved program that a workflow gave for the oracle. It is kept because training's bits differ between processors.

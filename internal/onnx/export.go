@@ -21,6 +21,8 @@ type exporter struct {
 	made map[[2]string]string
 	// stem starts the names of what is added.
 	stem string
+	// hidesClamps says that Relu and Clip must be spelled as Max and Min.
+	hidesClamps bool
 }
 
 // Export returns n in ONNX's standard operators and types, at the lowest opset that serves and is not below n's.
@@ -41,7 +43,7 @@ func Export(ctx context.Context, n *network.Network) (*network.Network, error) {
 		return nil, err
 	}
 	e.out.Prune()
-	e.out.Opset = e.lowestOpset()
+	e.out.Opset, e.hidesClamps = e.lowestOpset(), slices.ContainsFunc(e.out.Nodes, e.misleadsClamps)
 	if err := e.rewrite(e.upgrade); err != nil {
 		return nil, err
 	}

@@ -105,8 +105,37 @@ func (e *exporter) upgrade(node *network.Node) error {
 	if strings.HasPrefix(node.Op, "Reduce") {
 		move(18, "axes", 1)
 	}
+	if e.hidesClamps {
+		e.hideClamp(node)
+	}
 	e.add(node)
 	return nil
+}
+
+// misleadsClamps reports whether a node quantizes to float8 or to under 8 bits. Before such a node, onnxruntime's optimizer
+// drops a Relu that the codes' range does not replace, and fails on a Clip.
+func (e *exporter) misleadsClamps(node *network.Node) bool {
+	if node.Op != "QuantizeLinear" || e.out.Constants[node.Input(1)] == nil {
+		return false
+	}
+	codes := e.elems[node.Outputs[0]]
+	return codes.IsFloat() || codes.Bits() < 8
+}
+
+// hideClamp makes a Relu or a Clip of floats the Max and Min that do the same.
+func (e *exporter) hideClamp(node *network.Node) {
+	switch x, lo, hi := node.Input(0), node.Input(1), node.Input(2); {
+	case !e.elems[x].IsFloat():
+	case node.Op == "Relu":
+		node.Op, node.Inputs = "Max", []string{x, e.cast(e.float(0), e.elems[x])}
+	case node.Op == "Clip":
+		if lo != "" {
+			x = e.op("Max", nil, x, lo)
+		}
+		if node.Op, node.Inputs = "Min", []string{x}; hi != "" {
+			node.Inputs = append(node.Inputs, hi)
+		}
+	}
 }
 
 // upgradeResize spells out what opset 10 took for granted: it rounded down where it enlarged, and up where it shrank.
