@@ -183,7 +183,7 @@ func TestWriteExportsForTheOracle(t *testing.T) {
 		return
 	}
 	for name, w := range workflows(t) {
-		oracle.Must(0, w.quantize(w, t, device(t, "cpu"), 30).Save(t.Context(), resultOf(t, name)))(t)
+		oracle.Must(0, w.result(t, device(t, "cpu"), 30).Save(t.Context(), resultOf(t, name)))(t)
 	}
 	for name, c := range exports(t) {
 		path := filepath.Join(*exportTo, name)
@@ -226,7 +226,7 @@ func TestExportsRunInOnnxruntimeAndHere(t *testing.T) {
 			what := name + "/" + output
 			near(t, what+" reloaded", reloaded[output], ours, c.share)
 			near(t, what+" in onnxruntime", stored(t, name+"/plain/"+output), ours, c.share)
-			// Its optimizer rounds biases to int32, and the inputs of some products to int8.
+			// Its optimizer requantizes in other arithmetic, and rounds the inputs of some products to int8.
 			near(t, what+" in onnxruntime, optimized", stored(t, name+"/optimized/"+output), ours, oneStep(t, written, output, ours))
 		}
 	}

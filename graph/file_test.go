@@ -32,7 +32,7 @@ func TestASavedProgramGivesTheSameBits(t *testing.T) {
 	}
 	// These are fresh from their workflows, and one still has its observers.
 	for name, w := range workflows(t) {
-		m := model{w.quantize(w, t, d, 1), w.inputs}
+		m := model{w.result(t, d, 1), w.inputs}
 		cases[name] = [2]model{m, m.reopened(t, path)}
 	}
 	m := observing(t)

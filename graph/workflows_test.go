@@ -40,6 +40,11 @@ func workflows(t *testing.T) map[string]workflow {
 	}
 }
 
+// result returns the quantized graph, ready for export.
+func (w workflow) result(t *testing.T, d *runtime.Device, steps int) *graph.Graph {
+	return oracle.Must(flow.RoundBiases(w.quantize(w, t, d, steps)))(t)
+}
+
 // batches returns other inputs than those that the model is run on.
 func (w workflow) batches(count int) (list []tensors) {
 	for seed := range uint64(count) {
@@ -90,7 +95,7 @@ func TestWorkflowsStillGiveWhatTheOracleSaw(t *testing.T) {
 		return structure(oracle.Must(onnx.Export(t.Context(), ir.NetworkOf((*ir.Sealed)(g))))(t))
 	}
 	for name, w := range workflows(t) {
-		if !bytes.Equal(exported(w.quantize(w, t, d, 1)), exported(oracle.Must(graph.Open(resultOf(t, name)))(t))) {
+		if !bytes.Equal(exported(w.result(t, d, 1)), exported(oracle.Must(graph.Open(resultOf(t, name)))(t))) {
 			t.Errorf("%s now gives other nodes: run tools/oracles/graph_exports.py", name)
 		}
 	}
