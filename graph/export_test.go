@@ -178,10 +178,8 @@ func structure(n *network.Network) []byte {
 	return text
 }
 
-func TestWriteExportsForTheOracle(t *testing.T) {
-	if *exportTo == "" {
-		return
-	}
+// writeForTheOracle runs the workflows, and writes each export with its inputs and the checksum of its structure.
+func writeForTheOracle(t *testing.T) {
 	for name, w := range workflows(t) {
 		oracle.Must(0, w.result(t, device(t, "cpu"), 30).Save(t.Context(), resultOf(t, name)))(t)
 	}
@@ -211,6 +209,10 @@ func oneStep(t *testing.T, n *network.Network, output string, y *tensor.Tensor) 
 
 // The oracle ran ONNX's checker and onnxruntime on these files. It must run again when their structure changes.
 func TestExportsRunInOnnxruntimeAndHere(t *testing.T) {
+	if *exportTo != "" {
+		writeForTheOracle(t)
+		return
+	}
 	stored, digests, d := oracle.ReadTensors(t, "../graph/onnxruntime"), oracle.ReadDigests(t, "../graph/exports"), device(t, "reference")
 	path := filepath.Join(t.TempDir(), "model.onnx")
 	for name, c := range exports(t) {

@@ -14,6 +14,8 @@ import (
 	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/oracle"
 	"github.com/vkquant/vkquant/internal/testenv"
+	"github.com/vkquant/vkquant/internal/testnets"
+	"github.com/vkquant/vkquant/quant/flow"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -50,6 +52,20 @@ func TestASavedProgramGivesTheSameBits(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// No script writes these files again: they stand for those that users keep.
+func TestProgramsOfVersion1StillRun(t *testing.T) {
+	d := device(t, "cpu")
+	open := func(name string) *graph.Graph { return oracle.Must(graph.Open(testenv.Data(t, "graph/"+name)))(t) }
+	got := model{open("v1-gpt.vkq"), gpt(t, nil).inputs}.run(t, d)[testnets.GPTLogits]
+	near(t, "an int4 GPT", got, oracle.ReadTensors(t, "../graph/onnxruntime")(t, "gpt,int4/plain/"+testnets.GPTLogits), rounding)
+
+	const int8Error = 0.05
+	prepared, float := open("v1-observing.vkq"), oracle.ReadTensors(t, "../graph/torch")(t, "convnet/logits")
+	for name, finish := range map[string]func(*graph.Graph) (*graph.Graph, error){"frozen": flow.Freeze, "converted": flow.Convert} {
+		near(t, name, model{oracle.Must(finish(prepared))(t), convNet(t).inputs}.run(t, d)["logits"], float, int8Error)
 	}
 }
 

@@ -9,16 +9,21 @@ import (
 	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
+	"github.com/vkquant/vkquant/internal/testenv"
 	"github.com/vkquant/vkquant/internal/testnets"
 	"github.com/vkquant/vkquant/tensor"
 )
 
 func TestNetworksAgreeWithPyTorch(t *testing.T) {
 	stored := oracle.ReadTensors(t, "../graph/torch")
+	devices := []string{"reference", "cpu"}
+	if testenv.Full() {
+		devices = append(devices, "gpu")
+	}
 	for name, m := range map[string]model{
 		"mlp": mlp(t, nil), "convnet": convNet(t), "gpt": gpt(t, nil), "sampler": sampler(t), "bf16": feedForward(t, tensor.BF16), "f16": feedForward(t, tensor.F16),
 	} {
-		for _, on := range []string{"reference", "cpu"} {
+		for _, on := range devices {
 			outputs := m.run(t, device(t, on))
 			for _, port := range m.Outputs() {
 				got := outputs[port.Name]
@@ -164,6 +169,22 @@ func TestOutputsAreChecked(t *testing.T) {
 	}
 }
 
+func TestOnlyDropsWhatTheOtherOutputsNeeded(t *testing.T) {
+	m, d := sampler(t), device(t, "cpu")
+	before := m.String()
+	part := model{oracle.Must(m.Only("rms", "tanh"))(t), tensors{"x": m.inputs["x"]}}
+	if got := fmt.Sprint(part.Inputs(), part.Outputs(), part.Params()); got != "[{x f32 [n length 8]}] [{rms f32 [n length 8]} {tanh f32 [n length 8]}] [row]" {
+		t.Errorf("got %s", got)
+	}
+	near(t, "rms", part.run(t, d)["rms"], m.run(t, d)["rms"], 0)
+	if m.String() != before {
+		t.Error("the whole graph changed")
+	}
+	for want, outputs := range map[string][]string{"at least one output": nil, `no output "times"`: {"times"}, "rms is listed twice": {"rms", "rms"}} {
+		oracle.Refused(t, second(m.Only(outputs...)), want)
+	}
+}
+
 func TestRunsRefuseWhatBuildCannotSee(t *testing.T) {
 	m, d := sampler(t), device(t, "cpu")
 	m.inputs["labels"].Data[4] = 8
@@ -216,5 +237,6 @@ func TestNilAndZeroValuesGiveErrors(t *testing.T) {
 			t.Error("a graph that was not built has contents")
 		}
 		oracle.Refused(t, second(g.Param(t.Context(), "w")), "not built")
+		oracle.Refused(t, second(g.Only("y")), "not built")
 	}
 }

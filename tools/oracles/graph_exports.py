@@ -34,7 +34,7 @@ def run(path: Path, level: str, inputs: dict[str, np.ndarray]) -> dict[str, torc
 def main() -> None:
     digests, results = {}, {}
     with tempfile.TemporaryDirectory() as folder:
-        command = ["go", "test", "./graph", "-count=1", "-run", "TestWriteExportsForTheOracle", "-export-to", folder]
+        command = ["go", "test", "./graph", "-count=1", "-run", "TestExportsRunInOnnxruntimeAndHere", "-export-to", folder]
         subprocess.run(command, cwd=OUT.parents[1], check=True)
         for path in sorted(Path(folder).glob("*.onnx")):
             onnx.checker.check_model(path, full_check=True)
