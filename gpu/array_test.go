@@ -241,20 +241,54 @@ func TestConvolutionKernels(t *testing.T) {
 		}
 		s := newSheet(t)
 		s.conv(threeByThree, true, int8Rows, 1, 2, 64, 20)
-		s.conv(s.window(), true, int4, 2, 3, 3, 17)
 		if testenv.Full() {
+			s.conv(s.window(), true, int4, 2, 3, 3, 17)
+			s.conv(s.window(), true, int4, 2, 5, 1, 2)
+			s.conv(s.window(), false, ir.Float, 1, 2, 4, 18)
 			s.conv(s.window(), true, int8Rows, 2, 1, 12, 70)
 			s.conv(threeByThree, true, quantized(tensor.Int5, tensor.Block{Rows: 1, Cols: 32}, tensor.Offset), 1, 2, 20, 3)
 		}
-		if i == 0 {
-			s.conv(s.window(), true, int4, 2, 5, 1, 2)
-			s.conv(s.window(), false, ir.Float, 1, 2, 4, 18)
-		}
+		s.conv(s.window(), true, int8Rows, 2, 5, 1, 2)
 		for _, step := range s.run(d, sameOrBounded).Steps {
 			if _, ok := step.Op.(ir.Conv); ok && (step.Inputs[0].Format == ir.Encoded) == (step.Arithmetic == ir.FloatArithmetic) {
 				t.Errorf("%s ran on %s", step.Name, step.Kernel)
 			}
 		}
+	}
+}
+
+// cast adds a matrix that the device quantizes.
+func (s *sheet) cast(code tensor.DType, block tensor.Block, rows, cols int) *ir.Node {
+	return s.do(ir.Quantize{Format: quantized(code, block, tensor.Symmetric)}, s.constant(oracle.Seeded(s.Uint64(), 1, rows, cols)))
+}
+
+// The float8 matrices take one type on both sides, so a gradient in e5m2 goes to the f16 ones, which hold both exactly.
+func TestFloat8TrainingsProductsOnACard(t *testing.T) {
+	d, s := openAs(t, described("hopper"), Options{}), newSheet(t)
+	w := s.cast(tensor.E4M3, tensor.Block{}, 33, 70)
+	s.do(ir.Linear{}, s.cast(tensor.E4M3, tensor.Block{}, 20, 70), w)
+	s.do(ir.Linear{}, s.cast(tensor.E5M2, tensor.Block{}, 20, 70), w)
+	var got []string
+	for _, step := range s.run(d, sameOrBounded).Steps {
+		if _, ok := step.Op.(ir.Linear); ok {
+			got = append(got, step.Kernel)
+		}
+	}
+	if want := []string{"scaled_matmul/matrix_e4m3", "scaled_matmul/matrix"}; !slices.Equal(got, want) {
+		t.Errorf("they ran on %v, want %v", got, want)
+	}
+}
+
+func TestAReshapeCopiesOnlyWhatMustOutliveItsOperand(t *testing.T) {
+	d, s := open(t, Options{unchecked: true}), newSheet(t)
+	x := s.do(ir.Input{Type: ir.Type{Format: ir.Float, Shape: ir.Fixed(6)}})
+	s.do(ir.Reshape{Shape: []int{3, 2}}, s.do(ir.Reshape{Shape: []int{2, 3}}, x))
+	p := oracle.Must(d.Compile(oracle.Must(s.Finish(s.last))(t), ir.CompileOptions{}))(t)
+	defer p.Close()
+	in, out := s.small(6).Data, make([]byte, 6*word)
+	check(t, p.Run(t.Context(), &ir.Call{Inputs: [][]byte{in}, Outputs: [][]byte{out}, Timing: &ir.Timing{}}))
+	if steps := p.Plan().Steps; steps[0].Dispatches != 0 || steps[1].Dispatches != 1 || !slices.Equal(out, in) {
+		t.Errorf("%d and %d dispatches made %v of %v", steps[0].Dispatches, steps[1].Dispatches, out, in)
 	}
 }
 
@@ -282,10 +316,10 @@ func TestValuesLargerThanABinding(t *testing.T) {
 	s.matMul(ir.MatMul{TransposeB: true}, false, 1, 2, 301, 40, 210)
 	s.do(ir.Pool{Window: threeByThree, Reduction: ir.Greatest}, s.floats(70, 7, 9, 4))
 	s.conv(threeByThree, false, ir.Float, 70, 4, 1, 2)
-	byTensor := s.do(ir.Quantize{Format: quantized(tensor.E4M3, tensor.Block{}, tensor.Symmetric)}, s.constant(oracle.Seeded(1, 1, 601, 64)))
-	byRows := s.do(ir.Quantize{Format: quantized(tensor.E4M3, byRow, tensor.Symmetric)}, s.constant(oracle.Seeded(2, 1, 601, 64)))
-	for _, w := range []*ir.Node{x, byTensor, byRows} {
-		s.do(ir.Linear{}, s.floats(3, 64), w)
+	s.do(ir.Linear{}, s.floats(3, 64), s.cast(tensor.E4M3, tensor.Block{}, 601, 64))
+	if testenv.Full() {
+		s.do(ir.Linear{}, s.floats(3, 64), s.cast(tensor.E4M3, byRow, 601, 64))
+		s.do(ir.Linear{}, s.floats(3, 64), x)
 	}
 	for _, step := range s.run(d, sameOrBounded).Steps {
 		if step.Dispatches < 2 {

@@ -8,10 +8,12 @@ import (
 	"github.com/vkquant/vkquant/internal/bound"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
+	"github.com/vkquant/vkquant/internal/testenv"
 	"github.com/vkquant/vkquant/tensor"
 )
 
 // awkward returns floats of both signs round each edge of f32 and the narrower types, and then random ones.
+// A quick run takes every third.
 func (s *sheet) awkward() (bits []uint32) {
 	for _, exponent := range []uint32{0, 1, 2, 24, 26, 27, 63, 64, 102, 103, 110, 113, 117, 121, 126, 127, 128, 135, 142, 149, 150, 151, 157, 158, 190, 254, 255} {
 		for _, digits := range []uint32{0, 1, 0x400000, 0x7FFFFF, s.Uint32N(1 << 23), s.Uint32N(1<<11) << 12} {
@@ -20,6 +22,12 @@ func (s *sheet) awkward() (bits []uint32) {
 	}
 	for range 100 {
 		bits = append(bits, s.Uint32(), math.Float32bits(float32(4*s.NormFloat64())))
+	}
+	if !testenv.Full() {
+		for i := range len(bits) / 3 {
+			bits[i] = bits[3*i]
+		}
+		return bits[:len(bits)/3]
 	}
 	return bits
 }
@@ -66,8 +74,13 @@ func TestFunctionsKeepTheirRelativeAccuracy(t *testing.T) {
 	a, bits := ir.Arg(0), s.awkward()
 	s.everyPair(bits, a.Do(ir.Sqrt), a.Do(ir.Exp), a.Do(ir.Log), a.Do(ir.Tanh), a.Do(ir.Erf), a.Do(ir.Sigmoid), a.Do(ir.Power, ir.Arg(1)))
 	s.run(d, func(step *ir.Step, in []*tensor.Tensor, got *tensor.Tensor) error {
-		want := oracle.Floats(oracle.Must(reference.Eval(step.Op, in))(t))
-		return bound.Compare(oracle.Floats(got), want, func(i int) float64 {
+		values, want := oracle.Floats(got), oracle.Floats(oracle.Must(reference.Eval(step.Op, in))(t))
+		for i, v := range values {
+			if !math.IsInf(float64(want[i]), 0) { // an error within the bound may overflow
+				values[i] = min(max(v, -math.MaxFloat32), math.MaxFloat32)
+			}
+		}
+		return bound.Compare(values, want, func(i int) float64 {
 			size, roundings := math.Abs(float64(want[i])), 16.0
 			if i >= 6*len(bits)*len(bits) && size > 0 { // a power's exponent magnifies the logarithm's error
 				roundings += 8 * math.Abs(math.Log(size))
