@@ -279,16 +279,17 @@ func TestFloat8TrainingsProductsOnACard(t *testing.T) {
 	}
 }
 
-func TestAReshapeCopiesOnlyWhatMustOutliveItsOperand(t *testing.T) {
+func TestAReshapeWithinAProgramCopiesNothing(t *testing.T) {
 	d, s := open(t, Options{unchecked: true}), newSheet(t)
 	x := s.do(ir.Input{Type: ir.Type{Format: ir.Float, Shape: ir.Fixed(6)}})
-	s.do(ir.Reshape{Shape: []int{3, 2}}, s.do(ir.Reshape{Shape: []int{2, 3}}, x))
+	x = s.do(ir.Reshape{Shape: []int{2, 3}}, x)
+	s.do(ir.Reshape{Shape: []int{12}}, s.do(ir.Concat{}, x, x))
 	p := oracle.Must(d.Compile(oracle.Must(s.Finish(s.last))(t), ir.CompileOptions{}))(t)
 	defer p.Close()
-	in, out := s.small(6).Data, make([]byte, 6*word)
+	in, out := s.small(6).Data, make([]byte, 12*word)
 	check(t, p.Run(t.Context(), &ir.Call{Inputs: [][]byte{in}, Outputs: [][]byte{out}, Timing: &ir.Timing{}}))
-	if steps := p.Plan().Steps; steps[0].Dispatches != 0 || steps[1].Dispatches != 1 || !slices.Equal(out, in) {
-		t.Errorf("%d and %d dispatches made %v of %v", steps[0].Dispatches, steps[1].Dispatches, out, in)
+	if steps := p.Plan().Steps; steps[0].Dispatches != 0 || steps[2].Dispatches != 1 || !slices.Equal(out, slices.Concat(in, in)) {
+		t.Errorf("%d and %d dispatches made %v of %v", steps[0].Dispatches, steps[2].Dispatches, out, in)
 	}
 }
 
@@ -314,6 +315,7 @@ func TestValuesLargerThanABinding(t *testing.T) {
 	s.do(ir.Scatter{Size: 601}, s.floats(50, 64), s.ints(601, 50))
 	s.do(ir.Decode{}, s.do(encode, x))
 	s.matMul(ir.MatMul{TransposeB: true}, false, 1, 2, 301, 40, 210)
+	s.matMul(ir.MatMul{TransposeA: true}, false, 2, 1, 101, 250, 90)
 	s.do(ir.Pool{Window: threeByThree, Reduction: ir.Greatest}, s.floats(70, 7, 9, 4))
 	s.conv(threeByThree, false, ir.Float, 70, 4, 1, 2)
 	s.do(ir.Linear{}, s.floats(3, 64), s.cast(tensor.E4M3, tensor.Block{}, 601, 64))
@@ -332,7 +334,7 @@ func TestAValueThatCannotBeCutIsRefused(t *testing.T) {
 	d := openNarrow(t)
 	for name, build := range map[string]func(*sheet){
 		"Pool":   func(s *sheet) { s.do(ir.Pool{Window: threeByThree, Reduction: ir.Sum}, s.floats(1, 100, 100, 1)) },
-		"MatMul": func(s *sheet) { s.matMul(ir.MatMul{}, false, 1, 1, 1, 200, 100) },
+		"MatMul": func(s *sheet) { s.matMul(ir.MatMul{}, false, 1, 1, 1, 20, 1000) },
 		"Conv":   func(s *sheet) { s.conv(threeByThree, false, ir.Float, 1, 1, 64, 64) },
 	} {
 		s := newSheet(t)

@@ -32,6 +32,11 @@ func stepsOf(shape []int) []int {
 	return steps
 }
 
+// wordsInBinding returns how many adjacent words can be bound, wherever they start.
+func (d *device) wordsInBinding() int {
+	return (largestBinding(&d.Adapter) - d.Limits.OffsetAlignment) / word
+}
+
 // narrowed binds only what the box reaches, from an aligned offset on.
 func (c *compiler) narrowed(w walk, sizes []int) walk {
 	first, last := w.start, w.start+w.beyond
@@ -55,9 +60,8 @@ func (c *compiler) halved(b box) []box {
 	for i, w := range b.walks {
 		b.walks[i] = c.narrowed(w, b.sizes)
 	}
-	limit := largestBinding(&c.Adapter)
-	i := slices.IndexFunc(b.walks, func(w walk) bool { return w.Size > limit })
-	if i < 0 || (b.walks[i].beyond+1)*word+c.Limits.OffsetAlignment > limit {
+	i := slices.IndexFunc(b.walks, func(w walk) bool { return w.Size > largestBinding(&c.Adapter) })
+	if i < 0 || b.walks[i].beyond >= c.wordsInBinding() {
 		return []box{b}
 	}
 	reaches := make([]int, len(b.sizes))

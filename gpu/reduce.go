@@ -47,7 +47,7 @@ func (c *compiler) reduce(plan *ir.Plan, s *ir.Step, op ir.Reduce) kernel {
 	var passes []collapse
 	var parts []*ir.Slot
 	for ; ; r = r.join() {
-		r.stretch = min(r.stretch, max((largestBinding(&c.Adapter)-c.Limits.OffsetAlignment)/(r.inner*word), 2))
+		r.stretch = min(r.stretch, max(c.wordsInBinding()/r.inner, 2))
 		if passes = append(passes, r); r.parts() == 1 {
 			break
 		}
