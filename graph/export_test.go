@@ -249,6 +249,23 @@ func TestExportHoldsATiedTableOnceAndPacked(t *testing.T) {
 	}
 }
 
+func TestExportFindsTheRanksThatAnImportLacked(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "model.onnx")
+	for _, m := range []model{convNet(t), sampler(t)} {
+		n := ir.NetworkOf((*ir.Sealed)(m.Graph))
+		bare := n.Clone()
+		for i := range bare.Outputs {
+			bare.Outputs[i].Shape = nil
+		}
+		oracle.Must(0, (*graph.Graph)(oracle.Must(lower.Seal(bare))(t)).SaveONNX(t.Context(), path))(t)
+		for i, got := range oracle.Must(onnx.Read(path))(t).Outputs {
+			if got.Shape == nil || len(got.Shape) != len(n.Outputs[i].Shape) {
+				t.Errorf("%s has the shape %v, want %d axes", got.Name, got.Shape, len(n.Outputs[i].Shape))
+			}
+		}
+	}
+}
+
 func TestExportRefusals(t *testing.T) {
 	dir := t.TempDir()
 	oracle.Refused(t, mlp(t, nil).SaveONNX(t.Context(), dir), dir, "not a regular file")

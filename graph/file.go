@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/vkquant/vkquant/internal/lower"
 	"github.com/vkquant/vkquant/internal/network"
 	"github.com/vkquant/vkquant/internal/onnx"
 	"github.com/vkquant/vkquant/internal/rewrite"
@@ -54,7 +55,8 @@ func (g *Graph) SaveONNX(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	if n, err = onnx.Export(ctx, n); err != nil {
+	// ONNX's checker wants a shape for each output, which an imported file may not have given.
+	if n, err = onnx.Export(ctx, lower.Ranked(n)); err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, err)
 	}
 	return onnx.Write(ctx, path, n)

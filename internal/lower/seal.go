@@ -22,7 +22,7 @@ func Seal(n *network.Network) (*ir.Sealed, error) {
 	if len(t.Settings) > 0 {
 		return ir.SealNetwork(n, nil, t), nil
 	}
-	shapes, symbolic := trialShapes(t)
+	shapes, symbolic := trialShapes(t, least)
 	if symbolic {
 		if g := byRows(n, t, shapes); g != nil {
 			return ir.SealNetwork(n, g, nil), nil
@@ -36,18 +36,53 @@ func Seal(n *network.Network) (*ir.Sealed, error) {
 	return ir.SealNetwork(n, g, nil), nil
 }
 
-// trialShapes returns the shapes of the inputs, with a size for symbols that nothing broadcasts from.
-func trialShapes(t *ir.Template) (shapes map[string][]int, symbolic bool) {
+// least is the least size that nothing broadcasts from.
+const least = 2
+
+// trialShapes returns the shapes of the inputs, with the least size for leading symbols and another for the rest.
+func trialShapes(t *ir.Template, inner int) (shapes map[string][]int, symbolic bool) {
 	shapes = map[string][]int{}
 	for _, in := range t.Inputs {
 		shapes[in.Name] = in.Type.Sizes()
 		for axis, size := range shapes[in.Name] {
-			if size == 0 {
-				shapes[in.Name][axis], symbolic = 2, true
+			if size > 0 {
+				continue
+			}
+			if shapes[in.Name][axis], symbolic = inner, true; slices.ContainsFunc(t.Inputs, func(n *ir.Node) bool { return n.Type.Shape[0] == in.Type.Shape[axis] }) {
+				shapes[in.Name][axis] = least
 			}
 		}
 	}
 	return shapes, symbolic
+}
+
+// Ranked returns n with the number of axes of each output that has no shape, if n can be lowered at some usual size.
+func Ranked(n *network.Network) *network.Network {
+	if !slices.ContainsFunc(n.Outputs, func(p network.Port) bool { return p.Shape == nil }) {
+		return n
+	}
+	// One more axis tells a scalar from a vector.
+	probe := n.Clone()
+	for i, port := range n.Outputs {
+		name := network.Fresh(port.Name, probe.Has)
+		probe.Nodes = append(probe.Nodes, &network.Node{Name: name, Op: "Unsqueeze", Inputs: []string{port.Name}, Outputs: []string{name}, Attrs: network.Attrs{"axes": []int{0}}})
+		probe.Outputs[i].Name = name
+	}
+	for _, size := range []int{least, 32, 224, 256} {
+		shapes, _ := trialShapes(Template(n), size)
+		g, err := Lower(probe, shapes)
+		if err != nil {
+			continue
+		}
+		n = n.Clone()
+		for i, out := range g.Outputs {
+			if n.Outputs[i].Shape == nil {
+				n.Outputs[i].Shape = make([]network.Dim, len(out.Type.Shape)-1)
+			}
+		}
+		break
+	}
+	return n
 }
 
 // byRows returns one graph for all sizes, or nil if there is none. It lowers n at trial sizes and replays the result
