@@ -132,7 +132,7 @@ func (c *quantizeCommand) writeNetwork(ctx context.Context, a *app) error {
 	if err = cmp.Or(err, checkOutputs([]string{c.Model, a.Calibration}, &c.Output)); err != nil {
 		return err
 	}
-	g, err := graph.Open(c.Model)
+	g, err := a.openNetwork(ctx, c.Model)
 	if err != nil {
 		return err
 	}
