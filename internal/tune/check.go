@@ -18,7 +18,7 @@ import (
 // The size of a patch of a product. The whole would take the reference minutes.
 const patchTokens, patchOutputs = 4, 32
 
-// checkStep holds a step's result to its bound, on the inputs that the device gave it. Of a product or an attention
+// checkStep holds a step's result to its bound, on the inputs that the device gave it. Of a product, a conv or an attention
 // it takes the first, middle and last patches, and the one in which it strays furthest from the first right variant.
 func (r *run) checkStep(ctx context.Context, s *ir.Step, probe ir.Probe) (wrong, err error) {
 	if s.Output.Buffer == nil && s.Output.Elements(r.call.Sizes) == 0 {
@@ -42,8 +42,13 @@ func (r *run) checkStep(ctx context.Context, s *ir.Step, probe ir.Probe) (wrong,
 		patches = r.checkProduct
 	case ir.Attention:
 		patches = checkAttention
-	default:
-		return check(ctx, s, in, got)
+	case ir.Conv:
+		patches = r.checkConv
+	case ir.MatMul:
+		patches = checkMatMul
+	}
+	if patches == nil || got.Format != ir.Float {
+		return check(ctx, s.Op, s.Staging, in, got)
 	}
 	values := codec.View[float32](got.Data)
 	if wrong, err = patches(ctx, s, in, got, furthest(values, r.results[s.Name])); wrong != nil || err != nil {
@@ -59,8 +64,8 @@ func (r *run) checkStep(ctx context.Context, s *ir.Step, probe ir.Probe) (wrong,
 	return nil, nil
 }
 
-func check(ctx context.Context, s *ir.Step, in []tensor.Source, got *tensor.Tensor) (wrong, err error) {
-	expected, err := bound.Expect(ctx, s.Op, s.Staging, in)
+func check(ctx context.Context, op ir.Op, staging ir.Staging, in []tensor.Source, got *tensor.Tensor) (wrong, err error) {
+	expected, err := bound.Expect(ctx, op, staging, in)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +134,7 @@ func (r *run) checkProduct(ctx context.Context, s *ir.Step, in []tensor.Source, 
 			if op.Residual {
 				operands = append(operands, slab.Cut(addends[len(addends)-1], m, n))
 			}
-			if wrong, err = check(ctx, s, operands, slab.Cut(got, m, n)); wrong != nil {
+			if wrong, err = check(ctx, s.Op, s.Staging, operands, slab.Cut(got, m, n)); wrong != nil {
 				return fmt.Errorf("from token %d and output %d on, %w", m[0], n[0], wrong), nil
 			} else if err != nil {
 				return nil, err
@@ -154,7 +159,7 @@ func checkAttention(ctx context.Context, s *ir.Step, in []tensor.Source, got *te
 		for _, i := range []int{firsts, lengths} {
 			one[i] = tensor.FromInt32(codec.View[int32](whole[i].Data)[m[0]:m[1]])
 		}
-		if wrong, err = check(ctx, s, slab.Sources(one), slab.Cut(got, m, [2]int{0, cols})); wrong != nil {
+		if wrong, err = check(ctx, s.Op, s.Staging, slab.Sources(one), slab.Cut(got, m, [2]int{0, cols})); wrong != nil {
 			return fmt.Errorf("at token %d, %w", m[0], wrong), nil
 		} else if err != nil {
 			return nil, err
