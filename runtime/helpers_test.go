@@ -30,13 +30,25 @@ func (f failing) Write(line []byte) (int, error) {
 // device opens a real device, on which any warning fails the test.
 func device(t *testing.T, name string) *Device {
 	t.Helper()
+	return deviceAt(t, name, "")
+}
+
+// tunable is device with a cache of its own. A GPU checks each tier again there, so it gets only the lowest.
+func tunable(t *testing.T, name string) *Device {
+	t.Helper()
+	testenv.OwnCache(t)
+	return deviceAt(t, name, map[string]string{"gpu": "portable"}[name])
+}
+
+func deviceAt(t *testing.T, name, tier string) *Device {
+	t.Helper()
 	if name == "gpu" {
 		if _, err := gpu.List(gpu.Options{}); err != nil {
 			testenv.Missing(t, "a Vulkan driver ("+err.Error()+")", "run the tests under tools/with-vulkan.sh")
 		}
 	}
 	d := oracle.Must(Open(Options{
-		Device: name, Validate: os.Getenv("VKQUANT_TEST_VALIDATE") == "1",
+		Device: name, Tier: tier, Validate: os.Getenv("VKQUANT_TEST_VALIDATE") == "1",
 		Logger: slog.New(slog.NewTextHandler(failing{t}, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}))(t)
 	t.Cleanup(func() { oracle.Must(0, d.Close())(t) })

@@ -166,11 +166,14 @@ func (r *recorder) record(ctx context.Context, s *Session, phase Phase) error {
 	return nil
 }
 
+// isCall reports whether a step is a kernel's call: neither a later part of one, nor a view of another step's result.
+func isCall(s *ir.Step) bool { return !s.Follows() && s.Output.Home == nil }
+
 // warmUp runs with timing, so that a GPU records its timed commands too, and asks about the shaders while they exist.
 func (r *recorder) warmUp(ctx context.Context, p *program, _ map[string]*tensor.Tensor) (err error) {
 	if inspector, ok := p.Program.(ir.Inspector); ok {
 		for _, s := range p.Plan().Steps {
-			if _, known := r.statistics[s]; !known && err == nil {
+			if _, known := r.statistics[s]; !known && err == nil && isCall(s) {
 				r.statistics[s], err = inspector.Statistics(s)
 			}
 		}
@@ -206,7 +209,7 @@ func (p *Profile) add(phase Phase, r *recorder, offset time.Duration) {
 		timed := TimedRun{Phase: phase.Name, Start: offset + run.start, End: offset + run.end}
 		origin := timed.Start + max(run.end-run.start-timing.Total, 0)/2
 		for i, s := range run.plan.Steps {
-			if s.Follows() {
+			if !isCall(s) {
 				continue
 			}
 			span, name := timing.Steps[i], run.plan.DispatchName(s)

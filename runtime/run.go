@@ -259,11 +259,14 @@ func (s *Session) lower(inputs map[string]*tensor.Tensor) (*ir.Graph, error) {
 		for axis, d := range n.Type.Shape {
 			shape[axis] = cmp.Or(d.Size, s.size(d.Symbol, inputs))
 		}
-		switch empty := slices.Contains(shape, 0); {
-		case inputs[n.Name] == nil && (empty || slices.Contains(s.template.Settings, n.Name)):
+		switch empty, setting := slices.Contains(shape, 0), slices.Contains(s.template.Settings, n.Name); {
+		case inputs[n.Name] == nil && (empty || setting):
 			return nil, errMissing(n)
 		case empty:
 			return nil, fmt.Errorf("input %s must be %v with no empty axis, not %v", n.Name, n.Type, shape)
+		case setting && ir.Count(shape) <= 2*ir.MaxRank:
+			values, _ := inputs[n.Name].Float32()
+			given = append(given, fmt.Sprint(n.Name, " = ", values))
 		case symbolic && inputs[n.Name] != nil:
 			given = append(given, fmt.Sprint(n.Name, " ", shape))
 		}

@@ -5,14 +5,12 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"path/filepath"
 	"slices"
 	"testing"
 
 	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
-	"github.com/vkquant/vkquant/internal/plant"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -141,9 +139,8 @@ func TestVariablesAreLostWithTheDeviceAndSaySo(t *testing.T) {
 }
 
 func TestEachRunThatIsWatchedChangesVariablesOnce(t *testing.T) {
-	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	for _, name := range []string{"cpu", "gpu"} {
-		s := oracle.Must(device(t, name).Load(t.Context(), learner(4)))(t)
+		s := oracle.Must(tunable(t, name).Load(t.Context(), learner(4)))(t)
 		oracle.Must(0, step(s, 1)(t.Context()))(t)
 		c := oracle.Must(s.Compare(t.Context(), CompareOptions{Against: "cpu"}, func(ctx context.Context) error {
 			return cmp.Or(step(s, 1)(ctx), step(s, 2)(ctx))
@@ -171,15 +168,10 @@ func TestAFaultInANetworkIsNamedAndItsCaseReplays(t *testing.T) {
 		}
 		for layer, c := range map[string]*Case{"conv1": net, "relu": net, "conv2": net, "y": net, "w.update": training, "next": training} {
 			t.Run(name+"/"+layer, func(t *testing.T) {
-				ctx := plant.Change(t.Context(), layer, func(_ *ir.Step, _ ir.Probe, result []float32) error {
-					result[len(result)-1] += 0.01
-					return nil
-				})
+				ctx := nudged(t.Context(), layer)
 				found := oracle.Must(d.Compare(ctx, c, CompareOptions{}))(t)
 				blames(t, found, layer)
-				path := filepath.Join(t.TempDir(), "case")
-				oracle.Must(0, found.Case.Save(t.Context(), path))(t)
-				saved := oracle.Must(ReadCase(path))(t)
+				saved := replayed(t, found.Case)
 				blames(t, oracle.Must(d.Compare(ctx, saved, CompareOptions{}))(t), layer)
 				blames(t, oracle.Must(d.Compare(t.Context(), saved, CompareOptions{}))(t))
 				if w := unseal(saved.Graph).Find("w2"); w != nil && w.Type.Shape[0].Size != 16 {
@@ -197,9 +189,7 @@ func TestATemplateIsProfiledAndSavedAtItsInputsSizes(t *testing.T) {
 	if want := int64(conv.Calls) * 2 * 2 * 2 * 80 * (2*144 + 1); conv.Flops != want {
 		t.Errorf("the conv counts %d operations, want %d", conv.Flops, want)
 	}
-	path := filepath.Join(t.TempDir(), "case")
-	oracle.Must(0, c.Save(t.Context(), path))(t)
-	saved := oracle.Must(ReadCase(path))(t)
+	saved := replayed(t, c)
 	got, want := oracle.Must(d.Run(t.Context(), saved.Graph, saved.Inputs))(t), oracle.Must(d.Run(t.Context(), c.Graph, c.Inputs))(t)
 	if !slices.Equal(got["y"].Data, want["y"].Data) {
 		t.Error("the saved case gives other bits")

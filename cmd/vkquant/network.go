@@ -95,7 +95,7 @@ func (a *app) withNetwork(ctx context.Context, name string, input *string, sizes
 		c.Inputs, err = a.readNetworkInputs(*input, g)
 		name += " on " + *input
 	} else {
-		c.Inputs, err = a.seededInputs(networkOf(g), sizes)
+		c.Inputs, err = a.seededInputs(g, sizes)
 	}
 	if err != nil {
 		return err

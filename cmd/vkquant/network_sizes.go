@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/hostmem"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/network"
@@ -67,7 +68,11 @@ func symbolSizes(inputs []network.Port, flags []string) (map[string]int, error) 
 }
 
 // seededInputs makes up a network's inputs, and says their shapes.
-func (a *app) seededInputs(n *network.Network, flags []string) (map[string]*tensor.Tensor, error) {
+func (a *app) seededInputs(g *graph.Graph, flags []string) (map[string]*tensor.Tensor, error) {
+	if t := ir.TemplateOf((*ir.Sealed)(g)); t != nil && len(t.Settings) > 0 {
+		return nil, fmt.Errorf("what the input %s holds decides shapes, so it cannot be made up: give the inputs with -i", t.Settings[0])
+	}
+	n := networkOf(g)
 	sizes, err := symbolSizes(n.Inputs, flags)
 	if err != nil {
 		return nil, err
