@@ -29,7 +29,10 @@ def embeddings() -> dict[str, list[str]]:
         config = IntxFakeQuantizeConfig(getattr(torch, f"int{bits}"), GRANULARITIES[granularity], scale_precision=FLOATS[scale])
         layer = FakeQuantizedEmbedding(*table.shape, weight_config=config, dtype=FLOATS[model])
         layer.weight.data = table
-        digests[f"{model}/int{bits},{granularity},sym,scale={scale}"] = [digest(layer(torch.arange(len(table))).float())]
+        rows = layer(torch.arange(len(table))).float()
+        # A zero times the reciprocal of an f16 scale that underflowed is NaN in torchao's QAT, and 0 once it is converted.
+        assert not rows[table != 0].isnan().any() and (scale == "f16" or not rows.isnan().any())
+        digests[f"{model}/int{bits},{granularity},sym,scale={scale}"] = [digest(rows.masked_fill(rows.isnan(), 0))]
     return digests
 
 
