@@ -1,5 +1,5 @@
-"""Write testdata/onnx/networks.zip: a small conv net and a small BERT as PyTorch exports them and onnxruntime quantizes them,
-and the ways in which a file can hold a tensor."""
+"""Write testdata/onnx/networks.zip: a small conv net and a small BERT as both of PyTorch's exporters write them and as onnxruntime
+quantizes them, and the ways in which a file can hold a tensor."""
 
 import tempfile
 from pathlib import Path
@@ -51,16 +51,27 @@ class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self.feeds, None)
 
 
-def export(module: nn.Module, feed: Feed, outputs: list[str], symbols: dict[int, str], opset: int, path: Path) -> None:
+def export(module: nn.Module, feed: Feed, outputs: list[str], symbols: dict[int, str], stem: Path) -> None:
+    """Write STEM.onnx by tracing, STEM_unfolded.onnx with its batch norms and constants as they are, and STEM_dynamo.onnx."""
     for name, value in module.state_dict().items():
         if value.is_floating_point():
             value.uniform_(*((0.5, 1.5) if name.endswith("running_var") else (-0.6, 0.6)))
     arguments = tuple(torch.from_numpy(x) for x in feed.values())
-    # Without folding, the batch norms stay in the file.
-    torch.onnx.export(
-        module.eval(), arguments, path, input_names=list(feed), output_names=outputs, dynamic_axes=dict.fromkeys(feed, symbols),
-        opset_version=opset, dynamo=False, do_constant_folding=isinstance(module, Encoder),
-    )
+    names: dict[str, Any] = {"input_names": list(feed), "output_names": outputs}
+    for suffix, folds in [("", True), ("_unfolded", False)]:
+        traced = {"dynamic_axes": dict.fromkeys(feed, symbols), "opset_version": 14, "dynamo": False, "do_constant_folding": folds}
+        torch.onnx.export(module.eval(), arguments, f"{stem}{suffix}.onnx", **names, **traced)
+    torch.onnx.export(module, arguments, f"{stem}_dynamo.onnx", dynamic_shapes=[symbols] * len(feed), opset_version=23, verbose=False, **names)
+
+
+def quantize(stem: Path, feeds: list[Feed], layers: list[str] | None) -> None:
+    """Write onnxruntime's three forms. Unsigned weights keep its sums from saturating on x86."""
+    source, unsigned = f"{stem}.onnx", quantization.QuantType.QUInt8
+    static = {"per_channel": True, "op_types_to_quantize": layers, "activation_type": unsigned}
+    quantization.quantize_static(source, f"{stem}_qdq.onnx", Samples(feeds), **static)
+    operators = quantization.QuantFormat.QOperator
+    quantization.quantize_static(source, f"{stem}_qoperator.onnx", Samples(feeds), quant_format=operators, weight_type=unsigned, **static)
+    quantization.quantize_dynamic(source, f"{stem}_dynamic.onnx", weight_type=unsigned)
 
 
 def tokens(batch: int, length: int) -> Feed:
@@ -92,17 +103,17 @@ def main() -> None:
     cases = {"storage": storage()}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        export(ConvNet(), images[0], ["logits"], {0: "batch", 2: "height", 3: "width"}, 13, folder / "conv.onnx")
-        export(Encoder(), texts[0], ["states", "pooled"], {0: "batch", 1: "length"}, 14, folder / "bert.onnx")
+        export(ConvNet(), images[0], ["logits"], {0: "batch", 2: "height", 3: "width"}, folder / "conv")
+        export(Encoder(), texts[0], ["states", "pooled"], {0: "batch", 1: "length"}, folder / "bert")
         for net, feeds, layers in [("conv", images, None), ("bert", texts, ["MatMul", "Gemm"])]:
-            source = folder / f"{net}.onnx"
-            types = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
-            quantization.quantize_static(source, folder / f"{net}_qdq.onnx", Samples(feeds), per_channel=True, op_types_to_quantize=layers, **types)
-            quantization.quantize_dynamic(source, folder / f"{net}_dynamic.onnx", weight_type=quantization.QuantType.QUInt8)
-            for variant in (net, net + "_qdq", net + "_dynamic"):
-                model = onnx.load(folder / f"{variant}.onnx")
+            quantize(folder / net, feeds, layers)
+            for suffix in ("", "_unfolded", "_dynamo", "_qdq", "_qoperator", "_dynamic"):
+                model = onnx.load(folder / f"{net}{suffix}.onnx")
                 del model.graph.value_info[:]
-                cases[variant] = model, [(feed, evaluate(model, feed)) for feed in feeds]
+                for node in model.graph.node:
+                    del node.metadata_props[:]  # stack traces
+                model.graph.ClearField("metadata_props")
+                cases[net + suffix] = model, [(feed, evaluate(model, feed)) for feed in feeds]
     save(OUT / "networks.zip", cases)
 
 
