@@ -113,6 +113,29 @@ var gpt = model{"gpt", func(b *net) []graph.Value {
 	return tensors{"ids": labels(11, step, 2, 6), "labels": labels(11, step+5, 2, 6)}
 }}
 
+// rest has the builder's operators that the others lack.
+var rest = model{"rest", func(b *net) []graph.Value {
+	none, x := graph.Value{}, b.batch("x", tensor.F32, 4, 5, 3)
+	deep := b.HardSwish("swish", b.Conv("deep", x, b.weight("deep.weight", 4, 1, 3, 3), b.weight("deep.bias", 4), graph.ConvOptions{Padding: []int{1}, Groups: 4}))
+	gate := b.Sigmoid("gate", b.Conv("point", deep, b.weight("point.weight", 4, 4, 1, 1), none, graph.ConvOptions{}))
+	both := b.Concat("both", 1, b.Sub("less", x, deep), b.Div("ratio", deep, b.Add("raised", gate, graph.Scalar(1))))
+	rows := b.Transpose("rows", b.Reshape("pixels", b.Slice("some", both, 1, 1, 7), graph.Symbol("batch"), graph.Size(6), graph.Size(15)), 0, 2, 1)
+	keys := b.SiLU("silu", b.MatMul("keys", rows, b.weight("keys.weight", 6, 6)))
+	seen := b.Attention("attention", b.GELU("gelu", rows), keys, rows, b.batch("mask", tensor.Int32, 1, 1, 15), graph.AttentionOptions{Heads: 2})
+	logits := b.MatMul("logits", b.Softmax("softmax", b.weight("mix", 1, 4, 15)), seen)
+	aside := b.Mean("aside", b.linear("flat", b.Flatten("flatten", gate), 60, 2))
+	return []graph.Value{b.Add("loss", b.CrossEntropy("entropy", logits, b.batch("labels", tensor.Int32, 4)), aside)}
+}, func(step int) tensors {
+	mask := make([]int32, 30)
+	for i := range 26 {
+		mask[i] = 1
+	}
+	return tensors{
+		"x": named(fmt.Sprint("x", step), 1, 2, 4, 5, 3), "mask": tensor.FromInt32(mask, 2, 1, 1, 15),
+		"labels": tensor.FromInt32([]int32{0, 5, -1, 2, 2, -1, 3, 1}, 2, 4),
+	}
+}}
+
 var ties = model{"ties", func(b *net) []graph.Value {
 	values, _ := labels(5, 0, 48).Float32()
 	for i := range values {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/autodiff"
 	"github.com/vkquant/vkquant/internal/fake"
 	"github.com/vkquant/vkquant/internal/glob"
@@ -20,11 +21,15 @@ import (
 type plan struct {
 	// forward is the original as it runs in training: with mutable f32 weights, and roundings and statistics as the options ask.
 	original, forward *network.Network
-	loss              string
-	outputs, weights  []string
-	optimizer         Optimizer
-	casts             *autodiff.Casts
-	scaled            bool
+	criterion         *criterion // nil if the network gives its own loss
+	// loss is an output's name, and lossNode that of its node in a step.
+	loss, lossNode   string
+	outputs, weights []string
+	optimizer        Optimizer
+	casts            *autodiff.Casts
+	scaled           bool
+	// template gives the graph of a step for each size of the inputs.
+	template *ir.Template
 	// zeros is as long as the largest weight. Every moment starts from it.
 	zeros []float32
 }
@@ -35,27 +40,76 @@ const float8Mark = "#float8"
 // exit is the name in training of one of the network's outputs, which has a node to itself so that all others keep their names.
 func exit(output string) string { return output + "#output" }
 
-func newPlan(n *network.Network, opts Options) (_ *plan, err error) {
-	p := &plan{original: n, forward: n.Clone(), loss: cmp.Or(opts.Loss, "loss"), outputs: slices.Clone(opts.Outputs), scaled: opts.LossScaling != nil}
-	var names []string
-	for _, port := range n.Outputs {
+func namesOf(ports []network.Port) (names []string) {
+	for _, port := range ports {
 		names = append(names, port.Name)
 	}
-	if opts.Loss == "" && len(names) == 1 {
-		p.loss = names[0]
-	}
-	for _, name := range append([]string{p.loss}, p.outputs...) {
+	return names
+}
+
+func checkOutputs(whose string, n *network.Network, names ...string) error {
+	for _, name := range names {
 		if !n.IsOutput(name) {
-			return nil, fmt.Errorf("the graph has no output %q: it gives %v", name, names)
+			return fmt.Errorf("the %s has no output %q: it gives %v", whose, name, namesOf(n.Outputs))
 		}
 	}
-	needed := n.Clone()
-	needed.Outputs = []network.Port{{Name: p.loss}}
+	return nil
+}
+
+// findLoss returns the part of the network on which the loss depends.
+func (p *plan) findLoss(opts Options) (needed *network.Network, err error) {
+	whose, scored := "graph", p.original
+	if opts.Criterion != nil {
+		whose = "criterion"
+		if scored, err = networkOf(whose, opts.Criterion); err != nil {
+			return nil, err
+		}
+	}
+	if p.loss = cmp.Or(opts.Loss, "loss"); opts.Loss == "" && len(scored.Outputs) == 1 {
+		p.loss = scored.Outputs[0].Name
+	}
+	if err := checkOutputs(whose, scored, p.loss); err != nil {
+		return nil, err
+	}
+	needed = p.original.Clone()
+	p.lossNode, needed.Outputs = exit(p.loss), []network.Port{{Name: p.loss}}
+	if opts.Criterion != nil {
+		if p.criterion, err = newCriterion(scored, p.original); err != nil {
+			return nil, err
+		}
+		p.lossNode, needed.Outputs = criterionScope+p.loss, p.criterion.reads
+	}
 	needed.Prune()
+	return needed, nil
+}
+
+func networkOf(what string, g *graph.Graph) (*network.Network, error) {
+	if n := ir.NetworkOf((*ir.Sealed)(g)); n != nil {
+		return n, nil
+	}
+	return nil, fmt.Errorf("the %s must come from a graph.Builder or from graph.Open", what)
+}
+
+func newPlan(g *graph.Graph, opts Options) (*plan, error) {
+	n, err := networkOf("graph", g)
+	if err != nil {
+		return nil, err
+	}
+	p := &plan{original: n, forward: n.Clone(), outputs: slices.Clone(opts.Outputs), scaled: opts.LossScaling != nil}
+	needed, err := p.findLoss(opts)
+	if err == nil {
+		err = checkOutputs("graph", n, p.outputs...)
+	}
+	if err != nil {
+		return nil, err
+	}
 	if p.optimizer, err = withDefaults(opts.Optimizer); err != nil {
 		return nil, err
 	}
 	if p.weights, err = chooseWeights(needed, opts); err != nil {
+		return nil, err
+	}
+	if err := checkConstants(needed, p.weights); err != nil {
 		return nil, err
 	}
 	largest := 0
@@ -66,6 +120,7 @@ func newPlan(n *network.Network, opts Options) (_ *plan, err error) {
 	if err := p.rewrite(opts); err != nil {
 		return nil, err
 	}
+	p.template = p.stepOf(lower.Template(p.forward))
 	return p, p.check()
 }
 
@@ -86,6 +141,9 @@ func (p *plan) rewrite(opts Options) (err error) {
 			return err
 		}
 	}
+	if err := p.setStatistics(opts.FreezeStatistics); err != nil {
+		return err
+	}
 	nodes, standsFor := n.Nodes, map[string]string{}
 	n.Nodes = nil
 	convert := func(op string, to network.Elem, in, out string) string {
@@ -102,11 +160,6 @@ func (p *plan) rewrite(opts Options) (err error) {
 	}
 	for _, node := range nodes {
 		name, rounds := node.Name, slices.Contains(narrow, node.Name)
-		if node.Op == "BatchNormalization" && !opts.FreezeStatistics {
-			if err := p.useBatchStatistics(node); err != nil {
-				return node.Blame(err)
-			}
-		}
 		for i, in := range node.Inputs {
 			node.Inputs[i] = cmp.Or(standsFor[in], in)
 			if isState := n.Constants[in] != nil && n.Constants[in].Mutable && !slices.Contains(p.weights, in); rounds && in != "" && !isState {
@@ -143,18 +196,31 @@ func (p *plan) loosen(name string) error {
 	return nil
 }
 
-func (p *plan) useBatchStatistics(node *network.Node) error {
-	for _, name := range []string{node.Input(3), node.Input(4)} {
-		c := p.original.Constants[name]
-		if c == nil || c.Source == nil || len(p.original.Readers(name)) > 1 || node.Input(3) == node.Input(4) || slices.Contains(p.weights, name) {
-			return fmt.Errorf("%s cannot follow the batches, since it is not a statistic of this node alone: set FreezeStatistics", name)
-		}
-		if err := p.loosen(name); err != nil {
-			return err
-		}
+// setStatistics makes the batch norms read their stored statistics, or else follow the batches.
+func (p *plan) setStatistics(frozen bool) error {
+	if frozen {
+		fake.FreezeNorms(p.forward)
 	}
-	node.Op = fake.TrainBatchNorm
-	delete(node.Attrs, "training_mode")
+	for _, node := range p.forward.Nodes {
+		if node.Op != "BatchNormalization" {
+			continue
+		}
+		// One that was exported in training mode also gives its next statistics.
+		node.Outputs = node.Outputs[:1]
+		if delete(node.Attrs, "training_mode"); frozen {
+			continue
+		}
+		for _, name := range []string{node.Input(3), node.Input(4)} {
+			c := p.original.Constants[name]
+			if c == nil || c.Source == nil || len(p.original.Readers(name)) > 1 || node.Input(3) == node.Input(4) || slices.Contains(p.weights, name) {
+				return node.Blame(fmt.Errorf("%s cannot follow the batches, since it is not a statistic of this node alone: set FreezeStatistics", name))
+			}
+			if err := p.loosen(name); err != nil {
+				return err
+			}
+		}
+		node.Op = fake.TrainBatchNorm
+	}
 	return nil
 }
 
@@ -191,7 +257,10 @@ func (m *Mixed) choose(n *network.Network) (names []string, to network.Elem, _ e
 func (f *Float8) choose(n *network.Network) ([]string, error) {
 	var layers []string
 	for _, node := range n.Nodes {
-		if isOneOf(node, "Linear Gemm MatMul") && n.Constants[origin(n, node.Input(1))] != nil {
+		if !isOneOf(node, "Linear Gemm MatMul") {
+			continue
+		}
+		if c := n.Constants[origin(n, node.Input(1))]; c != nil && isDense(c) && len(c.Shape) == 2 {
 			layers = append(layers, node.Name)
 		}
 	}
@@ -209,8 +278,7 @@ func (p *plan) trained(variables map[string]*tensor.Tensor) (*network.Network, e
 		if variables[name] == nil {
 			continue
 		}
-		format, _ := old.Source.Describe()
-		values, err := variables[name].Cast(format.Code)
+		values, err := variables[name].Cast(old.Elem.DType())
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}

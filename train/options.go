@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/minmax"
 	"github.com/vkquant/vkquant/tensor"
 )
@@ -15,6 +16,9 @@ import (
 type Options struct {
 	// Loss names the output to minimize, which is one number. The default is the only output, or else "loss".
 	Loss string
+	// Criterion, if set, gives the loss for a graph that has none, such as an opened one. Those of its inputs that have the
+	// names of the graph's outputs read them, and each step supplies the rest. Its own constants do not train.
+	Criterion *graph.Graph
 	// Outputs names other outputs for each [Result] to hold.
 	Outputs []string
 	// Optimizer is an [SGD] or an [AdamW].
@@ -42,7 +46,7 @@ type Options struct {
 type Mixed struct {
 	// Type is F16, the default, or BF16.
 	Type tensor.DType
-	// Allow adds nodes, and Deny, which wins, keeps nodes in f32.
+	// Allow adds nodes, and Deny, which wins, keeps nodes as they are.
 	Allow, Deny []string
 }
 

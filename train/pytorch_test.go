@@ -26,7 +26,7 @@ func expectGradients(t *testing.T, trainer *Trainer, m model, kind string, least
 
 func TestGradientsArePyTorchs(t *testing.T) {
 	onDevices(t, func(t *testing.T, d *runtime.Device) {
-		for _, m := range []model{mlp, conv, gpt, ties} {
+		for _, m := range []model{mlp, conv, gpt, rest, ties} {
 			t.Run(m.name, func(t *testing.T) {
 				g := m.build(t)
 				trainer := start(t, d, g, Options{})

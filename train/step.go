@@ -8,7 +8,6 @@ import (
 
 	"github.com/vkquant/vkquant/internal/autodiff"
 	"github.com/vkquant/vkquant/internal/ir"
-	"github.com/vkquant/vkquant/internal/lower"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -35,39 +34,51 @@ func settings() []*ir.Node {
 	return nodes
 }
 
-// template gives the graph of a step for each size of the inputs.
-func (p *plan) template() *ir.Template {
-	forward := lower.Template(p.forward)
-	casts := func(linear *ir.Node) *autodiff.Casts {
-		if strings.Contains(linear.Name, float8Mark) {
-			return p.casts
-		}
-		return nil
+// stepOf returns the template of a step, given that of the forward pass.
+func (p *plan) stepOf(forward *ir.Template) *ir.Template {
+	t := &ir.Template{
+		Inputs:   slices.Concat(forward.Inputs, settings()),
+		Settings: forward.Settings,
+		Settle:   func(contents map[string]*tensor.Tensor) *ir.Template { return p.stepOf(forward.Settle(contents)) },
 	}
-	return &ir.Template{Inputs: slices.Concat(forward.Inputs, settings()), Lower: func(shapes map[string][]int) (*ir.Graph, error) {
+	if p.criterion != nil {
+		t.Inputs = append(t.Inputs, p.criterion.own...)
+	}
+	t.Lower = func(shapes map[string][]int) (*ir.Graph, error) {
 		g, err := forward.Lower(shapes)
+		if err == nil && p.criterion != nil {
+			g, err = p.criterion.after(g, shapes)
+		}
 		if err != nil {
 			return nil, err
 		}
-		return autodiff.Rewrite(g, casts, p.extend)
-	}}
+		return autodiff.Rewrite(g, p.castsOf, p.extend)
+	}
+	return t
+}
+
+func (p *plan) castsOf(linear *ir.Node) *autodiff.Casts {
+	if strings.Contains(linear.Name, float8Mark) {
+		return p.casts
+	}
+	return nil
 }
 
 // check finds the faults of a step now, if its sizes are fixed.
 func (p *plan) check() error {
-	t, shapes := p.template(), map[string][]int{}
-	for _, in := range t.Inputs {
-		if shapes[in.Name] = in.Type.Sizes(); slices.Contains(shapes[in.Name], 0) {
+	shapes := map[string][]int{}
+	for _, in := range p.template.Inputs {
+		if shapes[in.Name] = in.Type.Sizes(); slices.Contains(shapes[in.Name], 0) || slices.Contains(p.template.Settings, in.Name) {
 			return nil
 		}
 	}
-	_, err := t.Lower(shapes)
+	_, err := p.template.Lower(shapes)
 	return err
 }
 
 // extend adds the gradients and the updates. Each update keeps the old value unless everything is finite.
 func (p *plan) extend(t *autodiff.Tape) {
-	loss := t.Find(exit(p.loss))
+	loss := t.Find(p.lossNode)
 	if loss.Type.Format != ir.Float || ir.Count(loss.Type.Sizes()) != 1 {
 		t.Failf("output %s must be one float to serve as the loss, not %v", p.loss, loss.Type)
 	}
@@ -135,10 +146,10 @@ func (p *plan) step(t *autodiff.Tape, operands []*ir.Node) {
 
 // checkData reports the first of the inputs that holds a bad value.
 func (p *plan) checkData(inputs map[string]*tensor.Tensor, what string, bad func(float32) bool) error {
-	for _, port := range p.original.Inputs {
-		if t := inputs[port.Name]; t != nil && t.Format == ir.Float {
+	for _, in := range p.template.Inputs {
+		if t := inputs[in.Name]; t != nil && t.Format == ir.Float {
 			if i := slices.IndexFunc(floats(t), bad); i >= 0 {
-				return fmt.Errorf("input %s has %s at element %d", port.Name, what, i)
+				return fmt.Errorf("input %s has %s at element %d", in.Name, what, i)
 			}
 		}
 	}

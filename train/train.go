@@ -48,10 +48,6 @@ type Result struct {
 
 // New returns a trainer for g, which never changes. The graph's inputs may have symbolic sizes.
 func New(ctx context.Context, device *runtime.Device, g *graph.Graph, opts Options) (*Trainer, error) {
-	n := ir.NetworkOf((*ir.Sealed)(g))
-	if n == nil {
-		return nil, errors.New("the graph was not built or opened, or cannot be trained")
-	}
 	t := &Trainer{rate: cmp.Or(opts.Rate, 0.001)}
 	err := checkRate(t.rate)
 	if opts.LossScaling == nil && opts.Mixed != nil && opts.Mixed.Type != tensor.BF16 {
@@ -61,10 +57,10 @@ func New(ctx context.Context, device *runtime.Device, g *graph.Graph, opts Optio
 		t.scaler, err = newScaler(*opts.LossScaling)
 	}
 	if err == nil {
-		t.plan, err = newPlan(n, opts)
+		t.plan, err = newPlan(g, opts)
 	}
 	if err == nil {
-		t.session, err = device.Load(ctx, (*graph.Graph)(ir.SealNetwork(nil, nil, t.plan.template())))
+		t.session, err = device.Load(ctx, (*graph.Graph)(ir.SealNetwork(nil, nil, t.plan.template)))
 	}
 	if err != nil {
 		return nil, err
@@ -154,20 +150,21 @@ func (t *Trainer) Gradients(ctx context.Context, inputs map[string]*tensor.Tenso
 
 // run computes a batch, asking for stepOutput or finiteOutput as its verdict.
 func (t *Trainer) run(ctx context.Context, given map[string]*tensor.Tensor, verdict string) (Result, error) {
-	if err := t.plan.checkData(given, "a NaN", func(x float32) bool { return math.IsNaN(float64(x)) }); err != nil {
+	if err := t.plan.checkData(given, "a NaN", isNaN); err != nil {
 		return Result{}, err
 	}
 	r := Result{Scale: 1, Outputs: map[string]*tensor.Tensor{}}
 	if t.scaler != nil {
 		r.Scale = t.scaler.scale
 	}
-	inputs := map[string]*tensor.Tensor{scaleInput: tensor.FromFloat32([]float32{r.Scale})}
+	inputs := map[string]*tensor.Tensor{}
 	maps.Copy(inputs, given)
+	inputs[scaleInput] = tensor.FromFloat32([]float32{r.Scale})
 	for i, factor := range t.plan.optimizer.factors(t.rate, t.steps+1) {
 		inputs[factorInput(i)] = tensor.FromFloat32([]float32{float32(factor)})
 	}
 	loss, finite := &tensor.Tensor{}, &tensor.Tensor{}
-	outputs := map[string]*tensor.Tensor{exit(t.plan.loss): loss, verdict: finite}
+	outputs := map[string]*tensor.Tensor{t.plan.lossNode: loss, verdict: finite}
 	for _, name := range t.plan.outputs {
 		r.Outputs[name] = cmp.Or(outputs[exit(name)], &tensor.Tensor{})
 		outputs[exit(name)] = r.Outputs[name]

@@ -110,7 +110,7 @@ func TestAllowAndDenyChooseWhatRounds(t *testing.T) {
 	}
 	// Integers, statistics and shapes pass through the roundings.
 	for _, m := range []model{conv, gpt} {
-		expectGradients(t, start(t, d, m.build(t), Options{Mixed: &Mixed{Allow: []string{"*"}, Deny: []string{"attention"}}, LossScaling: &LossScaling{Initial: 64}}), m, "gradient", 20)
+		expectGradients(t, start(t, d, m.build(t), Options{Mixed: &Mixed{Allow: []string{"*"}}, LossScaling: &LossScaling{Initial: 64}}), m, "gradient", 20)
 	}
 }
 
@@ -204,7 +204,13 @@ func TestBadGraphsAreRefused(t *testing.T) {
 		"no gradient reaches a weight": func(b *net, x graph.Value) graph.Value {
 			return b.Sum("y", b.Cast("number", b.ArgMax("best", b.linear("scores", x, 2, 2)), tensor.F32))
 		},
-		"has no gradient": func(b *net, x graph.Value) graph.Value {
+		"element 0 of limit is NaN": func(b *net, x graph.Value) graph.Value {
+			return b.Sum("y", b.Div("ratio", b.linear("product", x, 2, 2), b.Param("limit", filled(notANumber, 2))))
+		},
+		"node product passes no gradient, since its operand codes is quantized": func(b *net, x graph.Value) graph.Value {
+			return b.Sum("y", b.linear("product", b.Quantize("codes", x, tensor.E4M3, tensor.Block{}), 2, 2))
+		},
+		"node codes (Quantize) has no gradient": func(b *net, x graph.Value) graph.Value {
 			return b.Sum("y", b.linear("second", b.Quantize("codes", b.linear("first", x, 2, 2), tensor.E4M3, tensor.Block{}), 2, 2))
 		},
 		"node norm (BatchNormalization): both": func(b *net, x graph.Value) graph.Value {

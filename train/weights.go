@@ -3,6 +3,7 @@ package train
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -74,15 +75,37 @@ func isMask(values []float32) bool {
 	return slices.Min(values) <= -1e4 || !slices.ContainsFunc(values, other) && slices.Min(values) != slices.Max(values)
 }
 
+// isDense reports whether a constant holds floats that are not packed.
+func isDense(c *network.Constant) bool {
+	if c.Source == nil || slices.Contains(c.Shape, 0) {
+		return false
+	}
+	format, _ := c.Source.Describe()
+	return format.Code.IsFloat()
+}
+
+// checkConstants looks for a NaN in those that do not train, which loss scaling would take for an overflow at every step.
+func checkConstants(n *network.Network, weights []string) error {
+	for _, name := range slices.Sorted(maps.Keys(n.Constants)) {
+		if c := n.Constants[name]; c.Source != nil && !slices.Contains(c.Shape, 0) && !slices.Contains(weights, name) {
+			values, err := c.Float32()
+			if err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			if i := slices.IndexFunc(values, isNaN); i >= 0 {
+				return fmt.Errorf("element %d of %s is NaN", i, name)
+			}
+		}
+	}
+	return nil
+}
+
+func isNaN(x float32) bool { return math.IsNaN(float64(x)) }
+
 // chooseWeights returns the constants of n that train, sorted.
 func chooseWeights(n *network.Network, opts Options) ([]string, error) {
 	candidates := slices.DeleteFunc(slices.Sorted(maps.Keys(n.Constants)), func(name string) bool {
-		c := n.Constants[name]
-		if c.Source == nil || c.Mutable || slices.Contains(c.Shape, 0) {
-			return true
-		}
-		format, _ := c.Source.Describe()
-		return !format.Code.IsFloat()
+		return n.Constants[name].Mutable || !isDense(n.Constants[name])
 	})
 	weights, err := matching("Weights", opts.Weights, candidates)
 	if len(opts.Weights) == 0 {

@@ -95,6 +95,10 @@ func (t *Tape) backward(n, g *ir.Node, wanted []bool) []*ir.Node {
 	case ir.Pool:
 		return []*ir.Node{t.pool(n, op, g)}
 	}
-	t.Failf("node %s (%s) has no gradient, but lies between a weight and the loss", n.Name, ir.Kind(n.Op))
+	t.refuse(n)
 	return nil
+}
+
+func (t *Tape) refuse(n *ir.Node) {
+	t.Failf("node %s (%s) has no gradient, but lies between a weight and the loss", n.Name, ir.Kind(n.Op))
 }

@@ -37,6 +37,17 @@ func (t *Tape) linear(n *ir.Node, op ir.Linear, g *ir.Node, wanted []bool) []*ir
 	if casts == nil {
 		casts = &Casts{}
 	}
+	for i, factor := range []*ir.Node{x, w} {
+		if _, stored := factor.Op.(ir.Param); stored || !factor.Type.Format.Quantized() {
+			continue
+		}
+		if wanted[i] {
+			t.refuse(factor)
+		}
+		if wanted[1-i] {
+			t.Failf("node %s passes no gradient, since its operand %s is quantized", n.Name, factor.Name)
+		}
+	}
 	flipped := func(n *ir.Node) *ir.Node { return t.transposed(t.rows(n), 1, 0) }
 	scaled := func(what string, a, b *ir.Node, casts [2]ir.Quantize) *ir.Node {
 		return t.Add(n.Name+"."+what, ir.Linear{}, t.cast(a, casts[0]), t.cast(b, casts[1]))

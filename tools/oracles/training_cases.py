@@ -72,6 +72,17 @@ def gpt(m: Model, step: int) -> torch.Tensor:
     return F.cross_entropy(F.linear(x, table).flatten(0, 1), labels(vocabulary, step + 5, batch * tokens))
 
 
+def rest(m: Model, step: int) -> torch.Tensor:
+    x = named(f"x{step}", 2, 4, 5, 3)
+    deep = F.hardswish(F.conv2d(x, m.weight("deep.weight", 4, 1, 3, 3), m.weight("deep.bias", 4), padding=1, groups=4))
+    gate = torch.sigmoid(F.conv2d(deep, m.weight("point.weight", 4, 4, 1, 1)))
+    rows = torch.cat((x - deep, deep / (gate + 1)), 1)[:, 1:7].flatten(2).transpose(1, 2)
+    q, k, v = (t.reshape(2, 15, 2, 3).transpose(1, 2) for t in (F.gelu(rows), F.silu(rows @ m.weight("keys.weight", 6, 6)), rows))
+    seen = F.scaled_dot_product_attention(q, k, v, (torch.arange(30) < 26).reshape(2, 1, 1, 15)).transpose(1, 2).flatten(2)
+    logits = m.weight("mix", 1, 4, 15).softmax(-1) @ seen
+    return F.cross_entropy(logits.flatten(0, 1), torch.tensor([0, 5, -1, 2, 2, -1, 3, 1]), ignore_index=-1) + m.linear("flat", gate.flatten(1), 2).mean()
+
+
 def ties(m: Model, step: int) -> torch.Tensor:
     """Whole numbers land on the corners of functions, and tie in a pool."""
     w = m.tensors.setdefault("w", (labels(5, 0, 1, 2, 4, 6) - 2.0).requires_grad_())
@@ -92,10 +103,10 @@ def gradients(prefix: str, m: Model, loss: torch.Tensor, scale: float = 1) -> di
 
 def steps() -> dict[str, torch.Tensor]:
     results = {}
-    for model in (mlp, conv, gpt, ties):
+    for model in (mlp, conv, gpt, rest, ties):
         m = Model()
         results |= gradients(f"{model.__name__}/gradient", m, model(m, 0))
-        for name, make in OPTIMIZERS.items() if model != ties else ():
+        for name, make in OPTIMIZERS.items() if model in (mlp, conv, gpt) else ():
             m, optimizer = Model(), None
             for step, rate in enumerate(RATES):
                 loss = model(m, step)
@@ -113,14 +124,62 @@ def steps() -> dict[str, torch.Tensor]:
     return results
 
 
-def float8(recipe: str) -> tuple[dict[str, torch.Tensor], dict[str, list[str]]]:
-    """Return one bf16 layer's results, and digests of the codes and scales that its products read, with the summed axis last."""
-    rows, inputs, outputs = 16, 48, 32
+class Imported(nn.Module):  # type: ignore[misc]
+    """Has layers that only an ONNX file can bring."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.image = nn.Sequential(
+            nn.Conv2d(2, 4, 3, padding=1, padding_mode="reflect"), nn.GroupNorm(2, 4), nn.PReLU(4), nn.ConvTranspose2d(4, 4, 2, 2), nn.ELU(),
+            nn.MaxPool2d(3, 2, ceil_mode=True), nn.Upsample(scale_factor=1.5, mode="bilinear"), nn.Conv2d(4, 8, 2, 2), nn.Softplus(),
+        )
+        self.places = nn.Embedding(12, 8)
+        self.encoder = nn.TransformerEncoderLayer(8, 2, 12, dropout=0, activation="gelu", batch_first=True)
+        self.head = nn.Linear(8, 5)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        tokens = self.image(x).flatten(2).transpose(1, 2)
+        return self.head(self.encoder(tokens + self.places(torch.arange(tokens.shape[1]))).amax(1))
+
+
+def imported() -> dict[str, torch.Tensor]:
+    m, module, x = Model(), Imported(), named("x0", 3, 2, 4, 4)
+    m.tensors = dict(module.named_parameters())
+    for name, w in m.tensors.items():
+        w.data = named(name, *w.shape) / 2
+    # Folding would rename the weights that it transposes.
+    torch.onnx.export(
+        module, (x,), OUT / FOLDER / "imported.onnx", input_names=["x"], output_names=["logits"], dynamic_axes={"x": {0: "n"}},
+        opset_version=14, dynamo=False, do_constant_folding=False, training=torch.onnx.TrainingMode.TRAINING,
+    )
+    return gradients("imported/gradient", m, F.cross_entropy(module(x), labels(5, 0, 3)))
+
+
+def in_float8(recipe: str, weights: dict[str, torch.Tensor]) -> nn.ModuleDict:
+    """Return a bf16 linear layer for each matrix."""
     config = Float8LinearConfig.from_recipe_name(recipe)
     object.__setattr__(config, "emulate", True)
-    layer = nn.Linear(inputs, outputs, bias=False)
-    layer.weight = nn.Parameter((named("w", outputs, inputs) / 4).bfloat16())
-    model = convert_to_float8_training(nn.Sequential(layer), config=config)
+    layers = nn.ModuleDict()
+    for name, w in weights.items():
+        layers[name] = nn.Linear(w.shape[1], w.shape[0], bias=False)
+        layers[name].weight = nn.Parameter(w.bfloat16())
+    return convert_to_float8_training(layers, config=config)
+
+
+def llama(recipe: str) -> dict[str, torch.Tensor]:
+    shapes = {"gate": (112, 32), "up": (112, 32), "y": (32, 112)}
+    layers = in_float8(recipe, {name: named(f"{name}.weight", *shape) / 8 for name, shape in shapes.items()})
+    x = named("x", 16, 32).bfloat16()
+    y = layers["y"](F.silu(layers["gate"](x)) * layers["up"](x))
+    y.sum().backward()
+    results = {"y": y} | {name: w.grad for name, w in layers.named_parameters()}
+    return {f"llama/{recipe}/{name}": t.float() for name, t in results.items()}
+
+
+def layer(recipe: str) -> tuple[dict[str, torch.Tensor], dict[str, list[str]]]:
+    """Return one layer's results, and digests of the codes and scales that its products read, with the summed axis last."""
+    rows, inputs, outputs = 16, 48, 32
+    model = in_float8(recipe, {"y": named("w", outputs, inputs) / 4})["y"]
     x = (named("x", rows, inputs) / 4).bfloat16().requires_grad_()
     with mock.patch("torch.mm", wraps=torch.mm) as spy:
         y = model(x)
@@ -133,16 +192,16 @@ def float8(recipe: str) -> tuple[dict[str, torch.Tensor], dict[str, list[str]]]:
         if hasattr(a, "_data"):
             digests[f"{recipe}/{name}"] = [digest(t) for t in (a._data, a._scale.reciprocal(), b._data.t(), b._scale.reciprocal())]
     results = {"y": y, "x": x.grad, "w": next(model.parameters()).grad}
-    return {f"{recipe}/{name}": t.float() for name, t in results.items() if t is not None}, digests
+    return {f"layer/{recipe}/{name}": t.float() for name, t in results.items() if t is not None}, digests
 
 
 def main() -> None:
     torch.set_num_threads(1)
     (OUT / FOLDER).mkdir(exist_ok=True)
-    tensors, digests = steps(), {}
+    tensors, digests = steps() | imported(), {}
     for recipe in ("tensorwise", "rowwise", "rowwise_with_gw_hp"):
-        results, casts = float8(recipe)
-        tensors |= results
+        results, casts = layer(recipe)
+        tensors |= results | llama(recipe)
         digests |= casts
     save_tensors(f"{FOLDER}/results", tensors)
     save_digests(f"{FOLDER}/casts", digests)
