@@ -163,7 +163,7 @@ func TestNilAndZeroValuesGiveErrors(t *testing.T) {
 					}
 				}
 				results := method.Call(args)
-				mustFail := len(args) > 0 && (name != "GrowState" || receiver != s || ctx == nil) || name == "ResetTuning" && receiver != d
+				mustFail := len(args) > 0 && (name != "GrowState" && name != "Variables" || receiver != s || ctx == nil) || name == "ResetTuning" && receiver != d
 				if err, _ := results[len(results)-1].Interface().(error); (err != nil) != mustFail {
 					t.Errorf("%T.%s gave the error %v", receiver, name, err)
 				}

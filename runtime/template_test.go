@@ -164,7 +164,7 @@ func TestAFaultInANetworkIsNamedAndItsCaseReplays(t *testing.T) {
 		d := device(t, name)
 		sound := oracle.Must(d.Compare(t.Context(), net, CompareOptions{Against: "cpu"}))(t)
 		if blames(t, sound); *node(t, sound, "conv1").QuantizationSQNR != 300 || math.Abs(*node(t, sound, "y").QuantizationSQNR-45) > 15 {
-			t.Errorf("%s: got %+v", name, sound.Nodes)
+			t.Errorf("%s: quantizing leaves conv1 at %v dB and y at %v", name, *node(t, sound, "conv1").QuantizationSQNR, *node(t, sound, "y").QuantizationSQNR)
 		}
 		for layer, c := range map[string]*Case{"conv1": net, "relu": net, "conv2": net, "y": net, "w.update": training, "next": training} {
 			t.Run(name+"/"+layer, func(t *testing.T) {

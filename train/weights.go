@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vkquant/vkquant/internal/fake"
 	"github.com/vkquant/vkquant/internal/glob"
 	"github.com/vkquant/vkquant/internal/network"
 )
@@ -60,10 +61,10 @@ const (
 func roleOf(node *network.Node, input int) role {
 	switch {
 	case isOneOf(node, "BatchNormalization") && input > 2,
-		isOneOf(node, "FakeQuantize Clip Pow Pad Resize Dropout Sub Div") && input > 0,
+		isOneOf(node, "FakeQuantize Clip Pow Pad Resize Dropout Sub Div") && input > 0 && (node.Op != network.FakeQuantize || input != fake.Gamma),
 		isOneOf(node, "QuantizeLinear DequantizeLinear QLinearConv QLinearMatMul Range Where Equal Less Greater LessOrEqual GreaterOrEqual"):
 		return setting
-	case isOneOf(node, "Conv ConvTranspose Gemm MatMul Linear Embedding PRelu"), strings.HasSuffix(node.Op, "Normalization"):
+	case isOneOf(node, "Conv ConvTranspose Gemm MatMul Linear Embedding PRelu TrainBatchNorm"), strings.HasSuffix(node.Op, "Normalization"):
 		return layerWeight
 	}
 	return operand
@@ -126,17 +127,14 @@ func chooseWeights(n *network.Network, opts Options) ([]string, error) {
 }
 
 func likelyWeights(n *network.Network, candidates []string) (weights []string, _ error) {
-	origins, roles := map[string]string{}, map[string]role{}
-	for _, name := range candidates {
-		origins[name] = name
-	}
-	for _, node := range n.Nodes {
+	roles := map[string]role{}
+	for _, node := range slices.Backward(n.Nodes) {
 		for i, in := range node.Inputs {
-			roles[origins[in]] = max(roles[origins[in]], roleOf(node, i))
-		}
-		if passes(node) {
-			for _, out := range node.Outputs {
-				origins[out] = origins[node.Input(0)]
+			roles[in] = max(roles[in], roleOf(node, i))
+			if i == 0 && passes(node) || node.Op == "Concat" {
+				for _, out := range node.Outputs {
+					roles[in] = max(roles[in], roles[out])
+				}
 			}
 		}
 	}
@@ -150,7 +148,7 @@ func likelyWeights(n *network.Network, candidates []string) (weights []string, _
 			// One number is a literal, unless it is the bias of a layer with one output.
 			trains = !isMask(values) && (len(values) > 1 || isBias(n, name))
 		}
-		if trains {
+		if trains && !n.Constants[name].Literal {
 			weights = append(weights, name)
 		}
 	}

@@ -57,6 +57,8 @@ func (s shared) checkSubject(command *kong.Context) error {
 		switch flag := step.Flag.Name; {
 		case !isNet && (flag == "size" || flag == "input" && verb != "infer" && verb != "compare"):
 			return fmt.Errorf("--%s is for an ONNX file or a saved program", flag)
+		case !isNet && flag == "method" && s.method() == adaRound:
+			return fmt.Errorf("--method %s is for an ONNX file or a saved program: a language model takes gptq", adaRound)
 		case isNet && slices.Contains([]string{"bits", "context", "depth", "prompt", "prefill", "decode"}, flag):
 			return fmt.Errorf("--%s is for a language model, and %s is a network: leave it out", flag, name)
 		case isNet && slices.Contains([]string{"method", "calibration", "skip"}, flag) && s.scheme() == "":

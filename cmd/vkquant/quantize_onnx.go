@@ -146,6 +146,12 @@ func (c *quantizeCommand) writeNetwork(ctx context.Context, a *app) error {
 	}
 	save := g.Save
 	if format == "onnx" {
+		// Other runtimes would round the biases of integer layers themselves, each in its own way.
+		if r.Activations == "static" {
+			if g, err = flow.RoundBiases(g); err != nil {
+				return fmt.Errorf("%s: %w", c.Model, err)
+			}
+		}
 		save = g.SaveONNX
 	}
 	if err := save(ctx, c.Output); err != nil {

@@ -45,7 +45,7 @@ func TestWrittenNetworksGiveTheSameResults(t *testing.T) {
 
 func TestFoldedBatchNormsGiveTheSameResults(t *testing.T) {
 	a := cases(t, "networks")
-	n := a.read(t, "conv")
+	n := a.read(t, "conv_unfolded")
 	folded := oracle.Must(rewrite.FoldBatchNorm(n))(t)
 	isNorm := func(node *network.Node) bool { return node.Op == "BatchNormalization" }
 	if !slices.ContainsFunc(n.Nodes, isNorm) || slices.ContainsFunc(folded.Nodes, isNorm) {

@@ -83,6 +83,7 @@ func operators() map[string]operator {
 		"AveragePool":       computes(lowerAveragePool),
 		"GlobalAveragePool": computes(func(l *lowering) *value { return l.mean(l.in(0), spatial(l.in(0))) }),
 		"GlobalMaxPool":     moves(func(l *lowering) *value { return l.reduce(ir.Greatest, l.in(0), spatial(l.in(0))) }),
+		"Attention":         computes(lowerAttention),
 		"Gemm":              computes(lowerGemm),
 		"MatMul":            computes(func(l *lowering) *value { return l.matMul(l.in(0), l.in(1)) }),
 

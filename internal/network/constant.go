@@ -18,6 +18,8 @@ type Constant struct {
 	Data []byte
 	// Mutable says that runs may change it, as they do an observer's range. It is f32.
 	Mutable bool
+	// Literal says that an ONNX Constant node gave it, so that it is no weight.
+	Literal bool
 }
 
 // Floats returns an f32 constant that shares the memory of values.

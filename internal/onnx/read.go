@@ -193,7 +193,10 @@ func (r reader) constant(node *network.Node) *network.Constant {
 	case node.Op == "Identity":
 		return r.net.Constants[node.Input(0)]
 	case node.Op == "Constant":
-		return node.Literal()
+		if c := node.Literal(); c != nil {
+			c.Literal = true
+			return c
+		}
 	}
 	return nil
 }

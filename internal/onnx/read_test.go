@@ -109,6 +109,9 @@ func TestWriteKeepsEachKindOfAttribute(t *testing.T) {
 		"h": network.Integers(network.Int4, []int{-8, 7, 1}, 3),
 	}
 	oracle.Must(0, Write(t.Context(), path, n))(t)
+	for _, c := range n.Constants {
+		c.Literal = false // all are written as initializers
+	}
 	if got := oracle.Must(Read(path))(t); !reflect.DeepEqual(got, n) {
 		t.Errorf("got %+v, want %+v", got.Nodes[0], n.Nodes[0])
 	}

@@ -61,14 +61,15 @@ func fold(n *network.Network, layer, norm *network.Node) (err error) {
 		slices.ContainsFunc(operands[3:], func(v []float32) bool { return len(v) != channels }) {
 		return nil
 	}
-	gains, shifts := make([]float64, channels), make([]float32, channels)
+	gains, shifts := make([]float32, channels), make([]float32, channels)
 	for c := range channels {
-		gains[c] = float64(operands[2][c]) / math.Sqrt(float64(operands[5][c])+float64(network.Attr[float32](norm, "epsilon", 1e-5)))
+		// These are the roundings of QAT's fake quantizer. A channel's extreme weight lies on a tie, so one ulp would change its code.
+		gains[c] = operands[2][c] / float32(math.Sqrt(float64(operands[5][c]+network.Attr[float32](norm, "epsilon", 1e-5))))
 		before := float64(bias[c%len(bias)]) * float64(network.Attr[float32](layer, "beta", 1))
-		shifts[c] = float32((before-float64(operands[4][c]))*gains[c] + float64(operands[3][c]))
+		shifts[c] = float32((before-float64(operands[4][c]))*float64(gains[c]) + float64(operands[3][c]))
 	}
 	for i, w := range weights {
-		weights[i] = float32(float64(w) * gains[i/run%channels])
+		weights[i] = w * gains[i/run%channels]
 	}
 	overflows := func(v float32) bool { return !(math.Abs(float64(stored.Elem.DType().Round(v))) <= math.MaxFloat32) }
 	if slices.ContainsFunc(weights, overflows) || slices.ContainsFunc(shifts, overflows) {

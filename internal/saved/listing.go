@@ -41,6 +41,7 @@ type stored struct {
 type constant struct {
 	Tensor  int  `json:"tensor"`
 	Mutable bool `json:"mutable,omitempty"`
+	Literal bool `json:"literal,omitempty"`
 }
 
 type node struct {
@@ -101,7 +102,7 @@ func (p port) parse() network.Port {
 func spell(n *network.Network, place func(name string, c *network.Constant) int) (listing, error) {
 	l := listing{Opset: n.Opset, Inputs: each(n.Inputs, spellPort), Outputs: each(n.Outputs, spellPort), Constants: map[string]constant{}}
 	for _, name := range slices.Sorted(maps.Keys(n.Constants)) {
-		l.Constants[name] = constant{place(name, n.Constants[name]), n.Constants[name].Mutable}
+		l.Constants[name] = constant{place(name, n.Constants[name]), n.Constants[name].Mutable, n.Constants[name].Literal}
 	}
 	for _, from := range n.Nodes {
 		to := node{from.Name, from.Op, from.Inputs, from.Outputs, map[string]attribute{}}
@@ -141,7 +142,7 @@ func (l listing) parse(tensors []network.Constant) (*network.Network, error) {
 			return nil, fmt.Errorf("the constant %s has no tensor", name)
 		}
 		n.Constants[name] = new(tensors[c.Tensor])
-		n.Constants[name].Mutable = c.Mutable
+		n.Constants[name].Mutable, n.Constants[name].Literal = c.Mutable, c.Literal
 	}
 	for _, from := range l.Nodes {
 		to := &network.Node{Name: from.Name, Op: from.Op, Inputs: from.Inputs, Outputs: from.Outputs, Attrs: network.Attrs{}}

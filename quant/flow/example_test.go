@@ -40,7 +40,7 @@ func Example_postTraining() {
 	// Output:
 	// codes [-115 89 -51 127]
 	// float [1.06 0.51]
-	// int8  [1.06 0.51]
+	// int8  [1.06 0.50]
 }
 
 func Example_training() {
@@ -54,17 +54,17 @@ func Example_training() {
 	model := must(b.Build(y, b.MeanSquaredError("loss", y, b.Input("target", tensor.F32, graph.Symbol("batch"), graph.Size(1)))))
 	points := tensor.FromFloat32([]float32{1, 0, 0, 1, 1, 1}, 3, 2)
 
-	prepared := must(flow.Prepare(model, flow.Config{Global: flow.Spec{Scheme: "int2,row,sym"}, Training: true}))
+	prepared := must(flow.Prepare(model, flow.Config{Global: flow.Spec{Scheme: "int3,row,sym", WeightObserver: flow.AbsMax}, Training: true}))
 	trainer := must(train.New(ctx, device, prepared, train.Options{Optimizer: train.SGD{}, Rate: 0.1}))
 	defer trainer.Close()
 	for range 200 {
-		must(trainer.Step(ctx, map[string]*tensor.Tensor{"x": points, "target": tensor.FromFloat32([]float32{-2, 1, -1}, 3, 1)}))
+		must(trainer.Step(ctx, map[string]*tensor.Tensor{"x": points, "target": tensor.FromFloat32([]float32{-3, 1, -2}, 3, 1)}))
 	}
 	converted := must(flow.Convert(must(must(trainer.Graph(ctx)).Only("y"))))
 
 	fmt.Println(must(converted.Param(ctx, "w")).Format)
 	fmt.Printf("%.1f\n", must(must(device.Run(ctx, converted, map[string]*tensor.Tensor{"x": points}))["y"].Float32()))
 	// Output:
-	// int2,row,sym,scale=f32
-	// [-2.0 1.0 -1.0]
+	// int3,row,sym,scale=f32
+	// [-3.0 1.0 -2.0]
 }

@@ -79,8 +79,9 @@ func TestConvertedConvNetRunsOnIntegerKernels(t *testing.T) {
 	if len(names) != 4 {
 		t.Errorf("the products are %v", names)
 	}
-	for follower, leader := range map[string]string{"pool": "relu1", "mean": "relu3"} {
-		near(t, follower, param(t, converted, follower+".scale"), param(t, converted, leader+".scale"), 0, 0)
+	near(t, "the max pool's scale", param(t, converted, "pool.scale"), param(t, converted, "relu1.scale"), 0, 0)
+	if mean, input := param(t, converted, "mean.scale")[0], param(t, converted, "relu3.scale")[0]; mean >= input {
+		t.Errorf("the mean has the scale %v, and its input %v", mean, input)
 	}
 	if text := converted.String(); strings.Contains(text, "Relu(") || strings.Contains(text, "BatchNorm") || strings.Contains(text, "Fake") {
 		t.Errorf("something is left:\n%s", text)

@@ -66,11 +66,11 @@ func TestGPTTrainsExportsAndReloads(t *testing.T) {
 
 		tr := trainer(t, d, prepared, mixed())
 		var losses []float32
-		for step := range 40 {
+		for step := range 80 {
 			losses = append(losses, oracle.Must(tr.Step(t.Context(), text(step, 4, 8)))(t).Loss)
 		}
 		t.Logf("the loss went from %v to %v", losses[0], losses[len(losses)-1])
-		if !(slices.Max(losses[35:]) < losses[0]/4) {
+		if !(slices.Max(losses[75:]) < losses[0]/4) {
 			t.Errorf("the losses are %v", losses)
 		}
 

@@ -71,7 +71,7 @@ func (d *draft) kindOf(node *network.Node) string {
 	switch kind := d.layerOf(node).kind; {
 	case kind != "":
 		return kind
-	case combines(node), shares(node):
+	case combines(node), shares(node), averages(node):
 		return node.Op
 	}
 	return ""
@@ -81,12 +81,16 @@ func combines(node *network.Node) bool {
 	return node.Op == "Add" || node.Op == "Mul" || node.Op == "MatMul"
 }
 
-// shares reports whether a node's result stays within the range of its input.
+// shares reports whether a node's result consists of its input's values.
 func shares(node *network.Node) bool {
 	return slices.Contains([]string{
-		"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool", "ReduceMean",
-		"Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Identity", "Dropout",
+		"MaxPool", "GlobalMaxPool", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Identity", "Dropout",
 	}, node.Op)
+}
+
+// averages reports whether a node's result has a far narrower range than its input, and so needs a scale of its own.
+func averages(node *network.Node) bool {
+	return node.Op == "AveragePool" || node.Op == "GlobalAveragePool" || node.Op == "ReduceMean"
 }
 
 func activates(node *network.Node) bool {

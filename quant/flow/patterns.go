@@ -86,6 +86,8 @@ func (p *preparation) match() (err error) {
 			p.quantizeInput(node, 0, r)
 			p.quantizeInput(node, 1, r)
 			p.quantizeResult(node, r, fused)
+		case whole && averages(node) && p.resultAt(node.Input(0)) != nil:
+			p.claim(siteKey{value: node.Outputs[0]}, *r.inputs, r).result = true
 		case whole && shares(node) && p.resultAt(node.Input(0)) != nil:
 			leader := p.resultAt(node.Input(0))
 			s := p.claim(siteKey{value: node.Outputs[0]}, *r.inputs, r)

@@ -24,7 +24,7 @@ def main() -> None:
     exact = (torch.randn(3, 6, 7, 5) + torch.randn(3, 1, 7, 5)).double()
     x = (exact + 0.1 * torch.randn_like(exact)).float().double()
     w = torch.randn(4, 3, 3, 2).double()
-    scale = (w.abs().amax((1, 2, 3), keepdim=True) / 9).float().double()  # which clips a few
+    scale = (w.abs().amax((1, 2, 3), keepdim=True) / 9.3).float().double()  # which clips a few
     target, floor = conv(exact, w), (w / scale).floor()
 
     power = unfold(x, (3, 2), DILATION, PADDING, STRIDE).square().mean((0, 2)).reshape(GROUPS, 3, 3, 2)

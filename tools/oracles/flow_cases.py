@@ -18,7 +18,18 @@ from torchao.testing.pt2e._xnnpack_quantizer import XNNPACKQuantizer
 Named = Iterator[tuple[str, torch.Tensor]]
 FLOOR = 2.0**-23
 GRANULARITIES = {"group=32": PerGroup(32), "group=128": PerGroup(128), "row": PerAxis(0)}
-OBSERVERS = {"minmax": pt2e.MinMaxObserver, "moving-average": pt2e.MovingAverageMinMaxObserver, "histogram": pt2e.HistogramObserver}
+
+
+class Histogram(pt2e.HistogramObserver):  # type: ignore[misc]
+    """Counts in f64. With millions of values an f32 total depends on the order of summation, and moves the range by a bin or two."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        self.double()
+        super().forward(x.double())
+        return x
+
+
+OBSERVERS = {"minmax": pt2e.MinMaxObserver, "moving-average": pt2e.MovingAverageMinMaxObserver, "histogram": Histogram}
 
 
 def embeddings() -> dict[str, list[str]]:
@@ -60,7 +71,8 @@ def prepare(model: nn.Module, x: torch.Tensor, observer: str, training: bool, sy
 
     def activations(signed: bool) -> QuantizationSpec:
         scheme = torch.per_tensor_symmetric if signed else torch.per_tensor_affine
-        return spec(OBSERVERS[observer], training, dtype=torch.uint8, quant_min=0, quant_max=255, qscheme=scheme)
+        # Spelling out the range 0 to 255 would move the symmetric zero point from 128 to 127.
+        return spec(OBSERVERS[observer], training, dtype=torch.uint8, qscheme=scheme)
 
     by_channel = pt2e.MovingAveragePerChannelMinMaxObserver
     weights = spec(by_channel, training, dtype=torch.int8, quant_min=-128, quant_max=127, qscheme=torch.per_channel_symmetric, ch_axis=0)
@@ -100,13 +112,17 @@ def single_layers() -> Named:
 
 
 def batch_norm() -> Named:
-    """Yield the course of five steps of SGD. Observers stop at the fourth, and the batch norm freezes at the fifth."""
+    """Yield the course of five steps of SGD. Observers stop at the fourth, and the batch norm freezes at the fifth.
+
+    Quantizing starts at the second, since at the first each channel's extreme weight lies on a tie.
+    """
     norm = nn.BatchNorm2d(16)
     norm.weight.data, norm.bias.data = 1 + seeded(3, 16) / 2, seeded(4, 16) / 8
     norm.running_mean, norm.running_var = seeded(5, 16) / 8, 1 + seeded(6, 16) / 2
     prepared = prepare(nn.Sequential(convolution(), norm, nn.ReLU()), seeded(10, 2, 3, 6, 6), "moving-average", True, False)
     optimizer, losses = torch.optim.SGD(prepared.parameters(), lr=0.5), []
     for step in range(5):
+        prepared.apply(pt2e.enable_fake_quant if step else pt2e.disable_fake_quant)
         if step == 3:
             prepared.apply(pt2e.disable_observer)
         if step == 4:

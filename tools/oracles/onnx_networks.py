@@ -15,7 +15,8 @@ from onnx_common import OUT, Feed, assemble, evaluate, save
 from onnxruntime import quantization
 from torch import nn
 
-RNG = np.random.default_rng(8)
+# With some seeds an activation lies within rounding of a tie, and devices then differ by a code.
+RNG = np.random.default_rng(9)
 
 
 class ConvNet(nn.Module):  # type: ignore[misc]
@@ -67,10 +68,11 @@ def export(module: nn.Module, feed: Feed, outputs: list[str], symbols: dict[int,
 def quantize(stem: Path, feeds: list[Feed], layers: list[str] | None) -> None:
     """Write onnxruntime's three forms. Unsigned weights keep its sums from saturating on x86."""
     source, unsigned = f"{stem}.onnx", quantization.QuantType.QUInt8
-    static = {"per_channel": True, "op_types_to_quantize": layers, "activation_type": unsigned}
-    quantization.quantize_static(source, f"{stem}_qdq.onnx", Samples(feeds), **static)
-    operators = quantization.QuantFormat.QOperator
-    quantization.quantize_static(source, f"{stem}_qoperator.onnx", Samples(feeds), quant_format=operators, weight_type=unsigned, **static)
+    static = {"per_channel": True, "activation_type": unsigned}
+    quantization.quantize_static(source, f"{stem}_qdq.onnx", Samples(feeds), op_types_to_quantize=layers, **static)
+    # It writes any other operator in a domain of its own.
+    operators = {"quant_format": quantization.QuantFormat.QOperator, "op_types_to_quantize": ["Conv", "MatMul"]}
+    quantization.quantize_static(source, f"{stem}_qoperator.onnx", Samples(feeds), weight_type=unsigned, **operators, **static)
     quantization.quantize_dynamic(source, f"{stem}_dynamic.onnx", weight_type=unsigned)
 
 

@@ -205,7 +205,7 @@ def windows() -> None:
     ceil: dict[str, Any] = {"kernel_shape": [2, 3], "strides": [2, 2], "pads": [1, 0, 1, 0], "ceil_mode": 1}
     case("MaxPool", x, **ceil)
     for counts in (0, 1):
-        case("AveragePool", x, count_include_pad=counts, reference=True, **ceil)
+        case("AveragePool", x, count_include_pad=counts, **ceil)
         case("MaxPool", real(2, 2, 3, 4), kernel_shape=[2, 2], pads=[1, 0, 0, 1], storage_order=counts, outputs=2)
     case("MaxPool", whole(np.uint8, 1, 2, 6), kernel_shape=[3], pads=[1, 1])
     for op in ("MaxPool", "AveragePool"):
@@ -220,6 +220,12 @@ def products() -> None:
     case("Gemm", real(2, 3), real(3, 4), alpha=3.0)
     for a, b in [((2, 2, 3), (3, 4)), ((3,), (2, 3, 2)), ((2, 3), (3,)), ((3,), (3,)), ((2, 1, 2, 3), (3, 3, 2))]:
         case("MatMul", real(*a), real(*b))
+    q, k, v = real(2, 4, 3, 2), real(2, 2, 5, 2), real(2, 2, 5, 3)
+    case("Attention", q, k, v, real(3, 5), scale=0.3, opset=23)
+    case("Attention", q, k, v, is_causal=1, softcap=1.5, opset=23)
+    case("Attention", q, k, v, np.arange(5) < ints(2, 0, 5)[:, None], opset=24)
+    case("Attention", q, k, v, real(2, 1, 3, 4), opset=24, reference=True)
+    case("Attention", real(1, 3, 4), real(1, 2, 4), real(1, 2, 6), q_num_heads=2, kv_num_heads=2, opset=23)
 
 
 def quantizers() -> None:
