@@ -112,12 +112,13 @@ func (g *Graph) Outputs() (ports []Port) {
 	return ports
 }
 
-// Params returns the names of the graph's constants, sorted.
+// Params returns the names of the graph's constants, sorted, but for those of ONNX's Constant nodes.
 func (g *Graph) Params() []string {
 	if g.network() == nil {
 		return nil
 	}
-	return slices.Sorted(maps.Keys(g.network().Constants))
+	constants := g.network().Constants
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(constants)), func(name string) bool { return constants[name].Literal })
 }
 
 // Param returns a copy of a constant. Floats keep their format, dense or packed. Integers and bools come as Int32.

@@ -27,7 +27,7 @@ func convNet(t *testing.T, scheme string) *graph.Graph {
 		shift := b.Add(fmt.Sprint("shift", shape), ir.Param{Source: oracle.Seeded(3, 0.125, shape...)})
 		x = b.Add("conv1", ir.Conv{Window: w, Groups: 1}, b.Add("shifted", ir.Add{}, x, shift), b.Add("w1", ir.Param{Source: narrow}))
 		if x = b.Add("relu", ir.Map{Formula: ir.Arg(0).Do(ir.Greater, ir.Num(0)).Formula()}, x); wide.Format.Quantized() {
-			x = b.Add("codes", ir.Encode{Scale: 0.02, Zero: -128, Lo: -128, Hi: 127}, x)
+			x = b.Add("codes", ir.Encode{Scale: 0.04, Zero: -128, Lo: -128, Hi: 127}, x)
 		}
 		x = b.Add("conv2", ir.Conv{Window: w, Groups: 1, Bias: true}, x, b.Add("w2", ir.Param{Source: wide}), b.Add("bias", ir.Param{Source: oracle.Seeded(4, 1, 80)}))
 		return b.Finish(b.Add("y", ir.Reduce{Reduction: ir.Sum, Lo: 1, Hi: 3}, x))

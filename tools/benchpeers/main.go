@@ -1,4 +1,4 @@
-// Benchpeers times vkquant's CPU back end against llama.cpp and PyTorch, and prints Markdown tables.
+// Benchpeers times vkquant's CPU back end against llama.cpp, PyTorch and onnxruntime, and prints Markdown tables.
 // Each row is printed when it is finished, and each run's figures go to standard error.
 //
 //	benchpeers -llama-bench PATH -vkquant PATH [flags] FILE.gguf...
@@ -18,9 +18,9 @@ import (
 )
 
 type bench struct {
-	llama, vkquant, python, model, tier, flash string
-	threads, rounds, depthRounds, depth        int
-	tables                                     []string
+	llama, vkquant, python, model, onnx, tier, flash string
+	threads, rounds, depthRounds, depth              int
+	tables                                           []string
 
 	execute  executor
 	out, log io.Writer
@@ -56,7 +56,7 @@ func run(ctx context.Context, args []string, execute executor, out, log io.Write
 		return err
 	}
 	tables := map[string]func(context.Context) error{
-		"rates": b.rates, "start": b.start, "gemm": b.gemm, "schemes": b.schemes, "depth": b.deepDecode,
+		"rates": b.rates, "start": b.start, "gemm": b.gemm, "schemes": b.schemes, "depth": b.deepDecode, "networks": b.networks,
 	}
 	// One failure does not cost the other tables their turn.
 	for _, name := range b.tables {
@@ -76,7 +76,8 @@ func (b *bench) parse(args []string) ([]string, error) {
 	flags.SetOutput(b.log)
 	flags.StringVar(&b.llama, "llama-bench", "", "the `path` of a llama-bench built for this processor")
 	flags.StringVar(&b.vkquant, "vkquant", "vkquant", "the `path` of vkquant")
-	flags.StringVar(&b.python, "python", "", "the `path` of a Python that has PyTorch, for the gemm table")
+	flags.StringVar(&b.python, "python", "", "the `path` of a Python that has PyTorch for the gemm table, and onnxruntime for the networks table")
+	flags.StringVar(&b.onnx, "onnx", "", "the `paths` of networks of images, with commas between, for the networks table")
 	flags.StringVar(&b.model, "model", "", "the `name` of an unquantized model, for the schemes table")
 	flags.StringVar(&b.tier, "tier", "", "vkquant's kernel `tier` (default: its best)")
 	flags.StringVar(&b.flash, "fa", "", "llama.cpp's flash attention, on or off (default: the faster on the smallest file)")
@@ -84,7 +85,7 @@ func (b *bench) parse(args []string) ([]string, error) {
 	flags.IntVar(&b.rounds, "rounds", 3, "runs of each program for a row")
 	flags.IntVar(&b.depthRounds, "depth-rounds", 1, "the same for the depth table, where each run must fill the context")
 	flags.IntVar(&b.depth, "depth", 4096, "tokens of context in the depth table")
-	tables := flags.String("tables", "", "which of rates,start,gemm,schemes,depth to run, in order (default: all that have their inputs)")
+	tables := flags.String("tables", "", "which of rates,start,gemm,schemes,depth,networks to run, in order (default: all that have their inputs)")
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}
@@ -100,14 +101,16 @@ func (b *bench) parse(args []string) ([]string, error) {
 }
 
 func (b *bench) chooseTables(list string, files int) error {
-	all := []string{"rates", "start", "gemm", "schemes", "depth"}
+	all := []string{"rates", "start", "gemm", "schemes", "depth", "networks"}
 	lacks := func(table string) string {
 		switch {
-		case table == "gemm" && b.python == "":
+		case (table == "gemm" || table == "networks") && b.python == "":
 			return "-python"
+		case table == "networks" && b.onnx == "":
+			return "-onnx"
 		case table == "schemes" && b.model == "":
 			return "-model"
-		case table == "gemm" || table == "schemes":
+		case table == "gemm" || table == "schemes" || table == "networks":
 		case b.llama == "":
 			return "-llama-bench (LLAMA_BENCH for make)"
 		case files == 0:

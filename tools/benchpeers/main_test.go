@@ -37,6 +37,8 @@ func (f *fakes) execute(_ context.Context, argv ...string) ([]byte, time.Duratio
 		out = `[{"id":"gpu:0","name":"Card","tiers":["dot"]},{"id":"cpu","name":"Chip","tiers":["wide","go"]}]`
 	case has("vkquant bench op:"):
 		out = `{"flops_per_s":79e9,"ceilings":{"bytes_per_s":11e9}}`
+	case has("n.onnx"):
+		out = fmt.Sprintf(`{"runs_per_s":%g}`, pick("vkquant bench", 9, 10))
 	case has("vkquant bench"):
 		out = fmt.Sprintf(`{"prefill_tokens_per_s":%g,"decode_tokens_per_s":%g}`, 300*noise, noise*pick("-q fp8", 91, pick("-q int3", 99, 100)))
 	case has("vkquant run"):
@@ -61,7 +63,7 @@ func runFakes(t *testing.T, args string) (*fakes, string, error) {
 }
 
 func TestTables(t *testing.T) {
-	f, out, err := runFakes(t, "-llama-bench llama -python python -model m -threads 7 a.gguf")
+	f, out, err := runFakes(t, "-llama-bench llama -python python -model m -onnx n.onnx -threads 7 a.gguf")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -73,6 +75,7 @@ func TestTables(t *testing.T) {
 		"| a | decode 32 at depth 4096 | 100 | 95.0 | 128% | 1.05× | 1.1× | **no** |",
 		"| a | 100 (100–100) | 200 (200–200) | 2.00× | 1× | yes |",
 		"| f32 GEMM, 1024³ | 79.0 (79.0–79.0) | 100 (100–100) | 0.79× | 0.8× | **no** |",
+		"| n.onnx | 8 | 72.0 (72.0–72.0) | 80.0 (80.0–80.0) | 0.90× | 0.8× | yes |",
 		"| int8 | decode 128 | 100 (50.0–300) |  |  |  |  |  |",
 		"| int4 | prefill 512 | 300 (150–900) | a | 300 (150–900) | 1.00× | 1× | yes |",
 		"| fp8 | decode 128 | 91.0 (45.5–273) | int8 | 100 (50.0–300) | 0.91× | 0.9× | yes |",
