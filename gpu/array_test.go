@@ -295,7 +295,7 @@ func TestAReshapeWithinAProgramCopiesNothing(t *testing.T) {
 
 func openNarrow(t *testing.T) *device {
 	d := open(t, Options{unchecked: true, minimumLimits: true})
-	d.hardware.Limits.MaxBinding = 32 << 10
+	d.Limits.MaxBinding = 32 << 10
 	return d
 }
 

@@ -175,7 +175,10 @@ func (d *device) outgrown(what string, bytes int) error {
 func (c *compiler) portions(rows int, views ...view) iter.Seq2[int, int] {
 	most := c.rowsAtOnce(launch{views: views, rows: fixedRows(rows)})
 	return func(yield func(int, int) bool) {
-		for first := 0; first < rows && yield(first, min(most, rows-first)); first += most {
+		for first := 0; first < rows; first += most {
+			if !yield(first, min(most, rows-first)) {
+				return
+			}
 		}
 	}
 }

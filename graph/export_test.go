@@ -104,7 +104,7 @@ func old(t *testing.T, opset int, scheme string) model {
 
 func exports(t *testing.T) map[string]export {
 	cases := map[string]export{
-		"mlp": {mlp(t, nil), 13, rounding}, "convnet": {convNet(t), 13, rounding}, "gpt": {gpt(t, nil), 17, rounding},
+		"mlp": {mlp(t), 13, rounding}, "convnet": {convNet(t), 13, rounding}, "gpt": {gpt(t, nil), 17, rounding},
 		"sampler": {sampler(t), 17, rounding}, "gpt,int4": {gpt(t, matrices(t, "int4,group=16,asym")), 21, rounding},
 		"bf16": {feedForward(t, tensor.BF16), 13, rounding}, "f16": {feedForward(t, tensor.F16), 13, 0x1p-10},
 
@@ -268,7 +268,7 @@ func TestExportFindsTheRanksThatAnImportLacked(t *testing.T) {
 
 func TestExportRefusals(t *testing.T) {
 	dir := t.TempDir()
-	oracle.Refused(t, mlp(t, nil).SaveONNX(t.Context(), dir), dir, "not a regular file")
+	oracle.Refused(t, mlp(t).SaveONNX(t.Context(), dir), dir, "not a regular file")
 	oracle.Refused(t, new(graph.Graph).SaveONNX(t.Context(), dir), "not built")
 	n := ir.NetworkOf((*ir.Sealed)(old(t, 10, "int4,row").Graph)).Clone()
 	n.Constants["twice"] = network.Floats([]float32{1, 1, 2, 0.5}, 4)

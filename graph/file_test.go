@@ -93,7 +93,7 @@ func TestLargeTiedWeightsAreStreamedOnceAndOutliveTheirFile(t *testing.T) {
 			t.Errorf("%d rows were read, up to %d at once, and %d bytes took %d", table.rows, table.most, packed, size)
 		}
 		again := saved.reopened(t, path)
-		oracle.Must(0, mlp(t, nil).Save(t.Context(), path))(t)
+		oracle.Must(0, mlp(t).Save(t.Context(), path))(t)
 		goruntime.GC()
 		want := oracle.Must(d.Load(t.Context(), m.Graph))(t)
 		for _, g := range []model{saved, again} {
@@ -109,7 +109,7 @@ func TestLargeTiedWeightsAreStreamedOnceAndOutliveTheirFile(t *testing.T) {
 
 func TestAFailedSaveKeepsTheOldFile(t *testing.T) {
 	dir := t.TempDir()
-	path, m := filepath.Join(dir, "model"), mlp(t, nil)
+	path, m := filepath.Join(dir, "model"), mlp(t)
 	oracle.Must(0, os.WriteFile(path, []byte("old"), 0o666))(t)
 	broken := tied(t, &counted{Tensor: quantized(t, oracle.Seeded(1, 1, 9, 40), "int4"), err: errors.New("the disk is gone")})
 	cancelled, cancel := context.WithCancel(t.Context())

@@ -21,7 +21,7 @@ func TestNetworksAgreeWithPyTorch(t *testing.T) {
 		devices = append(devices, "gpu")
 	}
 	for name, m := range map[string]model{
-		"mlp": mlp(t, nil), "convnet": convNet(t), "gpt": gpt(t, nil), "sampler": sampler(t), "bf16": feedForward(t, tensor.BF16), "f16": feedForward(t, tensor.F16),
+		"mlp": mlp(t), "convnet": convNet(t), "gpt": gpt(t, nil), "sampler": sampler(t), "bf16": feedForward(t, tensor.BF16), "f16": feedForward(t, tensor.F16),
 	} {
 		for _, on := range devices {
 			outputs := m.run(t, device(t, on))

@@ -68,9 +68,9 @@ func matrices(t *testing.T, scheme string) testnets.Weights {
 	}
 }
 
-func mlp(t *testing.T, weights testnets.Weights) model {
+func mlp(t *testing.T) model {
 	var b graph.Builder
-	return model{oracle.Must(b.Build(testnets.MLP(&b, weights, 20, 40, 5)))(t), tensors{"x": oracle.Seeded(1, 1, 3, 20)}}
+	return model{oracle.Must(b.Build(testnets.MLP(&b, nil, 20, 40, 5)))(t), tensors{"x": oracle.Seeded(1, 1, 3, 20)}}
 }
 
 func convNet(t *testing.T) model {

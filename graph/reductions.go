@@ -57,7 +57,7 @@ func (b *Builder) MeanSquaredError(name string, x, target Value) Value {
 }
 
 // CrossEntropy is the F32 mean of −log softmax(row)[label] over the rows of logits, each of which has an Int32 label.
-// Rows whose label is −1 are left out. A run refuses an input whose label is beyond the classes.
+// Rows whose label is negative, such as −1, are left out. A run refuses an input whose label is beyond the classes.
 func (b *Builder) CrossEntropy(name string, logits, labels Value) Value {
 	return b.add(name, "CrossEntropy", func(s *step) *value {
 		s.indices(labels).mustHave(s.floats(logits).with(-1)...)

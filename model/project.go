@@ -84,7 +84,7 @@ func (n *net) meet(l layer, x, w *ir.Node, in weights.Input) *ir.Node {
 	if x == nil || w == nil {
 		return nil
 	}
-	op, has := ir.Quantize{Format: in.Activations.Format, Scale: in.Activations.Scale, Zero: in.Activations.Zero}, w.Type.Format
+	op, has := ir.Quantize{Format: in.Format, Scale: in.Scale, Zero: in.Zero}, w.Type.Format
 	sameCodes := has.Code == in.Weights.Code || !has.Quantized() && !in.Weights.Quantized()
 	if op == (ir.Quantize{}) || !sameCodes || strings.Contains(n.scheme.String(), "act=") {
 		format, ok := n.resolved.ActivationFormat(has)

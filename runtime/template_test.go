@@ -39,7 +39,8 @@ func images(batch, side int) tensors { return tensors{"x": oracle.Seeded(5, 1, b
 
 // learner is a template that gives y = x·wᵀ. With the output "next", which needs the input step [n], it also adds
 // step to each row of the variable w [2, n].
-func learner(n int) *graph.Graph {
+func learner() *graph.Graph {
+	const n = 4
 	inputs := []*ir.Node{
 		{Name: "x", Op: ir.Input{}, Type: ir.Type{Format: ir.Float, Shape: []ir.Dim{{Symbol: "m"}, {Size: n}}}},
 		{Name: "step", Op: ir.Input{}, Type: ir.Type{Format: ir.Float, Shape: ir.Fixed(1, n)}},
@@ -62,7 +63,7 @@ func ones(shape ...int) *tensor.Tensor {
 	return tensor.FromFloat32(slices.Repeat([]float32{1}, ir.Count(shape)), shape...)
 }
 
-// stepped checks that a learner of width 4 has taken that many steps of 1.
+// stepped checks that a learner has taken that many steps of 1.
 func stepped(t *testing.T, s *Session, steps float32) {
 	t.Helper()
 	out := tensors{"y": {}}
@@ -91,7 +92,7 @@ func TestATemplateNamesTheInputThatDoesNotFit(t *testing.T) {
 		oracle.Refused(t, second(s.Run(t.Context(), inputs)), want)
 	}
 	oracle.Must(s.Run(t.Context(), images(1, 5)))(t)
-	oracle.Refused(t, second(d.Run(t.Context(), learner(4), tensors{"x": ones(1, 4)})), "input step (f32 [1 4]) is missing")
+	oracle.Refused(t, second(d.Run(t.Context(), learner(), tensors{"x": ones(1, 4)})), "input step (f32 [1 4]) is missing")
 }
 
 func TestATemplateKeepsOnlyTheConstantsOfItsPrograms(t *testing.T) {
@@ -115,7 +116,7 @@ func TestATemplateKeepsOnlyTheConstantsOfItsPrograms(t *testing.T) {
 
 func TestATemplatesSteadyStateAllocatesNothing(t *testing.T) {
 	for _, name := range []string{"cpu", "gpu"} {
-		s := oracle.Must(device(t, name).Load(t.Context(), learner(4)))(t)
+		s := oracle.Must(device(t, name).Load(t.Context(), learner()))(t)
 		ctx, small, large, out := t.Context(), tensors{"x": ones(1, 4), "step": ones(1, 4)}, tensors{"x": ones(2, 4), "step": ones(1, 4)}, tensors{"next": {}}
 		var err error
 		allocations := testing.AllocsPerRun(5, func() { err = cmp.Or(err, s.RunInto(ctx, large, out), s.RunInto(ctx, small, out)) })
@@ -127,7 +128,7 @@ func TestATemplatesSteadyStateAllocatesNothing(t *testing.T) {
 
 func TestVariablesAreLostWithTheDeviceAndSaySo(t *testing.T) {
 	m, d, other := loaded(t, "gpu")
-	s := oracle.Must(d.Load(t.Context(), learner(4)))(t)
+	s := oracle.Must(d.Load(t.Context(), learner()))(t)
 	for rows := range 2 * maxPrograms {
 		oracle.Must(0, step(s, 1+rows)(t.Context()))(t)
 	}
@@ -140,7 +141,7 @@ func TestVariablesAreLostWithTheDeviceAndSaySo(t *testing.T) {
 
 func TestEachRunThatIsWatchedChangesVariablesOnce(t *testing.T) {
 	for _, name := range []string{"cpu", "gpu"} {
-		s := oracle.Must(tunable(t, name).Load(t.Context(), learner(4)))(t)
+		s := oracle.Must(tunable(t, name).Load(t.Context(), learner()))(t)
 		oracle.Must(0, step(s, 1)(t.Context()))(t)
 		c := oracle.Must(s.Compare(t.Context(), CompareOptions{Against: "cpu"}, func(ctx context.Context) error {
 			return cmp.Or(step(s, 1)(ctx), step(s, 2)(ctx))
@@ -159,7 +160,7 @@ func TestEachRunThatIsWatchedChangesVariablesOnce(t *testing.T) {
 
 func TestAFaultInANetworkIsNamedAndItsCaseReplays(t *testing.T) {
 	net := &Case{Graph: convNet(t, "int8,row"), Unquantized: convNet(t, "f32"), Inputs: images(2, 6)}
-	training := &Case{Graph: learner(4), Inputs: tensors{"x": ones(2, 4), "step": ones(1, 4)}}
+	training := &Case{Graph: learner(), Inputs: tensors{"x": ones(2, 4), "step": ones(1, 4)}}
 	for _, name := range []string{"reference", "cpu", "gpu"} {
 		d := device(t, name)
 		sound := oracle.Must(d.Compare(t.Context(), net, CompareOptions{Against: "cpu"}))(t)

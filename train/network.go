@@ -109,7 +109,7 @@ func newPlan(g *graph.Graph, opts Options) (*plan, error) {
 	if p.weights, err = chooseWeights(needed, opts); err != nil {
 		return nil, err
 	}
-	if err := checkConstants(needed, p.weights); err != nil {
+	if err := cmp.Or(checkConstants(needed, p.weights), checkObservers(needed)); err != nil {
 		return nil, err
 	}
 	largest := 0
@@ -212,8 +212,9 @@ func (p *plan) setStatistics(frozen bool) error {
 		}
 		for _, name := range []string{node.Input(3), node.Input(4)} {
 			c := p.original.Constants[name]
-			if c == nil || c.Source == nil || len(p.original.Readers(name)) > 1 || node.Input(3) == node.Input(4) || slices.Contains(p.weights, name) {
-				return node.Blame(fmt.Errorf("%s cannot follow the batches, since it is not a statistic of this node alone: set FreezeStatistics", name))
+			readers := slices.DeleteFunc(p.original.Readers(name), func(r *network.Node) bool { return r.Op == network.FakeQuantize })
+			if c == nil || c.Source == nil || len(readers) > 1 || node.Input(3) == node.Input(4) {
+				return node.Blame(fmt.Errorf("%s cannot follow the batches, since it is not a constant that this node alone reads: set FreezeStatistics", name))
 			}
 			if err := p.loosen(name); err != nil {
 				return err

@@ -10,7 +10,7 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-func expectGradients(t *testing.T, trainer *Trainer, m model, kind string, least float64) Result {
+func expectGradients(t *testing.T, trainer *Trainer, m model, kind string, least float64) {
 	want, near := oracle.ReadTensors(t, resultsFile), agreement{least: least}
 	r := oracle.Must(trainer.Gradients(t.Context(), m.inputs(0)))(t)
 	near.check(t, "the loss", []float32{r.Loss}, floats(want(t, m.name+"/"+kind+"/loss")))
@@ -21,7 +21,6 @@ func expectGradients(t *testing.T, trainer *Trainer, m model, kind string, least
 		}
 	}
 	t.Logf("at least %.1f dB", near.worst)
-	return r
 }
 
 func TestGradientsArePyTorchs(t *testing.T) {

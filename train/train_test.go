@@ -55,6 +55,19 @@ func TestWhichConstantsTrain(t *testing.T) {
 	}
 }
 
+func TestAWeightMayBeATargetButAStatisticNeverTrains(t *testing.T) {
+	var b net
+	w, d := b.weight("w", 2, 3), open(t, "cpu")
+	y := b.Mean("y", b.Linear("layer", b.batch("x", tensor.F32, 3), w, graph.Value{}))
+	anchored := oracle.Must(b.Build(b.Add("loss", y, b.MeanSquaredError("anchor", b.Param("start", filled(1, 2, 3)), w))))(t)
+	if got := start(t, d, anchored, Options{}).Weights(); !slices.Contains(got, "w") {
+		t.Errorf("%v train", got)
+	}
+	if got := start(t, d, conv.build(t), Options{Weights: []string{"norm"}, FreezeStatistics: true}).Weights(); len(got) != 2 {
+		t.Errorf("%v train, want the gain and the shift", got)
+	}
+}
+
 func TestFreezingChangesNoOtherGradient(t *testing.T) {
 	d := open(t, "cpu")
 	for m, frozen := range map[*model][]string{&conv: {"grouped.weight", "head"}, &gpt: {"tokens", "norm1", "up.weight"}} {

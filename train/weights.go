@@ -1,6 +1,8 @@
 package train
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -54,16 +56,19 @@ type role int
 
 const (
 	operand role = iota // of arithmetic, as a bias, a position table, a mask or an epsilon may be
+	target              // what is subtracted, divided by or raised to
 	layerWeight
-	setting // a statistic, a scale, a limit or a target
+	setting // a statistic, a scale or a limit
 )
 
 func roleOf(node *network.Node, input int) role {
 	switch {
 	case isOneOf(node, "BatchNormalization") && input > 2,
-		isOneOf(node, "FakeQuantize Clip Pow Pad Resize Dropout Sub Div") && input > 0 && (node.Op != network.FakeQuantize || input != fake.Gamma),
+		isOneOf(node, "FakeQuantize Clip Pad Resize Dropout") && input > 0 && (node.Op != network.FakeQuantize || input != fake.Gamma),
 		isOneOf(node, "QuantizeLinear DequantizeLinear QLinearConv QLinearMatMul Range Where Equal Less Greater LessOrEqual GreaterOrEqual"):
 		return setting
+	case isOneOf(node, "Sub Div Pow") && input > 0:
+		return target
 	case isOneOf(node, "Conv ConvTranspose Gemm MatMul Linear Embedding PRelu TrainBatchNorm"), strings.HasSuffix(node.Op, "Normalization"):
 		return layerWeight
 	}
@@ -101,12 +106,41 @@ func checkConstants(n *network.Network, weights []string) error {
 	return nil
 }
 
+// checkObservers refuses one that has no range and will not get one, since its tensor would silently stay float.
+func checkObservers(n *network.Network) error {
+	for _, node := range n.Nodes {
+		state := []*network.Constant{n.Constants[node.Input(fake.StateA)], n.Constants[node.Input(fake.StateB)]}
+		if node.Op != network.FakeQuantize || slices.Contains(state, nil) {
+			continue
+		}
+		q, err := fake.Read(node)
+		a, badA := state[0].Float32()
+		b, badB := state[1].Float32()
+		if err = cmp.Or(err, badA, badB); err != nil {
+			return node.Blame(err)
+		}
+		if !q.Training || !q.Frozen || len(a) == 0 || len(b) == 0 {
+			continue
+		}
+		if _, seen := q.Range(a[0], b[0]); !seen {
+			return node.Blame(errors.New("training does not move its observer, which has seen no data: call flow.Calibrate first"))
+		}
+	}
+	return nil
+}
+
 func isNaN(x float32) bool { return math.IsNaN(float64(x)) }
 
 // chooseWeights returns the constants of n that train, sorted.
 func chooseWeights(n *network.Network, opts Options) ([]string, error) {
+	statistics := map[string]bool{}
+	for _, node := range n.Nodes {
+		if node.Op == "BatchNormalization" {
+			statistics[origin(n, node.Input(3))], statistics[origin(n, node.Input(4))] = true, true
+		}
+	}
 	candidates := slices.DeleteFunc(slices.Sorted(maps.Keys(n.Constants)), func(name string) bool {
-		return n.Constants[name].Mutable || !isDense(n.Constants[name])
+		return n.Constants[name].Mutable || !isDense(n.Constants[name]) || statistics[name]
 	})
 	weights, err := matching("Weights", opts.Weights, candidates)
 	if len(opts.Weights) == 0 {

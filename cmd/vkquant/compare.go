@@ -37,7 +37,7 @@ func (c *compareCommand) Run(a *app) error {
 	case c.Decode < 0:
 		return fmt.Errorf("-n must not be %d", c.Decode)
 	}
-	if err := checkOutputs([]string{c.Model, *cmp.Or(c.Input, &c.Model)}, c.HTML, c.SaveCase); err != nil {
+	if err := a.checkOutputs([]string{c.Model, *cmp.Or(c.Input, &c.Model)}, c.HTML, c.SaveCase); err != nil {
 		return err
 	}
 	ctx, stop := interruptible()

@@ -22,6 +22,9 @@ type inferCommand struct {
 func (c *inferCommand) Run(a *app) error {
 	ctx, stop := interruptible()
 	defer stop()
+	if err := a.checkOutputs([]string{c.Model, c.Input}, &c.Output); err != nil {
+		return err
+	}
 	if isNetwork(c.Model) {
 		return c.network(ctx, a)
 	}
@@ -58,9 +61,6 @@ func (c *inferCommand) Run(a *app) error {
 }
 
 func (c *inferCommand) network(ctx context.Context, a *app) error {
-	if err := checkOutputs([]string{c.Model}, &c.Output); err != nil {
-		return err
-	}
 	var outputs []safetensors.Tensor
 	shapes, device := map[string][]int{}, ""
 	err := a.withNetwork(ctx, c.Model, &c.Input, nil, func(d *runtime.Device, one *runtime.Case) error {

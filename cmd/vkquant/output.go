@@ -11,10 +11,10 @@ import (
 
 // checkOutputs reports, before the long work that would fill them, files that cannot be written or are named twice.
 // Nil stands for a flag that was left out.
-func checkOutputs(inputs []string, outputs ...*string) error {
+func (a *app) checkOutputs(inputs []string, outputs ...*string) error {
 	var taken []string
-	for _, path := range inputs {
-		taken = append(taken, atomicfile.Target(path))
+	for _, path := range append(inputs, a.Calibration) {
+		taken = append(taken, atomicfile.Target(path), atomicfile.Target(path+".data")) // an ONNX file's weights
 	}
 	for _, path := range outputs {
 		if path == nil {

@@ -31,7 +31,7 @@ type profileCommand struct {
 }
 
 func (c *profileCommand) Run(a *app) error {
-	if err := checkOutputs([]string{c.Model, *cmp.Or(c.Input, &c.Model)}, c.Trace, c.Pprof, c.HTML); err != nil {
+	if err := a.checkOutputs([]string{c.Model, *cmp.Or(c.Input, &c.Model)}, c.Trace, c.Pprof, c.HTML); err != nil {
 		return err
 	}
 	ctx, stop := interruptible()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/network"
 	"github.com/vkquant/vkquant/model"
 	"github.com/vkquant/vkquant/quant"
 	"github.com/vkquant/vkquant/quant/adaround"
@@ -78,6 +80,14 @@ func (s shared) networkRecipe() (r networkRecipe, err error) {
 	return r, nil
 }
 
+// isTransformer reports whether g has layer norms or GELUs, whole or spelled out. The residual stream of such a network has
+// outliers that one 8-bit scale cannot hold.
+func isTransformer(g *graph.Graph) bool {
+	return slices.ContainsFunc(networkOf(g).Nodes, func(node *network.Node) bool {
+		return slices.Contains([]string{"LayerNormalization", "RMSNormalization", "Sqrt", "Gelu", "Erf", "Attention"}, node.Op)
+	})
+}
+
 // quantizeNetwork returns g as -q and the flags that go with it ask, or as it is without them.
 func (a *app) quantizeNetwork(ctx context.Context, d *runtime.Device, g *graph.Graph) (*graph.Graph, error) {
 	r, err := a.networkRecipe()
@@ -91,6 +101,7 @@ func (a *app) quantizeNetwork(ctx context.Context, d *runtime.Device, g *graph.G
 	if r.Activations == "dynamic" {
 		config.Global.Observer = flow.Dynamic
 	}
+	config.Global.InputsOnly = isTransformer(g)
 	// Preparing first tells the faults of the network from those of the data.
 	prepared, err := flow.Prepare(g, config)
 	if err != nil {
@@ -129,7 +140,7 @@ func (c *quantizeCommand) writeNetwork(ctx context.Context, a *app) error {
 		return fmt.Errorf("cannot tell what to write to %s: end its name with .onnx, or with .vkq for a saved program", c.Output)
 	}
 	r, err := a.networkRecipe()
-	if err = cmp.Or(err, checkOutputs([]string{c.Model, a.Calibration}, &c.Output)); err != nil {
+	if err = cmp.Or(err, a.checkOutputs([]string{c.Model}, &c.Output)); err != nil {
 		return err
 	}
 	g, err := a.openNetwork(ctx, c.Model)

@@ -18,6 +18,17 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
+func TestInferKeepsItsInput(t *testing.T) {
+	dir := t.TempDir()
+	net := saveClassifier(t, filepath.Join(dir, "net.onnx"), graph.Symbol("batch"), uniform(1, -0.5, 4, 3, 3, 3))
+	in := saveFloats(t, filepath.Join(dir, "in.safetensors"), map[string]*tensor.Tensor{"image": uniform(3, 0, 1, 3, 6, 6)})
+	for _, out := range []string{in, net + ".data"} {
+		if r := finish(t, command(t, "infer", net, "-i", in, "-o", out), ""); r.status != exitFailure || !strings.Contains(r.stderr[0], "twice") {
+			t.Errorf("writing to %s gave %+v", out, r)
+		}
+	}
+}
+
 func uniform(seed uint64, lo float32, shape ...int) *tensor.Tensor {
 	random, values := rand.New(rand.NewPCG(seed, 0)), make([]float32, ir.Count(shape))
 	for i := range values {

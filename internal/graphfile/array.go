@@ -18,6 +18,7 @@ type arrayRecord struct {
 	Axes      []axis  `json:"axes,omitempty"`
 	Fill      *number `json:"fill,omitempty"`
 	Axis      int     `json:"axis,omitempty"`
+	IDs       bool    `json:"ids,omitempty"`
 	Size      int     `json:"size,omitempty"`
 	Reduction string  `json:"reduction,omitempty"`
 	Reduces   [2]int  `json:"reduces,omitzero"`
@@ -107,7 +108,7 @@ func (r *record) encodeArray(op ir.Op) {
 	case ir.Reduce:
 		r.Reduction, r.Reduces = op.Reduction.String(), [2]int{op.Lo, op.Hi}
 	case ir.Take:
-		r.Axis = op.Axis
+		r.Axis, r.IDs = op.Axis, op.IDs
 	case ir.Scatter:
 		r.Axis, r.Size = op.Axis, op.Size
 	case ir.MatMul:
@@ -142,7 +143,7 @@ func (r record) decodeArray() (ir.Op, error) {
 		"Rearrange": ir.Rearrange{Axes: axes, Fill: valueOf(r.Fill)},
 		"Concat":    ir.Concat{Axis: r.Axis},
 		"Reduce":    ir.Reduce{Reduction: reduction, Lo: r.Reduces[0], Hi: r.Reduces[1]},
-		"Take":      ir.Take{Axis: r.Axis},
+		"Take":      ir.Take{Axis: r.Axis, IDs: r.IDs},
 		"Scatter":   ir.Scatter{Axis: r.Axis, Size: r.Size},
 		"MatMul":    ir.MatMul{TransposeA: r.Transpose[0], TransposeB: r.Transpose[1]},
 		"Unfold":    ir.Unfold{Window: w, Fill: valueOf(r.Fill)},

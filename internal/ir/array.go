@@ -63,7 +63,11 @@ type Reduce struct {
 
 // Take (array, indices) replaces an axis with the axes of the int32 indices. A negative index counts from the end.
 // A call is refused if an index that is an input is out of range. A computed one then gives NaN, or the int32 0.
-type Take struct{ Axis int }
+type Take struct {
+	Axis int
+	// IDs says that the indices are tokens for axis 0, so a negative one in an input is out of range.
+	IDs bool
+}
 
 // Scatter (x, indices) is the transpose of Take: it sums slices of x into an axis of Size, in the order of the indices.
 // Those out of range add nothing.

@@ -28,7 +28,9 @@ func (p *Plan) noteIndices(s *Step) {
 		checks = []indexCheck{{target: s.Inputs[0], rows: input(1)}}
 	case Take:
 		if input(1) >= 0 {
-			checks = []indexCheck{{target: s.Inputs[0], rows: input(1), taken: s.Inputs[0].Shape[op.Axis]}}
+			if checks = []indexCheck{{target: s.Inputs[0], rows: input(1)}}; !op.IDs || op.Axis != 0 {
+				checks[0].taken = s.Inputs[0].Shape[op.Axis]
+			}
 		}
 	case Store:
 		checks = []indexCheck{{target: s.Inputs[0], rows: input(2)}}

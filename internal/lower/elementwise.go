@@ -32,6 +32,18 @@ func softplus(x expr) expr {
 	return ir.Num(linear).Do(ir.Below, x).Do(ir.Choose, x, x.Do(ir.Lesser, ir.Num(linear+1)).Do(ir.Exp).Add(ir.Num(1)).Do(ir.Log))
 }
 
+// onHost returns an operator that no device has, for tables such as RoPE's.
+func onHost(f func(float64) float64) operator {
+	return computes(func(l *lowering) *value {
+		x := l.in(0)
+		values := slices.Clone(l.numbers(x))
+		for i, v := range values {
+			values[i] = float32(f(float64(v)))
+		}
+		return l.cast(l.floats(values, x.shape...), x.elem)
+	})
+}
+
 func elementwise() map[string]operator {
 	x, y := ir.Arg(0), ir.Arg(1)
 	unary := func(f func(l *lowering) expr) operator {
@@ -48,6 +60,8 @@ func elementwise() map[string]operator {
 	}
 	variadic := func(v ir.Verb) operator { return computes(func(l *lowering) *value { return l.combine(v, l.all()) }) }
 	return map[string]operator{
+		"Sin":        onHost(math.Sin),
+		"Cos":        onHost(math.Cos),
 		"Abs":        fixed(x.Do(ir.Magnitude)),
 		"Neg":        fixed(x.Do(ir.Negate)),
 		"Sign":       fixed(ir.Num(0).Do(ir.Below, x).Sub(x.Do(ir.Below, ir.Num(0)))),
@@ -301,6 +315,9 @@ func (l *lowering) cast(v *value, to network.Elem) *value {
 	}
 	lo, hi := span(to)
 	if v.elem.IsFloat() {
+		if v.isConstant() { // ONNX leaves it undefined, and MPNet computes the log of 0 only to discard it
+			x = isFinite(x).Do(ir.Choose, x, ir.Num(0))
+		}
 		return l.cast(l.apply(network.Int32, x, v), to)
 	}
 	if least, greatest := span(v.elem); least >= lo && greatest <= hi {

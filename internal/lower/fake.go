@@ -102,7 +102,7 @@ func (l *lowering) fakeAlong(q fake.Quantizer, x *value, axes []int) []*value {
 
 func amax(lo, hi expr) expr { return lo.Do(ir.Negate).Do(ir.Greater, hi) }
 
-func isFinite(x expr) expr { return x.Do(ir.Magnitude).Do(ir.Below, ir.Num(math.MaxFloat32)) }
+func isFinite(x expr) expr { return x.Do(ir.Magnitude).Do(ir.Below, ir.Num(float32(math.Inf(1)))) }
 
 // observe returns the state after a run whose blocks have these ranges. One that is not finite, as in a step that
 // overflows, leaves it as it was.

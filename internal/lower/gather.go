@@ -40,10 +40,14 @@ func (l *lowering) embedding(table, ids *value) *value {
 	if table.rank() != 2 {
 		failf("a table has 2 axes, not the shape %v", table.shape)
 	}
-	if _, given := l.plain(ids).Op.(ir.Input); !given || !table.isConstant() {
+	if _, given := l.plain(ids).Op.(ir.Input); !given {
 		return l.take(table, 0, ids)
 	}
-	return l.shaped(table.elem, l.emit(ir.Embedding{}, l.weights(table, 0, 1), l.plain(ids)), append(slices.Clone(ids.shape), table.shape[1])...)
+	shape := append(slices.Clone(ids.shape), table.shape[1])
+	if !table.isConstant() {
+		return l.shaped(table.elem, l.emit(ir.Take{IDs: true}, l.plain(table), l.plain(ids)), shape...)
+	}
+	return l.shaped(table.elem, l.emit(ir.Embedding{}, l.weights(table, 0, 1), l.plain(ids)), shape...)
 }
 
 // exactIntegers is how far an f32, and so a formula, can count.

@@ -199,9 +199,9 @@ func (l *lowering) flag(name string) bool { return attr(l, name, 0) != 0 }
 
 func (l *lowering) float(name string, fallback float32) float32 { return attr(l, name, fallback) }
 
-// list returns integers that older opsets hold in an attribute and newer ones in an input, or nil if there are none.
-func (l *lowering) list(name string, input int) []int {
-	if v := l.optional(input); v != nil {
+// list returns integers that older opsets hold in an attribute and newer ones in the second input, or nil if there are none.
+func (l *lowering) list(name string) []int {
+	if v := l.optional(1); v != nil {
 		return l.ints(v)
 	}
 	return slices.Clone(attr[[]int](l, name, nil))

@@ -59,7 +59,7 @@ func kept(shape, axes []int) []int {
 func reducing(combine func(l *lowering, x *value, axes []int) *value) func(*lowering) *value {
 	return func(l *lowering) *value {
 		x, keeps, idles := l.in(0), attr(l, "keepdims", 1) != 0, l.flag("noop_with_empty_axes")
-		axes := distinct(l.list("axes", 1), x.rank())
+		axes := distinct(l.list("axes"), x.rank())
 		if len(axes) == 0 && !idles {
 			axes = identity(x.rank())
 		}

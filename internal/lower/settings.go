@@ -9,10 +9,10 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// firstSetting returns the place from which on the host must know a node's inputs, because they decide shapes.
+// firstSetting returns the place from which on the host must know a node's inputs, because they decide shapes or no device has the operator.
 func firstSetting(node *network.Node) int {
 	switch node.Op {
-	case "ConstantOfShape", "Range":
+	case "ConstantOfShape", "Range", "Sin", "Cos":
 		return 0
 	case "Reshape", "Squeeze", "Unsqueeze", "Split", "Slice", "Expand", "Tile", "Pad", "Resize", "Dropout", "CumSum",
 		"ReduceSum", "ReduceMax", "ReduceMin", "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceProd":

@@ -69,14 +69,14 @@ func without(shape, axes []int) []int {
 
 func lowerSqueeze(l *lowering) *value {
 	x := l.in(0)
-	if axes := l.list("axes", 1); axes != nil {
+	if axes := l.list("axes"); axes != nil {
 		return l.reshape(x, without(x.shape, distinct(axes, x.rank())))
 	}
 	return l.reshape(x, slices.DeleteFunc(slices.Clone(x.shape), func(size int) bool { return size == 1 }))
 }
 
 func lowerUnsqueeze(l *lowering) *value {
-	x, axes := l.in(0), l.list("axes", 1)
+	x, axes := l.in(0), l.list("axes")
 	shape := slices.Clone(x.shape)
 	for _, axis := range slices.Sorted(slices.Values(distinct(axes, x.rank()+len(axes)))) {
 		shape = slices.Insert(shape, axis, 1)
@@ -119,7 +119,7 @@ func (l *lowering) slice(x *value, axis, start, size int) *value {
 }
 
 func lowerSplit(l *lowering) []*value {
-	x, sizes := l.in(0), l.list("split", 1)
+	x, sizes := l.in(0), l.list("split")
 	axis, count := x.axis(attr(l, "axis", 0)), attr(l, "num_outputs", len(l.node.Outputs))
 	if length := x.shape[axis]; sizes == nil && count > 0 && count == len(l.node.Outputs) {
 		sizes = slices.Repeat([]int{codec.CeilDiv(length, count)}, count)
@@ -202,7 +202,7 @@ func lowerTile(l *lowering) *value {
 }
 
 func lowerPad(l *lowering) *value {
-	x, pads, mode, fill := l.in(0), l.list("pads", 1), attr(l, "mode", "constant"), l.float("value", 0)
+	x, pads, mode, fill := l.in(0), l.list("pads"), attr(l, "mode", "constant"), l.float("value", 0)
 	chosen := identity(x.rank())
 	if v := l.optional(2); v != nil && v.node != nil {
 		fill = only(l.numbers(v))

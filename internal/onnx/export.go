@@ -89,9 +89,8 @@ func (e *exporter) op(op string, attrs network.Attrs, inputs ...string) string {
 }
 
 // rename gives a value that was just made, and that nothing reads yet, another name.
-func (e *exporter) rename(value, to string) string {
+func (e *exporter) rename(value, to string) {
 	e.out.Nodes[len(e.out.Nodes)-1].Outputs[0], e.elems[to] = to, e.elems[value]
-	return to
 }
 
 // once returns the value that define gave the first time that it was asked for.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/vkquant/vkquant/graph"
+	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/network"
 	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
@@ -16,7 +17,8 @@ import (
 // if their outputs are to be ours.
 //
 // It applies where the input has one fixed integer scale and the integer weights have at most one for each output.
-// A bias B keeps its name, and gets B.scale. One that would overflow stays float.
+// A bias B keeps its name, and gets B.scale. Where it would overflow, as in a channel that is nearly dead, the weights
+// get a coarser scale. If they have none of their own for that channel, the bias stays float.
 func RoundBiases(converted *graph.Graph) (*graph.Graph, error) {
 	d, err := open(converted)
 	if err != nil {
@@ -48,6 +50,13 @@ func (d *draft) roundBias(node *network.Node) error {
 	if err != nil {
 		return err
 	}
+	if len(steps) == len(values) {
+		least := make([]float32, len(steps))
+		for i, value := range values {
+			least[i] = max(value, -value) / x[0] * 0x1p-30
+		}
+		d.coarsen(node.Input(1), steps, least)
+	}
 	for i := range steps {
 		steps[i] *= x[0]
 	}
@@ -70,6 +79,33 @@ func (d *draft) roundBias(node *network.Node) error {
 	inputs := []string{name, d.constant(name+".scale", scales)}
 	d.Nodes = slices.Insert(d.Nodes, 0, &network.Node{Name: *input, Op: "DequantizeLinear", Inputs: inputs, Outputs: []string{*input}, Attrs: attrs})
 	return nil
+}
+
+// coarsen raises the scales of weights that one layer reads through a DequantizeLinear, and rounds their codes again.
+// What that loses is below 2⁻²³ of the bias for each input.
+func (d *draft) coarsen(weights string, scales, least []float32) {
+	from := d.Producer(weights)
+	if from == nil || from.Op != "DequantizeLinear" || d.Constants[from.Input(0)] == nil ||
+		slices.ContainsFunc([]string{weights, from.Input(0), from.Input(1)}, func(name string) bool { return len(d.Readers(name)) != 1 }) {
+		return
+	}
+	old, zeros, axis := d.Constants[from.Input(0)], d.Constants[from.Input(2)].Ints(), network.Attr(from, "axis", 1)
+	if axis < 0 || axis >= len(old.Shape) || old.Shape[axis] != len(scales) || len(zeros) != len(scales) {
+		return
+	}
+	codes, run := old.Ints(), ir.Count(old.Shape[axis+1:])
+	for i, code := range codes {
+		if c := i / run % len(scales); least[c] > max(scales[c], -scales[c]) {
+			codes[i] = zeros[c] + int(math.RoundToEven(float64(float32(code-zeros[c])*scales[c]/least[c])))
+		}
+	}
+	for c := range scales {
+		if least[c] > max(scales[c], -scales[c]) {
+			scales[c] = least[c]
+		}
+	}
+	d.Constants[from.Input(0)] = network.Integers(old.Elem, codes, old.Shape...)
+	d.Constants[from.Input(1)] = network.Floats(slices.Clone(scales), d.Constants[from.Input(1)].Shape...)
 }
 
 // biasOf returns the input by which a product's bias is added, and the value that it reads, seen through a Cast to f32.

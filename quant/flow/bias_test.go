@@ -52,3 +52,16 @@ func TestBiasesRoundToTheGridOfTheSums(t *testing.T) {
 		}
 	}
 }
+
+func TestADeadChannelKeepsItsBiasAsACode(t *testing.T) {
+	var b graph.Builder
+	w, bias := b.Param("w", tensor.FromFloat32([]float32{1, -1, 1e-5, 1e-9}, 2, 2, 1, 1)), b.Param("bias", tensor.FromFloat32([]float32{0.5, 7.5}))
+	g := oracle.Must(b.Build(b.Conv("y", input(&b, "x", 1, 2, 1, 1), w, bias, graph.ConvOptions{})))(t)
+	cpu, batch := device(t, "cpu"), tensors{"x": tensor.FromFloat32([]float32{1, 0}, 1, 2, 1, 1)}
+	converted := convert(t, calibrate(t, cpu, prepare(t, g, flow.Config{Global: flow.Spec{InputsOnly: true}}), batch))
+	rounded := oracle.Must(flow.RoundBiases(converted))(t)
+	if got := int32Constants(rounded); len(got) != 1 {
+		t.Errorf("the int32 constants are %q", got)
+	}
+	near(t, "y", run(t, cpu, rounded, batch, "y"), run(t, cpu, converted, batch, "y"), 0, 2e-5)
+}

@@ -32,7 +32,7 @@ func TestPatternsAndPrecedence(t *testing.T) {
 		want   []string
 	}{
 		"symmetric, but for what follows a ReLU": {flow.Config{Global: flow.Spec{Symmetric: true}}, append([]string{
-			"x" + symmetric, "relu1" + affine, "pool" + affine, "relu2" + affine, "sum" + symmetric, "relu3" + affine, "mean" + affine, "logits.float" + symmetric,
+			"x" + symmetric, "relu1" + affine, "pool" + affine, "relu2" + affine, "sum" + symmetric, "relu3" + affine, "mean" + symmetric, "logits.float" + symmetric,
 		}, weights...)},
 		"inputs only": {flow.Config{Global: flow.Spec{InputsOnly: true}}, append([]string{"x" + affine, "pool" + affine, "sum" + affine, "mean" + affine}, weights...)},
 		"name, operator, global": {

@@ -10,7 +10,6 @@ import (
 	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/network"
 	"github.com/vkquant/vkquant/internal/oracle"
-	"github.com/vkquant/vkquant/internal/testenv"
 	"github.com/vkquant/vkquant/internal/testnets"
 	"github.com/vkquant/vkquant/quant"
 	"github.com/vkquant/vkquant/quant/flow"
@@ -44,9 +43,6 @@ func paddleGPT(skip ...string) flow.Config {
 
 func TestGPTTrainsExportsAndReloads(t *testing.T) {
 	onBoth(t, func(t *testing.T, d *runtime.Device) {
-		if strings.HasSuffix(t.Name(), "gpu") && !testenv.Full() {
-			return // it takes over a hundred pipelines
-		}
 		prepared := prepare(t, gpt(t, nil), paddleGPT())
 		n, quantizers := networkOf(prepared), map[*network.Node]bool{}
 		for _, node := range n.Nodes {
@@ -162,4 +158,24 @@ func TestMasksAndLossesAreLeftFloat(t *testing.T) {
 			t.Errorf("%s is quantized: %v, among\n%s", part, !want, list)
 		}
 	}
+}
+
+func TestAMaskIsSparedOnAnyWayToItsSoftmax(t *testing.T) {
+	var b graph.Builder
+	scores := b.Linear("scores", input(&b, "x", 2, 4), b.Param("w", oracle.Seeded(1, 1, 4, 4)), none)
+	viewed := b.Reshape("viewed", b.Add("masked", scores, input(&b, "mask", 2, 4)), graph.Size(1), graph.Size(2), graph.Size(4))
+	g := oracle.Must(b.Build(b.Softmax("y", b.Mul("scaled", viewed, graph.Scalar(0.5)))))(t)
+	if got, want := quantized(prepare(t, g, flow.Config{})), []string{"scores" + affine, "w" + byChannel, "x" + affine}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestTrainingRefusesWhatItCouldNotQuantizeOrLookUp(t *testing.T) {
+	cpu := device(t, "cpu")
+	uncalibrated := prepare(t, gpt(t, nil), flow.Config{Global: flow.Spec{Observer: flow.Histogram}, Training: true})
+	oracle.Refused(t, second(train.New(t.Context(), cpu, uncalibrated, train.Options{})), ".fake", "flow.Calibrate")
+
+	batch := text(1, 1, 2)
+	batch["tokens"] = tensor.FromInt32([]int32{3, -1}, 1, 2)
+	oracle.Refused(t, second(trainer(t, cpu, gpt(t, nil), train.Options{}).Step(t.Context(), batch)), "tokens", "-1")
 }

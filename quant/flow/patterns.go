@@ -145,9 +145,25 @@ func (p *preparation) quantizeInput(node *network.Node, input int, r *rule) {
 // which spares masks and losses. So is the sum that masks a Softmax.
 func (p *preparation) joins(node *network.Node, r *rule) bool {
 	isActivation := func(i int) bool { return p.varies[node.Input(i)] && p.elems[node.Input(i)] == network.F32 }
-	masks := node.Op == "Add" && slices.ContainsFunc(p.Readers(node.Outputs[0]), func(next *network.Node) bool { return next.Op == "Softmax" })
+	masks := node.Op == "Add" && p.becomesScores(node.Outputs[0])
 	follows := p.resultAt(node.Input(0)) != nil || p.resultAt(node.Input(1)) != nil
 	return isActivation(0) && isActivation(1) && !masks && (follows || r.rank == 1 || r.rank == nameRank(node.Name))
+}
+
+// becomesScores reports whether a value reaches a Softmax through nothing but changes of shape, scaling and further masks.
+func (p *preparation) becomesScores(value string) bool {
+	reached := map[string]bool{value: true}
+	for _, node := range p.Nodes {
+		switch {
+		case !slices.ContainsFunc(node.Inputs, func(name string) bool { return reached[name] }):
+		case node.Op == "Softmax", node.Op == "LogSoftmax", node.Op == "Attention" && reached[node.Input(3)]:
+			return true
+		case shares(node), slices.Contains([]string{"Cast", "Expand", "Where", "Max", "Add"}, node.Op),
+			(node.Op == "Mul" || node.Op == "Div") && p.varies[node.Input(0)] != p.varies[node.Input(1)]:
+			reached[node.Outputs[0]] = true
+		}
+	}
+	return false
 }
 
 // quantizeResult takes in the bias, the batch norm and the activation that follow a node, and quantizes what the last gives.

@@ -10,9 +10,17 @@ from numerics_common import FLOATS, awkward, digest, save_digests, save_tensors,
 from torch import nn
 from torchao.quantization import pt2e
 from torchao.quantization.granularity import PerAxis, PerGroup
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
+from torchao.quantization.pt2e.quantize_pt2e import (
+    convert_pt2e,
+    prepare_pt2e,
+    prepare_qat_pt2e,
+)
 from torchao.quantization.pt2e.quantizer import QuantizationConfig, QuantizationSpec
-from torchao.quantization.qat import FakeQuantizedEmbedding, FakeQuantizedLinear, IntxFakeQuantizeConfig
+from torchao.quantization.qat import (
+    FakeQuantizedEmbedding,
+    FakeQuantizedLinear,
+    IntxFakeQuantizeConfig,
+)
 from torchao.testing.pt2e._xnnpack_quantizer import XNNPACKQuantizer
 
 Named = Iterator[tuple[str, torch.Tensor]]

@@ -6,6 +6,7 @@ It needs Go, whose test writes the exports, and beside those two files the progr
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -32,7 +33,8 @@ def run(path: Path, level: str, inputs: dict[str, np.ndarray]) -> dict[str, torc
 
 
 def main() -> None:
-    digests, results = {}, {}
+    digests = {}
+    results: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as folder:
         command = ["go", "test", "./graph", "-count=1", "-run", "TestExportsRunInOnnxruntimeAndHere", "-export-to", folder]
         subprocess.run(command, cwd=OUT.parents[1], check=True)
@@ -40,7 +42,7 @@ def main() -> None:
             onnx.checker.check_model(path, full_check=True)
             with safe_open(path.with_suffix(".safetensors"), "numpy") as file:
                 digests[path.stem] = [file.metadata()["structure"]]
-                inputs = {name: file.get_tensor(name) for name in file.keys()}
+                inputs = {name: file.get_tensor(name) for name in file.offset_keys()}
             for level in LEVELS:
                 results |= {f"{path.stem}/{level}/{name}": y for name, y in run(path, level, inputs).items()}
     save_digests("../graph/exports", digests)

@@ -4,7 +4,7 @@ import json
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 OUT = Path(__file__).resolve().parents[2] / "testdata" / "onnx"
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 Feed = dict[str, Array]
 
 

@@ -84,7 +84,8 @@ def storage() -> tuple[onnx.ModelProto, list[tuple[Feed, Feed]]]:
     """Return a model whose outputs are its tensors, of each type, as raw bytes and in typed fields."""
     dtypes: list[Any] = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, np.bool_]
     dtypes += [np.int64, np.int32, np.int16, np.uint16, np.int8, np.uint8, ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, ml_dtypes.uint2]
-    tensors, expected = [], {}
+    tensors = []
+    expected: Feed = {}
     for dtype in dtypes:
         x = np.array([[-2, 0, 1], [3, -7, 100], [5, -1, 6]]).astype(dtype)
         name, elem = x.dtype.name, helper.np_dtype_to_tensor_dtype(x.dtype)

@@ -55,7 +55,7 @@ def case(op: str, *operands: Array | None, opset: int = 21, outputs: int = 1, re
 
 
 def elementwise() -> None:
-    for op in ["Abs", "Neg", "Sign", "Floor", "Ceil", "Exp", "Erf", "Tanh", "Sigmoid", "Relu", "HardSwish", "Softplus", "Softsign", "Mish"]:
+    for op in ["Abs", "Neg", "Sign", "Floor", "Ceil", "Exp", "Erf", "Tanh", "Sigmoid", "Relu", "HardSwish", "Softplus", "Softsign", "Mish", "Sin", "Cos"]:
         case(op, real(7))
     for op in ["Reciprocal", "Sqrt", "Log", "Identity"]:
         case(op, positive(5))

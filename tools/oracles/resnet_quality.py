@@ -6,7 +6,7 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnxruntime as ort
@@ -16,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 
 MODEL, BATCH = "resnet18.a1_in1k", 10
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-Floats = NDArray[np.float32]
+Floats: TypeAlias = NDArray[np.float32]
 
 
 def photographs(paths: list[Path]) -> Floats:

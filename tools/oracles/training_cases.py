@@ -102,7 +102,7 @@ def gradients(prefix: str, m: Model, loss: torch.Tensor, scale: float = 1) -> di
 
 
 def steps() -> dict[str, torch.Tensor]:
-    results = {}
+    results: dict[str, torch.Tensor] = {}
     for model in (mlp, conv, gpt, rest, ties):
         m = Model()
         results |= gradients(f"{model.__name__}/gradient", m, model(m, 0))
@@ -198,7 +198,8 @@ def layer(recipe: str) -> tuple[dict[str, torch.Tensor], dict[str, list[str]]]:
 def main() -> None:
     torch.set_num_threads(1)
     (OUT / FOLDER).mkdir(exist_ok=True)
-    tensors, digests = steps() | imported(), {}
+    tensors = steps() | imported()
+    digests: dict[str, list[str]] = {}
     for recipe in ("tensorwise", "rowwise", "rowwise_with_gw_hp"):
         results, casts = layer(recipe)
         tensors |= results | llama(recipe)
