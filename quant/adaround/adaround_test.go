@@ -174,7 +174,7 @@ func TestEveryGrid(t *testing.T) {
 		if plain, rounded := compare(t, d, r.residual(t), spec, batches, r.batches(1, 4, 4, 10, 10)[0], Options{Steps: 100}); !(rounded < plain/2) {
 			t.Errorf("%+v: the residual net's error went from %g to %g", spec, plain, rounded)
 		}
-		if plain, rounded := compare(t, d, r.linears(t, 32, 16, 8), spec, r.batches(2, 200, 32), r.batches(1, 99, 32)[0], Options{Steps: 100}); !(rounded < plain/2) {
+		if plain, rounded := compare(t, d, r.linears(t, 32, 32, 32), spec, r.batches(2, 200, 32), r.batches(1, 99, 32)[0], Options{Steps: 100}); !(rounded < plain/2) {
 			t.Errorf("%+v: the linear net's error went from %g to %g", spec, plain, rounded)
 		}
 	}
@@ -217,7 +217,8 @@ func TestLongRowsTakeSamples(t *testing.T) {
 	if o, _ := (&rounding{Options: Options{Steps: 60}, random: r.Rand}).objective(sides{1, 2, 3000}, 600); len(o.parts()) != 1 {
 		t.Errorf("with no memory it holds %d blocks", len(o.parts()))
 	}
-	plain, rounded := compare(t, d, r.linears(t, 3000, 2), flow.Spec{Scheme: "int3,row,sym"}, r.batches(1, 600, 3000), r.batches(1, 50, 3000)[0], Options{Steps: 60})
+	// The memory holds these rows, but not their moments.
+	plain, rounded := compare(t, d, r.linears(t, 600, 8), flow.Spec{Scheme: "int3,row,sym"}, r.batches(1, 2000, 600), r.batches(1, 50, 600)[0], Options{Memory: 10 << 20})
 	if !(rounded < plain) {
 		t.Errorf("the error went from %g to %g", plain, rounded)
 	}

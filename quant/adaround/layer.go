@@ -55,7 +55,7 @@ func layerAt(n, prepared *network.Network, node *network.Node) (l layer, ok bool
 	}
 	switch rank := len(c.Shape); {
 	case node.Op == "Conv" && rank > 2:
-		l.order = append([]int{0, 2, 3}[:min(rank-1, 3)], 1)
+		l.order = slices.Concat([]int{0, 2, 3}[:min(rank-1, 3)], []int{1})
 	case rank != 2:
 		return l, false
 	case swapped:

@@ -77,11 +77,11 @@ func weightsOf(ctx context.Context, product *ir.Node) (block, error) {
 	return block{tensor.FromFloat32(values, groups, shape[0]/groups, shape[1])}, err
 }
 
-// objective returns the one that takes fewer multiplications, and how many of the layer's rows it is to see.
+// objective returns moments unless they would not fit, and how many of the layer's rows it is to see.
 func (r *rounding) objective(s sides, available int) (objective, int) {
 	rows := min(available, max(rowsPerInput*s.inputs, enoughRows))
 	held := int(min(int64(rows), max(r.Memory/2/int64(4*s.groups*(s.inputs+s.outputs)), blockRows)))
-	if s.inputs <= 2*min(rows, blockRows) {
+	if s.inputs <= blockRows || int64(4*s.groups*s.inputs*s.inputs) <= r.Memory/8 { // host and device have two copies each
 		return &moments{sides: s, rows: rows}, rows
 	}
 	return newSamples(s, held, min(held, blockRows), r.random), held
@@ -113,7 +113,11 @@ func (r *rounding) observe(ctx context.Context, index int, weights block, readin
 			return nil, nil, err
 		}
 	}
-	return o, in.power, o.finish(ctx, in.session)
+	err = o.finish(ctx, in.session)
+	if m, ok := o.(*moments); ok && err == nil {
+		m.damp(float32(s.inputs) / float32(rows))
+	}
+	return o, in.power, err
 }
 
 // choose returns the two codes about each weight, of which the lower is given as down, and the terms of the loss.
@@ -164,8 +168,17 @@ func (r *rounding) optimize(ctx context.Context, o objective, g grid, weights bl
 	if err != nil {
 		return nil, err
 	}
+	up := make([]bool, len(codes))
 	for i, v := range (block{variables["V"]}).values() {
-		if v >= 0 && c.step.values()[i] != 0 {
+		up[i] = v >= 0
+	}
+	if m, ok := o.(*moments); ok {
+		if err := m.polish(ctx, c, up); err != nil {
+			return nil, err
+		}
+	}
+	for i, step := range c.step.values() {
+		if up[i] && step != 0 {
 			codes[i]++
 		}
 	}
