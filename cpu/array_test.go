@@ -77,6 +77,8 @@ func TestArraysAcrossPieces(t *testing.T) {
 		{plain, tensors{encoded(t, 3, 13, 15, 16), int8s(20, 144), array(20)}},
 		{plain, tensors{encoded(t, 1, 4, 2, 16), int8s(blockSize+20, 144), array(blockSize + 20)}},
 		{ir.Conv{Window: square(7, 2, 3), Groups: 1}, tensors{encoded(t, 2, 20, 21, 3), int8s(33, 147)}},
+		{ir.Conv{Window: square(7, 2, 3), Groups: 1}, tensors{encoded(t, 2, 30, 31, 3), filter(t, tensor.Int8, tensor.Symmetric, 83, 147)}},
+		{ir.Conv{Window: skewed, Groups: 1}, tensors{encoded(t, 1, 9, 8, 5), filter(t, tensor.Int3, tensor.Symmetric, 165, 30)}},
 		{ir.Conv{Window: skewed, Groups: 3}, tensors{encoded(t, 1, 15, 25, 9), filter(t, tensor.Int4, tensor.Symmetric, 60, 18)}},
 		{ir.Conv{Window: skewed, Groups: 3}, tensors{encoded(t, 1, 6, 7, 150), quantized(t, published()["Q4_1"], 60, 300)}},
 		{ir.Conv{Window: skewed, Groups: 70, Bias: true}, tensors{encoded(t, 2, 5, 41, 70), int8s(70, 6), array(70)}},

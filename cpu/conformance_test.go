@@ -30,7 +30,7 @@ func TestConformance(t *testing.T) {
 			d := open(t, Options{Tier: set.Name, Threads: 2 + i})
 			ran := conformancetest.Run(t, d, conformance.Options{BatchInvariant: true, Large: testenv.Full()})
 			for _, r := range table() {
-				if ran[r.name] == 0 {
+				if ran[r.name] == 0 && (r.name != "conv.bytes" || set.BytesFirst) {
 					t.Errorf("no case ran %s", r.name)
 				}
 			}

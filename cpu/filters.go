@@ -10,14 +10,14 @@ import (
 
 // filterForm tells apart the layouts that convolutions make of one matrix. The zero value is depthwise taps.
 type filterForm struct {
-	// length is that of a run of words, and spread says that they are Winograd's points.
-	length int
-	spread bool
+	// length is that of a run. Spread says that they are Winograd's points, and bands that they are bytes.
+	length        int
+	spread, bands bool
 }
 
 // filters returns count elements that stay with w's buffer. The first step to ask has fill make them from each panel's
 // codes, less their zero points. The weights must be scaledByRow.
-func filters[T float32 | int16](n node, form filterForm, count int, fill func(dst []T, panel int, columns []kernel.Vector)) []T {
+func filters[T float32 | int16 | byte](n node, form filterForm, count int, fill func(dst []T, panel int, columns []kernel.Vector)) []T {
 	b := n.in[1].buffer
 	if b.filters[form] != nil {
 		return codec.View[T](b.filters[form].Data)

@@ -50,6 +50,7 @@ func table() []row {
 		{"argmax", when[ir.ArgMax](), buildArgMax},
 		{"sample", when[ir.Sample](), buildSample},
 		{"conv.depthwise", when[ir.Conv](depthwise, scaledByRow), buildDepthwise},
+		{"conv.bytes", when[ir.Conv](sumsBytes, scaledByRow), buildByteConv},
 		{"conv.winograd", when[ir.Conv](sumsWords, scaledByRow, suitsTiles), buildWinograd},
 		{"conv.words", when[ir.Conv](sumsWords, scaledByRow), buildWordConv},
 		{"conv.float", when[ir.Conv](), buildFloatConv},

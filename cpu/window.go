@@ -23,10 +23,10 @@ func newPadded(n node, w ir.Window) *padded {
 }
 
 // pad returns a step that makes the copy, in elements of type T. Convert is told where its source starts.
-func pad[T float32 | int16](p *padded, fill func(dst []T), convert func(dst []T, at int)) func() {
+func pad[T float32 | int16 | byte](p *padded, fill func(dst []T), convert func(dst []T, at int)) func() {
 	x, before, stride := p.in[0].Shape, p.window.Before, p.width*p.channels
-	// The last pair of a run of words may reach one further.
-	p.memory = p.plan.Reserve(p.step, (x[0]*p.height*stride+1)*sizeOf[T]())
+	// The last pair or quad of a run may reach further.
+	p.memory = p.plan.Reserve(p.step, (x[0]*p.height*stride+3)*sizeOf[T]())
 	left, length := before[1]*p.channels, x[2]*p.channels
 	return p.loopEach(x[0]*p.height, stride, func(_, r int) {
 		dst, row := codec.View[T](p.slot(p.memory))[r*stride:][:stride], r%p.height-before[0]

@@ -12,7 +12,7 @@ import (
 
 // Element is a type that a plane of bytes can be viewed as.
 type Element interface {
-	~int8 | ~int16 | ~uint16 | ~int32 | ~uint32 | ~float32 | ~int64 | ~float64
+	~int8 | uint8 | ~int16 | ~uint16 | ~int32 | ~uint32 | ~float32 | ~int64 | ~float64
 }
 
 // View returns b as elements, sharing its memory.

@@ -89,6 +89,10 @@ func TestWordsMatchTheirTwins(t *testing.T) {
 		runs := r.Perm(5)[:1+r.IntN(3)]
 		s.SumWords(r.ints(size), r.words(len(runs)*k*2*Lanes, 2295), r.words(19+4+2*k, 1020), r.words(r.IntN(200), 1), r.Perm(20)[:tokens], runs, k, stride)
 	})
+	twins(t, "bands", 0, 0, func(s *Set, r *trial) {
+		tokens, quads, lanes, runs := 1+r.IntN(14), 1+r.IntN(11), Lanes*(1+r.IntN(BandPanels)), r.Perm(5)[:1+r.IntN(3)]
+		s.SumBand(r.ints(tokens*lanes), ints(r.ints(lanes)), r.bytes(len(runs)*quads*4*lanes, 0xFF), r.bytes(19+4+4*quads, 0xFF), r.Perm(20)[:tokens], runs, quads)
+	})
 	twins(t, "tiles", 0, 0, func(s *Set, r *trial) {
 		tiles, channels, stride := 1+r.IntN(3), Lanes*(1+r.IntN(2)), Lanes+r.IntN(3)
 		s.SpreadTiles(r.words(TilePoints*(tiles*channels+1), 9), r.words(4+19*channels, 255), r.Perm(5)[:tiles], channels, 5*channels, tiles*channels+1)

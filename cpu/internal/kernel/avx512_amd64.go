@@ -12,6 +12,9 @@ func gemmNarrowAVX512(c [][16]float32, w []byte, affines [][2][16]float32, x []b
 })
 
 //go:noescape
+func sumBandAVX512(c []float32, starts []int32, w []byte, x []byte, places []int, runs []int, quads int)
+
+//go:noescape
 func gemmFloatAVX512(c []float32, w []float32, x []float32, wScale *[16]float32, xScales []float32, next []byte, tokens int, k int, cStride int, wStride int, xStride int, scaleStride int)
 
 //go:noescape

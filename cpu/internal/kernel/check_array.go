@@ -76,6 +76,12 @@ func arrayProbes() []probe {
 			s.SumWords(c, r.words(2*5*2*Lanes), x, nil, []int{0, 3, 4, 9, 11, 20, 30}, []int{0, 13}, 5, Lanes)
 			return valuesOf(c)
 		}},
+		{"SumBand", func(s *Set, r sample) []float32 {
+			const lanes = BandPanels * Lanes
+			c := make([]float32, 7*lanes)
+			s.SumBand(c, ints(r.integers(lanes)), r.codes(2*2*4*lanes, 8), r.codes(probeCols, 8), []int{0, 3, 4, 9, 11, 20, 30}, []int{0, 13}, 2)
+			return valuesOf(c)
+		}},
 		{"SpreadTiles", func(s *Set, r sample) (values []float32) {
 			points := make([]int16, TilePoints*Lanes)
 			s.SpreadTiles(points, r.words(len(points)), []int{0}, Lanes, 4*Lanes, Lanes)

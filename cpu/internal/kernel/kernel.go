@@ -62,6 +62,8 @@ type Set struct {
 	NarrowBits int
 	// FloatsFirst says that GemmFloat outruns SumWords, so that convolutions should sum their codes in f32.
 	FloatsFirst bool
+	// BytesFirst says that SumBand outruns them both.
+	BytesFirst bool
 
 	// Decode widens a rows × cols matrix to f32. It is set for the float codes, and reads Int8 as unsigned.
 	// Cols is a multiple of Lanes: see Convert.
@@ -155,6 +157,9 @@ type Set struct {
 	// SumWords sets Lanes int32 in each row t of c to the product of a panel with the runs of x that start at
 	// places[t] + runs[r], each of so many pairs. It may fetch next.
 	SumWords func(c []float32, w, x, next []int16, places, runs []int, pairs, cStride int)
+	// SumBand is SumWords for signed bytes of w and unsigned ones of x. The band has a lane for each of starts, from which
+	// its sums begin, and that is also the length of a row of c.
+	SumBand func(c []float32, starts []int32, w, x []byte, places, runs []int, quads int)
 	// SpreadTiles takes the tile at each place of an image to Winograd's points. Each point has a matrix of tiles by channels,
 	// a multiple of Lanes, and these lie dstStride apart.
 	SpreadTiles func(dst, x []int16, places []int, channels, rowStride, dstStride int)
@@ -201,7 +206,7 @@ func goSet() Set {
 		Normalize: normalize, Rotate: rotate, Sum: sum, Squares: squares, Max: maximum, Index: index, Exp: exp,
 		Range: span, QuantizeGroups: quantizeGroups, EncodeInt8: encodeInt8,
 		Min: minimum, EncodeSteps: encodeSteps, DecodeSteps: decodeSteps, Centre: centre, MulAdd: mulAdd, Flip: flip,
-		Rescale: rescale, RescaleInts: rescaleInts, GemmInt32: gemmInt32, SumWords: sumWords, SpreadTiles: spreadTiles, GatherTiles: gatherTiles,
+		Rescale: rescale, RescaleInts: rescaleInts, GemmInt32: gemmInt32, SumWords: sumWords, SumBand: sumBand, SpreadTiles: spreadTiles, GatherTiles: gatherTiles,
 		PeakFloat: peakFloat, PeakInt: peakInt, PeakRead: peakRead,
 	}
 	s.goVerbs()

@@ -75,6 +75,7 @@ func withAVX512(s Set) *Set {
 	s.Unpack[tensor.NL4], s.MatVecInt[tensor.NL4] = unpackNL4AVX512, matVecNL4AVX512
 	s.MatVecInt[tensor.Int8] = matVecInt8AVX512
 	s.GemmNarrow, s.GemmFloat = gemmNarrowAVX512, gemmFloatAVX512
+	s.SumBand, s.BytesFirst = sumBandAVX512, true
 	s.SiLU, s.GELU, s.Exp = siluAVX512, geluAVX512, expAVX512
 	s.PeakFloat, s.PeakInt = peakFloatAVX512, peakIntAVX512
 	return &s

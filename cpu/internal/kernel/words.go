@@ -62,6 +62,24 @@ func sumWords(c []float32, w, x, _ []int16, places, runs []int, pairs, cStride i
 	}
 }
 
+// BandPanels is the most panels in a band, which holds the line of each for one quad, and then those for the next.
+const BandPanels = 4
+
+func sumBand(c []float32, starts []int32, w, x []byte, places, runs []int, quads int) {
+	for t, place := range places {
+		sums := ints(c[t*len(starts):][:len(starts)])
+		copy(sums, starts)
+		for r, run := range runs {
+			for col, v := range x[place+run:][:4*quads] {
+				lines := w[(r*quads+col/4)*4*len(sums)+col%4:]
+				for lane := range sums {
+					sums[lane] += int32(int8(lines[4*lane])) * int32(v)
+				}
+			}
+		}
+	}
+}
+
 // Winograd's F(2, 3) gives two outputs of a filter of three taps from four products. Filters are doubled to keep them whole.
 
 func spreadPixels(a, b, c, d int16) [4]int16 { return [4]int16{a - c, b + c, c - b, b - d} }
