@@ -1,7 +1,8 @@
 package cpu
 
 import (
-	"encoding/binary"
+	"bytes"
+	"crypto/subtle"
 
 	"github.com/vkquant/vkquant/cpu/internal/kernel"
 	"github.com/vkquant/vkquant/internal/codec"
@@ -16,20 +17,14 @@ func sumsBytes(n node) bool {
 
 // stageBytes pads codes plus 128, and their zero point stands for the padding.
 func (p *padded) stageBytes() func() {
-	x := p.in[0]
-	return pad(p, func(dst []byte) {
-		for i := range dst {
-			dst[i] = x.zeros[0] ^ 0x80
+	x, signs, zeros := p.in[0], bytes.Repeat([]byte{0x80}, p.width*p.channels), make([]byte, p.width*p.channels)
+	return inTurn(func() {
+		if zero := x.zeros[0] ^ 0x80; zeros[0] != zero {
+			for i := range zeros {
+				zeros[i] = zero
+			}
 		}
-	}, func(dst []byte, at int) {
-		codes, whole := x.data[at:][:len(dst)], len(dst)&^7
-		for i := 0; i < whole; i += 8 {
-			binary.LittleEndian.PutUint64(dst[i:], binary.LittleEndian.Uint64(codes[i:])^0x8080808080808080)
-		}
-		for i := whole; i < len(dst); i++ {
-			dst[i] = codes[i] ^ 0x80
-		}
-	})
+	}, pad(p, func(dst []byte) { copy(dst, zeros) }, func(dst []byte, at int) { subtle.XORBytes(dst, x.data[at:][:len(dst)], signs) }))
 }
 
 // buildByteConv gives the bits of conv.words. Each sum starts from what takes x's zero point out of it.
@@ -61,14 +56,19 @@ func buildByteConv(n node) func() {
 			starts[i] = -total * int32(n.in[0].zeros[0]^0x80)
 		}
 	}
-	rows := min(maxTokens, n.out.Layout.Rows)
-	memory := own[float32](n, rows*kernel.BandPanels*kernel.Lanes)
-	bands := tiling{1, n.out.Layout.Rows, codec.CeilDiv(n.w.Panels, kernel.BandPanels), n.w.Layout.Cols, rows, 1}
-	return inTurn(c.rowScales(), begin, c.stageBytes(), n.tiled(bands, func(worker int, at piece) {
+	// A piece takes whole rows of the result if it can, which the steps that follow then get in long blocks.
+	bands := codec.CeilDiv(n.w.Panels, kernel.BandPanels)
+	most := min(bands, wordPanels/kernel.BandPanels)
+	rows := min(c.rowsWithin(most*kernel.BandPanels*kernel.Line), n.out.Layout.Rows)
+	memory := own[float32](n, rows*most*kernel.BandPanels*kernel.Lanes)
+	return inTurn(c.rowScales(), begin, c.stageBytes(), n.tiled(tiling{1, n.out.Layout.Rows, bands, n.w.Layout.Cols, rows, most}, func(worker int, at piece) {
 		at.panel *= kernel.BandPanels
-		at.panels = width(at.panel)
+		at.panels = min(at.panels*kernel.BandPanels, n.w.Panels-at.panel)
 		sums, places := memory(worker), c.places(n.device.scratch[worker].linear.places[:at.rows], at.row)
-		n.SumBand(sums, starts[at.panel*kernel.Lanes:][:at.panels*kernel.Lanes], w[at.panel*size:], c.slot(c.memory), places, runs, quads)
+		for p := at.panel; p < at.panel+at.panels; p += kernel.BandPanels {
+			n.SumBand(sums[(p-at.panel)*kernel.Lanes:], starts[p*kernel.Lanes:][:width(p)*kernel.Lanes], w[p*size:], c.slot(c.memory),
+				places, runs, quads, at.panels*kernel.Lanes)
+		}
 		c.finish(worker, at, sums, n.RescaleInts)
 	}))
 }

@@ -98,6 +98,11 @@ func buildStore(n node) func() {
 }
 
 func buildBinary(n node, op func(dst, x, y []float32)) func() {
+	if n.out.Extent < 0 { // so that it can join a chain
+		return n.elementwise(func(s *blockScratch, lo, count int) {
+			op(n.wordsOf(s, n.out, lo, count), n.wordsOf(s, n.in[0], lo, count), n.wordsOf(s, n.in[1], lo, count))
+		})
+	}
 	body := func(_, lo, hi int) { op(n.out.floats()[lo:hi], n.in[0].floats()[lo:hi], n.in[1].floats()[lo:hi]) }
 	return func() { n.each(n.out.elements(), pieceElements, body) }
 }

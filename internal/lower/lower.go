@@ -127,6 +127,7 @@ func (l *lowering) finish() *ir.Graph {
 		}
 	}
 	slices.Reverse(g.Nodes)
+	g.Nodes = decodingLate(g.Nodes)
 	for _, n := range g.Nodes {
 		for base, count := n.Name, 2; taken[n.Name] && !l.fixedNames[n]; count++ {
 			n.Name = fmt.Sprint(base, count)
@@ -134,6 +135,27 @@ func (l *lowering) finish() *ir.Graph {
 		taken[n.Name], n.Origins = true, []string{n.Name}
 	}
 	return must(g, ir.Verify(g))
+}
+
+// decodingLate moves each Decode to just before its first reader. A skip connection then waits as bytes, and a device
+// that fuses neighbours need not write its floats at all.
+func decodingLate(nodes []*ir.Node) (order []*ir.Node) {
+	waiting := map[*ir.Node]bool{}
+	release := func(nodes []*ir.Node) {
+		for _, n := range nodes {
+			if waiting[n] {
+				order, waiting[n] = append(order, n), false
+			}
+		}
+	}
+	for _, n := range nodes {
+		if _, waiting[n] = n.Op.(ir.Decode); !waiting[n] {
+			release(n.Inputs)
+			order = append(order, n)
+		}
+	}
+	release(nodes)
+	return order
 }
 
 func (l *lowering) lookup(name string) *value {

@@ -3,6 +3,13 @@ package main
 // bandPanels and bandTokens are the sides of sumBand's microkernel, whose sums take 24 registers.
 const bandPanels, bandTokens = 4, 6
 
+// bands emits the AVX-512 routines of an integer convolution.
+func (g *gen) bands() {
+	g.function("sumBand", "(c []float32, starts []int32, w, x []byte, places, runs []int, quads, cStride int)", g.sumBand)
+	g.function("encodeSteps", "(dst []byte, x []float32, scale, zero, lo, hi float32)", g.encodeStepsWide)
+	g.function("decodeSteps", "(dst []float32, codes []byte, scale, zero float32)", g.decodeStepsWide)
+}
+
 // sumBand keeps each token's place in a register, as sumWords does, and the lines of a quad in Z24 on.
 func (g *gen) sumBand() {
 	for panels := bandPanels; panels > 0; panels-- {
@@ -46,10 +53,50 @@ func (g *gen) bandTile(c, places gp, panels, tokens int) {
 		})
 		g.advance(runs, 8)
 	})
+	stride := g.arg("cStride")
 	for t := range tokens {
 		for p := range panels {
-			g.VMOVDQU(sum(t, p), at(c, (t*panels+p)*line))
+			g.VMOVDQU(sum(t, p), at(c, p*line))
 		}
+		g.LEAQ(at(c, 0).Idx(stride, 4), c)
 	}
-	g.advance(c, tokens*panels*line)
+}
+
+// encodeStepsWide is encodeSteps for whole lines.
+func (g *gen) encodeStepsWide() {
+	dst, x := g.base("dst"), g.base("x")
+	scale, zero, lo, hi := z(8), z(9), z(10), z(11)
+	for i, name := range []string{"scale", "zero", "lo", "hi"} {
+		g.broadcast(name, z(8+i))
+	}
+	g.VSUBPS(zero, lo, lo)
+	g.VSUBPS(zero, hi, hi)
+	g.VCVTPS2DQ(zero, zero)
+	g.while(g.length("x"), 16, func() {
+		g.VMOVUPS(at(x, 0), z(0))
+		g.VDIVPS(scale, z(0), z(0))
+		g.VMAXPS(lo, z(0), z(0))
+		g.VMINPS(hi, z(0), z(0))
+		g.VCVTPS2DQ(z(0), z(0))
+		g.VPADDD(zero, z(0), z(0))
+		g.VPMOVDB(z(0), z(0).AsX())
+		g.VMOVUPS(z(0).AsX(), at(dst, 0))
+		g.advance(x, line)
+		g.advance(dst, 16)
+	})
+}
+
+func (g *gen) decodeStepsWide() {
+	dst, codes := g.base("dst"), g.base("codes")
+	g.broadcast("scale", z(8))
+	g.broadcast("zero", z(9))
+	g.while(g.length("codes"), 16, func() {
+		g.VPMOVSXBD(at(codes, 0), z(0))
+		g.VCVTDQ2PS(z(0), z(0))
+		g.VSUBPS(z(9), z(0), z(0))
+		g.VMULPS(z(8), z(0), z(0))
+		g.VMOVUPS(z(0), at(dst, 0))
+		g.advance(codes, 16)
+		g.advance(dst, line)
+	})
 }

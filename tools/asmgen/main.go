@@ -39,6 +39,7 @@ func run(dir string, check bool) error {
 	avx2.wordRoutines()
 
 	avx512.vnni()
+	avx512.bands()
 	avx512.codeUnpackers()
 	avx512.exponentiators()
 	avx512.widePeaks()

@@ -10,7 +10,6 @@ const wideTile = 12
 
 func (g *gen) vnni() {
 	g.function("gemmNarrow", narrowSignature, g.gemmVNNI)
-	g.function("sumBand", "(c []float32, starts []int32, w, x []byte, places, runs []int, quads int)", g.sumBand)
 	g.function("gemmFloat", floatSignature, g.gemmFloatWide)
 	for bits := 1; bits <= 8; bits++ {
 		g.function(fmt.Sprint("matVecInt", bits), matVecSignature, func() { g.matVecInt(g.dotSums(bits, false)) })

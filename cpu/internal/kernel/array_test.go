@@ -91,7 +91,7 @@ func TestWordsMatchTheirTwins(t *testing.T) {
 	})
 	twins(t, "bands", 0, 0, func(s *Set, r *trial) {
 		tokens, quads, lanes, runs := 1+r.IntN(14), 1+r.IntN(11), Lanes*(1+r.IntN(BandPanels)), r.Perm(5)[:1+r.IntN(3)]
-		s.SumBand(r.ints(tokens*lanes), ints(r.ints(lanes)), r.bytes(len(runs)*quads*4*lanes, 0xFF), r.bytes(19+4+4*quads, 0xFF), r.Perm(20)[:tokens], runs, quads)
+		s.SumBand(r.ints(tokens*(lanes+1)-1), ints(r.ints(lanes)), r.bytes(len(runs)*quads*4*lanes, 0xFF), r.bytes(19+4+4*quads, 0xFF), r.Perm(20)[:tokens], runs, quads, lanes+1)
 	})
 	twins(t, "tiles", 0, 0, func(s *Set, r *trial) {
 		tiles, channels, stride := 1+r.IntN(3), Lanes*(1+r.IntN(2)), Lanes+r.IntN(3)

@@ -12,9 +12,6 @@ func gemmNarrowAVX512(c [][16]float32, w []byte, affines [][2][16]float32, x []b
 })
 
 //go:noescape
-func sumBandAVX512(c []float32, starts []int32, w []byte, x []byte, places []int, runs []int, quads int)
-
-//go:noescape
 func gemmFloatAVX512(c []float32, w []float32, x []float32, wScale *[16]float32, xScales []float32, next []byte, tokens int, k int, cStride int, wStride int, xStride int, scaleStride int)
 
 //go:noescape
@@ -97,6 +94,15 @@ func matVecNL4AVX512(c *[16]float32, w []byte, scales []byte, zeros []byte, x []
 	Shift   uint8
 	Super   uint8
 })
+
+//go:noescape
+func sumBandAVX512(c []float32, starts []int32, w []byte, x []byte, places []int, runs []int, quads int, cStride int)
+
+//go:noescape
+func encodeStepsAVX512(dst []byte, x []float32, scale float32, zero float32, lo float32, hi float32)
+
+//go:noescape
+func decodeStepsAVX512(dst []float32, codes []byte, scale float32, zero float32)
 
 //go:noescape
 func unpackInt1AVX512(dst []byte, src []byte)

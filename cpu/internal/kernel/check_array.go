@@ -79,7 +79,7 @@ func arrayProbes() []probe {
 		{"SumBand", func(s *Set, r sample) []float32 {
 			const lanes = BandPanels * Lanes
 			c := make([]float32, 7*lanes)
-			s.SumBand(c, ints(r.integers(lanes)), r.codes(2*2*4*lanes, 8), r.codes(probeCols, 8), []int{0, 3, 4, 9, 11, 20, 30}, []int{0, 13}, 2)
+			s.SumBand(c, ints(r.integers(lanes)), r.codes(2*2*4*lanes, 8), r.codes(probeCols, 8), []int{0, 3, 4, 9, 11, 20, 30}, []int{0, 13}, 2, lanes)
 			return valuesOf(c)
 		}},
 		{"SpreadTiles", func(s *Set, r sample) (values []float32) {

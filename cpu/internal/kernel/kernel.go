@@ -158,8 +158,8 @@ type Set struct {
 	// places[t] + runs[r], each of so many pairs. It may fetch next.
 	SumWords func(c []float32, w, x, next []int16, places, runs []int, pairs, cStride int)
 	// SumBand is SumWords for signed bytes of w and unsigned ones of x. The band has a lane for each of starts, from which
-	// its sums begin, and that is also the length of a row of c.
-	SumBand func(c []float32, starts []int32, w, x []byte, places, runs []int, quads int)
+	// its sums begin.
+	SumBand func(c []float32, starts []int32, w, x []byte, places, runs []int, quads, cStride int)
 	// SpreadTiles takes the tile at each place of an image to Winograd's points. Each point has a matrix of tiles by channels,
 	// a multiple of Lanes, and these lie dstStride apart.
 	SpreadTiles func(dst, x []int16, places []int, channels, rowStride, dstStride int)

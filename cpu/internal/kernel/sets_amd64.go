@@ -76,6 +76,7 @@ func withAVX512(s Set) *Set {
 	s.MatVecInt[tensor.Int8] = matVecInt8AVX512
 	s.GemmNarrow, s.GemmFloat = gemmNarrowAVX512, gemmFloatAVX512
 	s.SumBand, s.BytesFirst = sumBandAVX512, true
+	s.useSteps(Lanes, encodeStepsAVX512, decodeStepsAVX512)
 	s.SiLU, s.GELU, s.Exp = siluAVX512, geluAVX512, expAVX512
 	s.PeakFloat, s.PeakInt = peakFloatAVX512, peakIntAVX512
 	return &s
@@ -96,14 +97,7 @@ func (s *Set) arraysAVX2() {
 	s.GemmInt32, s.SumWords, s.SpreadTiles, s.GatherTiles = gemmInt32AVX2, sumWordsAVX2, spreadTilesAVX2, gatherTilesAVX2
 
 	// These do whole vectors, and their twins do the rest.
-	s.EncodeSteps = func(dst []byte, x []float32, scale, zero, lo, hi float32) {
-		encodeStepsAVX2(dst, x, scale, zero, lo, hi)
-		encodeSteps(dst[len(x)&^7:], x[len(x)&^7:], scale, zero, lo, hi)
-	}
-	s.DecodeSteps = func(dst []float32, codes []byte, scale, zero float32) {
-		decodeStepsAVX2(dst, codes, scale, zero)
-		decodeSteps(dst[len(codes)&^7:], codes[len(codes)&^7:], scale, zero)
-	}
+	s.useSteps(8, encodeStepsAVX2, decodeStepsAVX2)
 	s.Centre = func(dst []int16, codes []byte, zero int) {
 		centreAVX2(dst, codes, zero)
 		centre(dst[len(codes)&^15:], codes[len(codes)&^15:], zero)
@@ -116,6 +110,18 @@ func (s *Set) arraysAVX2() {
 		if g.Rows -= rows; g.Rows > 0 {
 			flip(dst[rows:], src[rows*g.SrcStride:], g)
 		}
+	}
+}
+
+// useSteps takes routines that do whole vectors of a width.
+func (s *Set) useSteps(width int, encode func([]byte, []float32, float32, float32, float32, float32), decode func([]float32, []byte, float32, float32)) {
+	s.EncodeSteps = func(dst []byte, x []float32, scale, zero, lo, hi float32) {
+		encode(dst, x, scale, zero, lo, hi)
+		encodeSteps(dst[len(x)&-width:], x[len(x)&-width:], scale, zero, lo, hi)
+	}
+	s.DecodeSteps = func(dst []float32, codes []byte, scale, zero float32) {
+		decode(dst, codes, scale, zero)
+		decodeSteps(dst[len(codes)&-width:], codes[len(codes)&-width:], scale, zero)
 	}
 }
 

@@ -65,9 +65,9 @@ func sumWords(c []float32, w, x, _ []int16, places, runs []int, pairs, cStride i
 // BandPanels is the most panels in a band, which holds the line of each for one quad, and then those for the next.
 const BandPanels = 4
 
-func sumBand(c []float32, starts []int32, w, x []byte, places, runs []int, quads int) {
+func sumBand(c []float32, starts []int32, w, x []byte, places, runs []int, quads, cStride int) {
 	for t, place := range places {
-		sums := ints(c[t*len(starts):][:len(starts)])
+		sums := ints(c[t*cStride:][:len(starts)])
 		copy(sums, starts)
 		for r, run := range runs {
 			for col, v := range x[place+run:][:4*quads] {
