@@ -29,8 +29,9 @@ func TestConformance(t *testing.T) {
 		t.Run(set.Name, func(t *testing.T) {
 			d := open(t, Options{Tier: set.Name, Threads: 2 + i})
 			ran := conformancetest.Run(t, d, conformance.Options{BatchInvariant: true, Large: testenv.Full()})
+			unused := map[string]bool{"conv.bytes": !set.BytesFirst, "conv.winograd": set.FloatsFirst, "conv.words": set.FloatsFirst}
 			for _, r := range table() {
-				if ran[r.name] == 0 && (r.name != "conv.bytes" || set.BytesFirst) {
+				if ran[r.name] == 0 && !unused[r.name] {
 					t.Errorf("no case ran %s", r.name)
 				}
 			}
