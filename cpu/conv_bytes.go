@@ -31,11 +31,8 @@ func (p *padded) stageBytes() func() {
 func buildByteConv(n node) func() {
 	n.step.Arithmetic = ir.IntegerArithmetic
 	c := newConv(n)
-	axes, length := c.runs(1)
-	runs, quads := make([]int, n.w.Layout.Cols/length), codec.CeilDiv(length, 4)
-	for i := range runs {
-		_, runs[i] = locate(axes, i)
-	}
+	runs, length := c.runStarts()
+	quads := codec.CeilDiv(length, 4)
 	size, channels := len(runs)*quads*kernel.Line, n.w.Panels*kernel.Lanes
 	width := func(first int) int { return min(kernel.BandPanels, n.w.Panels-first) }
 	// The bands are followed by each channel's sum of codes.

@@ -35,15 +35,22 @@ func (c *conv) rowsWithin(bytes int) int {
 	return min(max(wordBytes/bytes/c.TileTokens*c.TileTokens, 24), maxTokens)
 }
 
+// runStarts returns where each run of a patch starts in the padded images, and their length.
+func (c *conv) runStarts() (starts []int, length int) {
+	axes, length := c.runs(c.op.Groups)
+	starts = make([]int, c.w.Layout.Cols/length)
+	for i := range starts {
+		_, starts[i] = locate(axes, i)
+	}
+	return starts, length
+}
+
 // buildWordConv reads each patch where it lies in the padded images, and sums all of it in int32.
 func buildWordConv(n node) func() {
 	n.step.Arithmetic = ir.IntegerArithmetic
 	c := newConv(n)
-	axes, length := c.runs(c.op.Groups)
-	runs, pairs := make([]int, n.w.Layout.Cols/length), codec.CeilDiv(length, 2)
-	for i := range runs {
-		_, runs[i] = locate(axes, i)
-	}
+	runs, length := c.runStarts()
+	pairs := codec.CeilDiv(length, 2)
 	size := len(runs) * pairs * 2 * kernel.Lanes
 	w := filters(n, filterForm{length: length}, n.w.Panels*size, func(dst []int16, panel int, columns []kernel.Vector) {
 		pairUp(dst[panel*size:], columns, length)

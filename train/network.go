@@ -261,7 +261,7 @@ func (f *Float8) choose(n *network.Network) ([]string, error) {
 		if !isOneOf(node, "Linear Gemm MatMul") {
 			continue
 		}
-		if c := n.Constants[origin(n, node.Input(1))]; c != nil && isDense(c) && len(c.Shape) == 2 {
+		if c := n.Constants[origin(n, node.Input(1))]; mayTrain(c) && len(c.Shape) == 2 {
 			layers = append(layers, node.Name)
 		}
 	}

@@ -81,14 +81,8 @@ func isMask(values []float32) bool {
 	return slices.Min(values) <= -1e4 || !slices.ContainsFunc(values, other) && slices.Min(values) != slices.Max(values)
 }
 
-// isDense reports whether a constant holds floats that are not packed.
-func isDense(c *network.Constant) bool {
-	if c.Source == nil || slices.Contains(c.Shape, 0) {
-		return false
-	}
-	format, _ := c.Source.Describe()
-	return format.Code.IsFloat()
-}
+// mayTrain reports whether a constant holds some floats that are not packed.
+func mayTrain(c *network.Constant) bool { return c.IsDense() && !slices.Contains(c.Shape, 0) }
 
 // checkConstants looks for a NaN in those that do not train, which loss scaling would take for an overflow at every step.
 func checkConstants(n *network.Network, weights []string) error {
@@ -140,7 +134,7 @@ func chooseWeights(n *network.Network, opts Options) ([]string, error) {
 		}
 	}
 	candidates := slices.DeleteFunc(slices.Sorted(maps.Keys(n.Constants)), func(name string) bool {
-		return n.Constants[name].Mutable || !isDense(n.Constants[name]) || statistics[name]
+		return n.Constants[name].Mutable || !mayTrain(n.Constants[name]) || statistics[name]
 	})
 	weights, err := matching("Weights", opts.Weights, candidates)
 	if len(opts.Weights) == 0 {

@@ -49,6 +49,15 @@ func (e Elem) stored() int {
 	return 1
 }
 
+// IsDense reports whether the constant holds floats that are not packed. It may be nil.
+func (c *Constant) IsDense() bool {
+	if c == nil || c.Source == nil {
+		return false
+	}
+	format, _ := c.Source.Describe()
+	return format.Code.IsFloat()
+}
+
 // Ints returns the elements of a constant of integers or bools, and nothing for one of floats.
 func (c *Constant) Ints() []int {
 	size := c.Elem.stored()

@@ -31,10 +31,7 @@ func FoldBatchNorm(n *network.Network) (*network.Network, error) {
 
 // floats returns a copy of a dense float constant that never changes, or nil.
 func floats(c *network.Constant) ([]float32, error) {
-	if c == nil || c.Source == nil || c.Mutable {
-		return nil, nil
-	}
-	if format, _ := c.Source.Describe(); !format.Code.IsFloat() {
+	if !c.IsDense() || c.Mutable {
 		return nil, nil
 	}
 	return c.Float32()

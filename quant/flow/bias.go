@@ -35,7 +35,7 @@ func RoundBiases(converted *graph.Graph) (*graph.Graph, error) {
 func (d *draft) roundBias(node *network.Node) error {
 	input, name := d.biasOf(node)
 	c := d.Constants[name]
-	if !isDense(c) || len(c.Shape) != 1 {
+	if !c.IsDense() || len(c.Shape) != 1 {
 		return nil
 	}
 	x, err := d.integerScales(node.Input(0))
@@ -51,11 +51,15 @@ func (d *draft) roundBias(node *network.Node) error {
 		return err
 	}
 	if len(steps) == len(values) {
-		least := make([]float32, len(steps))
+		raised := slices.Clone(steps)
 		for i, value := range values {
-			least[i] = max(value, -value) / x[0] * 0x1p-30
+			if least := max(value, -value) / x[0] * 0x1p-30; least > max(steps[i], -steps[i]) {
+				raised[i] = least
+			}
 		}
-		d.coarsen(node.Input(1), steps, least)
+		if !slices.Equal(raised, steps) {
+			d.coarsen(node.Input(1), steps, raised)
+		}
 	}
 	for i := range steps {
 		steps[i] *= x[0]
@@ -83,7 +87,7 @@ func (d *draft) roundBias(node *network.Node) error {
 
 // coarsen raises the scales of weights that one layer reads through a DequantizeLinear, and rounds their codes again.
 // What that loses is below 2⁻²³ of the bias for each input.
-func (d *draft) coarsen(weights string, scales, least []float32) {
+func (d *draft) coarsen(weights string, scales, raised []float32) {
 	from := d.Producer(weights)
 	if from == nil || from.Op != "DequantizeLinear" || d.Constants[from.Input(0)] == nil ||
 		slices.ContainsFunc([]string{weights, from.Input(0), from.Input(1)}, func(name string) bool { return len(d.Readers(name)) != 1 }) {
@@ -95,17 +99,13 @@ func (d *draft) coarsen(weights string, scales, least []float32) {
 	}
 	codes, run := old.Ints(), ir.Count(old.Shape[axis+1:])
 	for i, code := range codes {
-		if c := i / run % len(scales); least[c] > max(scales[c], -scales[c]) {
-			codes[i] = zeros[c] + int(math.RoundToEven(float64(float32(code-zeros[c])*scales[c]/least[c])))
+		if c := i / run % len(scales); raised[c] != scales[c] {
+			codes[i] = zeros[c] + int(math.RoundToEven(float64(float32(code-zeros[c])*scales[c]/raised[c])))
 		}
 	}
-	for c := range scales {
-		if least[c] > max(scales[c], -scales[c]) {
-			scales[c] = least[c]
-		}
-	}
+	copy(scales, raised)
 	d.Constants[from.Input(0)] = network.Integers(old.Elem, codes, old.Shape...)
-	d.Constants[from.Input(1)] = network.Floats(slices.Clone(scales), d.Constants[from.Input(1)].Shape...)
+	d.Constants[from.Input(1)] = network.Floats(raised, d.Constants[from.Input(1)].Shape...)
 }
 
 // biasOf returns the input by which a product's bias is added, and the value that it reads, seen through a Cast to f32.

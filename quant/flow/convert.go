@@ -171,7 +171,7 @@ func (d *draft) convertWeights(q quantizer, state [2][]float32, readers []reader
 // quantizeWeights returns the value that stands for a constant. The codes take its name unless it is still read.
 func (d *draft) quantizeWeights(q quantizer, state [2][]float32, name string, packs bool) (string, error) {
 	c := d.Constants[name]
-	if !isDense(c) {
+	if !c.IsDense() {
 		return "", errors.New("it is not a float constant")
 	}
 	view, err := q.View(c.Shape)

@@ -52,18 +52,10 @@ func (d *draft) layerOf(node *network.Node) layer {
 		}
 	}
 	c := d.Constants[l.weights]
-	if !isDense(c) || (len(c.Shape) == 2) == (l.kind == conv) || len(c.Shape) < 2 || slices.Contains(c.Shape, 0) {
+	if !c.IsDense() || (len(c.Shape) == 2) == (l.kind == conv) || len(c.Shape) < 2 || slices.Contains(c.Shape, 0) {
 		return layer{}
 	}
 	return l
-}
-
-func isDense(c *network.Constant) bool {
-	if c == nil || c.Source == nil {
-		return false
-	}
-	format, _ := c.Source.Describe()
-	return format.Code.IsFloat()
 }
 
 // kindOf returns the key of Config.ByOp for a node, or "" if it has nothing to quantize.
@@ -123,7 +115,7 @@ func (d *draft) checkWeights() error {
 	for _, node := range d.Nodes {
 		weights := d.layerOf(node).weights
 		for _, name := range append([]string{weights}, node.Inputs...) {
-			if checked[name] || !isDense(d.Constants[name]) {
+			if checked[name] || !d.Constants[name].IsDense() {
 				continue
 			}
 			checked[name] = true

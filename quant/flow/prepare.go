@@ -130,7 +130,7 @@ func (p *preparation) widen() {
 // trainNorms gives each batch norm statistics of its own that its runs move.
 func (p *preparation) trainNorms() {
 	for _, node := range p.Nodes {
-		if node.Op != "BatchNormalization" || len(node.Outputs) != 1 || !isDense(p.Constants[node.Input(3)]) || !isDense(p.Constants[node.Input(4)]) {
+		if node.Op != "BatchNormalization" || len(node.Outputs) != 1 || !p.Constants[node.Input(3)].IsDense() || !p.Constants[node.Input(4)].IsDense() {
 			continue
 		}
 		for i := 3; i < 5; i++ {

@@ -65,20 +65,9 @@ func (g *gen) bandTile(c, places gp, panels, tokens int) {
 // encodeStepsWide is encodeSteps for whole lines.
 func (g *gen) encodeStepsWide() {
 	dst, x := g.base("dst"), g.base("x")
-	scale, zero, lo, hi := z(8), z(9), z(10), z(11)
-	for i, name := range []string{"scale", "zero", "lo", "hi"} {
-		g.broadcast(name, z(8+i))
-	}
-	g.VSUBPS(zero, lo, lo)
-	g.VSUBPS(zero, hi, hi)
-	g.VCVTPS2DQ(zero, zero)
+	encode := g.stepEncoder()
 	g.while(g.length("x"), 16, func() {
-		g.VMOVUPS(at(x, 0), z(0))
-		g.VDIVPS(scale, z(0), z(0))
-		g.VMAXPS(lo, z(0), z(0))
-		g.VMINPS(hi, z(0), z(0))
-		g.VCVTPS2DQ(z(0), z(0))
-		g.VPADDD(zero, z(0), z(0))
+		encode(at(x, 0), z(0))
 		g.VPMOVDB(z(0), z(0).AsX())
 		g.VMOVUPS(z(0).AsX(), at(dst, 0))
 		g.advance(x, line)

@@ -12,25 +12,33 @@ func (g *gen) wordRoutines() {
 	g.function("gatherTiles", "(c, products []float32, tiles, cStride int)", g.gatherTiles)
 }
 
-// encodeSteps clamps before it rounds, which gives the same since the bounds are whole.
-func (g *gen) encodeSteps() {
-	dst, x, count := g.base("dst"), g.base("x"), g.length("x")
-	scale, zero, lo, hi, order := y(8), y(9), y(10), y(11), y(12)
+// stepEncoder loads encodeSteps' arguments into registers 8 to 11, and returns what turns floats into int32 codes.
+// That clamps before it rounds, which gives the same since the bounds are whole.
+func (g *gen) stepEncoder() func(src mem, v vec) {
+	scale, zero, lo, hi := g.v(8), g.v(9), g.v(10), g.v(11)
 	for i, name := range []string{"scale", "zero", "lo", "hi"} {
-		g.broadcast(name, y(8+i))
+		g.broadcast(name, g.v(8+i))
 	}
 	g.VSUBPS(zero, lo, lo)
 	g.VSUBPS(zero, hi, hi)
 	g.VCVTPS2DQ(zero, zero)
+	return func(src mem, v vec) {
+		g.VMOVUPS(src, v)
+		g.VDIVPS(scale, v, v)
+		g.VMAXPS(lo, v, v)
+		g.VMINPS(hi, v, v)
+		g.VCVTPS2DQ(v, v)
+		g.VPADDD(zero, v, v)
+	}
+}
+
+func (g *gen) encodeSteps() {
+	dst, x, count := g.base("dst"), g.base("x"), g.length("x")
+	encode, order := g.stepEncoder(), y(12)
 	g.VMOVDQU(g.table([8]uint32{0, 4, 1, 5, 2, 6, 3, 7}), order)
 	codes := func(count int) {
 		for i := range count {
-			g.VMOVUPS(at(x, i*half), y(i))
-			g.VDIVPS(scale, y(i), y(i))
-			g.VMAXPS(lo, y(i), y(i))
-			g.VMINPS(hi, y(i), y(i))
-			g.VCVTPS2DQ(y(i), y(i))
-			g.VPADDD(zero, y(i), y(i))
+			encode(at(x, i*half), y(i))
 		}
 		g.advance(x, count*half)
 	}
