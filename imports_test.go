@@ -32,13 +32,15 @@ var layers = [][]string{
 	{"internal/saved"},
 	{"graph"},
 	{"cpu/...", "internal/bound", "internal/plant", "internal/testnets"},
+	{"internal/split"},
 	{"shaders", "internal/conformance/...", "internal/tune"},
 	{"gpu/..."},
 	{"runtime"},
 	{"train", "internal/report"},
 	{"quant/..."},
 	{"model/..."},
-	{"cmd/..."},
+	{"glfw/...", "internal/server/..."},
+	{"cmd/...", "examples/..."},
 }
 
 var testOnly = []string{"internal/conformance/conformancetest", "internal/oracle", "internal/plant", "internal/testenv", "internal/testnets"}
