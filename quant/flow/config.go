@@ -2,7 +2,12 @@
 // data, and [Convert] replaces them with codes and scales. Each returns a new graph and leaves the old one as it was.
 package flow
 
-import "github.com/vkquant/vkquant/quant"
+import (
+	"cmp"
+	"math"
+
+	"github.com/vkquant/vkquant/quant"
+)
 
 // Observer is a way to find the range that a tensor's codes must cover.
 type Observer string
@@ -57,7 +62,18 @@ type Config struct {
 	// Training prepares for package train: every run moves the observers and the statistics of batch norms.
 	// Otherwise batch norms are folded at once, and only Calibrate moves the observers.
 	Training bool
-	// Milestones, for training, is nil or four steps, counted from 0: those at which observers start,
-	// fake quantization starts, observers stop, and batch norms' statistics freeze.
-	Milestones []int
+	// Milestones, if set, turns the parts of training on and off. Without it they are all on throughout.
+	Milestones *Milestones
 }
+
+// Milestones are steps of training, counted from 0. The zero value has everything on throughout.
+type Milestones struct {
+	// Observe is the step at which observers start, and Quantize that at which fake quantization does.
+	Observe, Quantize int
+	// FreezeObservers and FreezeStatistics are the steps from which observers and batch norms no longer move.
+	// Nil means never. Set one with new, as in Milestones{FreezeStatistics: new(500)}.
+	FreezeObservers, FreezeStatistics *int
+}
+
+// stepOf gives a milestone's step, or one that never comes.
+func stepOf(milestone *int) int { return *cmp.Or(milestone, new(math.MaxInt)) }

@@ -195,7 +195,7 @@ func TestMilestonesAndFreezing(t *testing.T) {
 		return seen
 	}
 	// The scale is then: none, 1 but unused, 2, still 2 after an overflow, 3, and 3 with the observer stopped.
-	prepared := prepare(t, identity(t), flow.Config{Global: spec, Training: true, Milestones: []int{1, 2, 5, 5}})
+	prepared := prepare(t, identity(t), flow.Config{Global: spec, Training: true, Milestones: &flow.Milestones{Observe: 1, Quantize: 2, FreezeObservers: new(5)}})
 	near(t, "milestones", course(prepared, 9000, 255, 510, float32(math.Inf(1)), 3*255, 9000), []float32{4.75, 4.75, 4, 4, 6, 6}, 1e-6, 0)
 
 	calibrated := calibrate(t, cpu, prepare(t, identity(t), flow.Config{Global: spec, Training: true}), pair(255, 0))
@@ -206,7 +206,7 @@ func TestMilestonesAndFreezing(t *testing.T) {
 
 func TestAPreparedGraphSurvivesSaving(t *testing.T) {
 	cpu, path := device(t, "cpu"), filepath.Join(t.TempDir(), "prepared.vkq")
-	prepared := calibrate(t, cpu, prepare(t, convNet(t), flow.Config{Training: true, Milestones: []int{0, 0, math.MaxInt, 9}}), images(1))
+	prepared := calibrate(t, cpu, prepare(t, convNet(t), flow.Config{Training: true, Milestones: &flow.Milestones{FreezeStatistics: new(9)}}), images(1))
 	oracle.Must(0, prepared.Save(t.Context(), path))(t)
 	opened := oracle.Must(graph.Open(path))(t)
 	near(t, "prepared", run(t, cpu, opened, images(2), "logits"), run(t, cpu, prepared, images(2), "logits"), 0, 0)

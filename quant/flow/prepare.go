@@ -145,7 +145,7 @@ func (p *preparation) trainNorms() {
 		delete(node.Attrs, "training_mode")
 		if node.Op = fake.TrainBatchNorm; p.step != "" {
 			node.Inputs = append(node.Inputs, p.step)
-			node.Attrs = with(node.Attrs, "freeze", p.config.Milestones[3])
+			node.Attrs = with(node.Attrs, "freeze", stepOf(p.config.Milestones.FreezeStatistics))
 		}
 	}
 }
@@ -219,8 +219,8 @@ func (p *preparation) place(s *site) string {
 			s.node.Outputs = append(s.node.Outputs, p.fresh(part+".next"))
 		}
 	}
-	if p.step != "" {
-		inputs[fake.Step], q.Milestones = p.step, p.config.Milestones[:3]
+	if m := p.config.Milestones; m != nil {
+		inputs[fake.Step], q.Milestones = p.step, []int{m.Observe, m.Quantize, stepOf(m.FreezeObservers)}
 	}
 	if s.norm != nil {
 		inputs[fake.Gamma], inputs[fake.Variance], q.Epsilon = s.norm.Inputs[1], s.norm.Inputs[4], network.Attr[float32](s.norm, "epsilon", 1e-5)

@@ -164,8 +164,10 @@ func (c Config) checkMilestones() error {
 	case m == nil:
 	case !c.Training:
 		return errors.New("milestones are for training: set Training")
-	case len(m) != 4 || slices.Min(m) < 0 || m[0] >= m[2]:
-		return fmt.Errorf("the milestones %v must be four steps, none negative, with observers starting before they stop", m)
+	case min(m.Observe, m.Quantize, stepOf(m.FreezeStatistics)) < 0:
+		return errors.New("a milestone is negative: steps count from 0")
+	case m.Observe >= stepOf(m.FreezeObservers):
+		return fmt.Errorf("observers must start before they freeze, but Observe is %d and FreezeObservers %d", m.Observe, stepOf(m.FreezeObservers))
 	}
 	return nil
 }

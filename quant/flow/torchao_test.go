@@ -155,7 +155,8 @@ func TestBatchNormTrainsAndFreezesAsInPT2E(t *testing.T) {
 	y := b.ReLU("y", b.BatchNorm("norm", convLayer(&b, 2, 3, 6, 6), gamma, beta, b.Param("mean", oracle.Seeded(5, 0.125, 16)), b.Param("variance", aboutOne(6)), 1e-5))
 	g := oracle.Must(b.Build(y, b.MeanSquaredError("loss", y, input(&b, "target", 2, 16, 6, 6))))(t)
 	onBoth(t, func(t *testing.T, d *runtime.Device) {
-		prepared := prepare(t, g, flow.Config{Global: flow.Spec{WeightObserver: flow.MovingAverage}, Training: true, Milestones: []int{0, 1, 3, 4}})
+		milestones := &flow.Milestones{Quantize: 1, FreezeObservers: new(3), FreezeStatistics: new(4)}
+		prepared := prepare(t, g, flow.Config{Global: flow.Spec{WeightObserver: flow.MovingAverage}, Training: true, Milestones: milestones})
 		tr := trainer(t, d, prepared, train.Options{Optimizer: train.SGD{}, Rate: 0.5})
 		var losses []float32
 		var batch tensors
