@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/vkquant/vkquant/internal/atomicfile"
 	"github.com/vkquant/vkquant/internal/format/safetensors"
@@ -17,7 +18,7 @@ import (
 
 // Saved describes a folder that [Quantize] wrote.
 type Saved struct {
-	// Info describes the model as it loads from the folder. Its Name is the source's.
+	// Info describes the model as it loads from the folder. Its Name is the source's, and its Scheme may leave act=auto.
 	Info
 	Dir string `json:"dir"`
 	// QuantMethod is config.json's: "compressed-tensors", "vkquant", which only this library reads, or empty for plain floats.
@@ -96,6 +97,10 @@ func (s saver) save(ctx context.Context, name, dir string, opts Options) (Saved,
 	}
 
 	saved := Saved{Info: n.info(l.checkpoint), Dir: dir, QuantMethod: m.Method()}
+	if saved.QuantMethod != "" && !l.recipe.named("act=") {
+		// The folder is weight-only, and like any such leaves the inputs to the device that runs it.
+		saved.Scheme = strings.Replace(saved.Scheme, ",act=none", ",act=auto", 1)
+	}
 	l.opts.Logger.Info(fmt.Sprintf("quantizing %s as %s (%s)", l.name, saved.summary(), formatBytes(saved.WeightBytes)))
 	if why := m.Obstacle(); why != "" {
 		l.opts.Logger.Warn(fmt.Sprintf("only vkquant will load %s: its quant_method is %s, because %s %s", dir, export.Own, export.Compressed, why))

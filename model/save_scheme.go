@@ -60,7 +60,7 @@ func (l *loader) portableRecipe() (recipe, error) {
 }
 
 // orSaved gives a recipe with no scheme the one that Quantize recorded in the set, if it did. That restores what
-// compressed-tensors has no words for: act=none and an f32 cache. The weights are in that scheme already.
+// compressed-tensors has no words for: an act=none that was asked for, and an f32 cache. The weights are in that scheme already.
 func (r recipe) orSaved(set weights.Set) recipe {
 	if folder, ok := weights.FolderOf(set); ok && r.scheme == (quant.Scheme{}) {
 		// An option from a later version leaves the model as its config describes it.

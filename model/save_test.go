@@ -74,12 +74,12 @@ func sameAsAtLoad(t *testing.T, saved Saved, opts Options, device string) {
 			t.Fatalf("%s of %s is %s, want %s", name, saved.Scheme, got[name], want[name])
 		}
 	}
-	loaded := load(t, saved.Dir, Options{Device: device})
-	if len(got) != len(want) || !slices.Equal(results(t, loaded), results(t, load(t, saved.Name, opts))) {
+	loaded, source := load(t, saved.Dir, Options{Device: device}), load(t, saved.Name, opts)
+	if len(got) != len(want) || !slices.Equal(results(t, loaded), results(t, source)) {
 		t.Errorf("%s gives other results from %d nodes than from %d", saved.Scheme, len(got), len(want))
 	}
 	scheme := loaded.Info().Scheme
-	if scheme != saved.Scheme && opts.Bits == 0 && opts.Skip == nil {
+	if scheme != source.Info().Scheme && opts.Bits == 0 && opts.Skip == nil {
 		t.Errorf("the scheme is %s, and was saved as %s", scheme, saved.Scheme)
 	}
 	if !maps.Equal(numerics(t, saved.Dir, Options{Scheme: scheme}), got) && (opts.Bits > 0 || opts.Skip != nil) && saved.QuantMethod != "" {
@@ -123,8 +123,26 @@ func TestASavedModelHasTheBitsOfQuantizingAtLoad(t *testing.T) {
 
 func TestAFolderOfMixedFormatsSaysSo(t *testing.T) {
 	saved := save(t, folder(t, "llama", nil), Options{Scheme: "int8", Skip: []string{"layers.0"}})
-	if got, want := load(t, saved.Dir, Options{}).Info().Scheme, "stored(bf16 + int8,row,sym,scale=bf16),act=none,kv=f16"; got != want {
+	if got, want := load(t, saved.Dir, Options{}).Info().Scheme, "stored(bf16 + int8,row,sym,scale=bf16),act=int8,act-group=32,kv=f16"; got != want {
 		t.Errorf("the scheme is %s, want %s", got, want)
+	}
+}
+
+func TestAWeightOnlyFolderLeavesItsInputsToTheDevice(t *testing.T) {
+	source := folder(t, "llama", nil)
+	for want, dirs := range map[string][]string{
+		"act=int8,act-group=32": {
+			save(t, source, Options{Scheme: "int4"}).Dir, save(t, source, Options{Scheme: "int8,offset"}).Dir,
+			testenv.Data(t, "checkpoints/awq"), testenv.Data(t, "checkpoints/gptq-v1-widths"),
+		},
+		"act=none": {save(t, source, Options{Scheme: "int4,act=none"}).Dir},
+	} {
+		for _, dir := range dirs {
+			fast, exact := load(t, dir, Options{Device: "cpu"}).Info().Scheme, load(t, dir, Options{FloatActivations: true}).Info().Scheme
+			if !strings.Contains(fast, want) || !strings.Contains(exact, "act=none") {
+				t.Errorf("%s loads as %s, want %s; and with float activations as %s", dir, fast, want, exact)
+			}
+		}
 	}
 }
 
@@ -195,15 +213,15 @@ func TestTransformersLoadsWhatIsSaved(t *testing.T) {
 
 func TestOpenOptionsResolveToWhatTransformersLoads(t *testing.T) {
 	for _, c := range []struct{ base, scheme, want, method, notice string }{
-		{"llama", "fp8", "e4m3,row,scale=f32,act=none,embed=bf16,kv=f16", "compressed-tensors", ""},
-		{"llama", "int4,act=auto", "int4,group=8,asym,scale=bf16,act=none,embed=bf16,kv=f16", "compressed-tensors", ""},
-		{"llama-sharded", "int4", "int4,row,asym,scale=f16,act=none,embed=f16,kv=f16", "compressed-tensors", ""},
-		{"llama", "int4,group=32,embed=int4", "int4,group=32,asym,scale=bf16,act=none,embed=int4,kv=f16", "compressed-tensors", ""},
+		{"llama", "fp8", "e4m3,row,scale=f32,act=auto,embed=bf16,kv=f16", "compressed-tensors", ""},
+		{"llama", "int4,act=auto", "int4,group=8,asym,scale=bf16,act=auto,embed=bf16,kv=f16", "compressed-tensors", ""},
+		{"llama-sharded", "int4", "int4,row,asym,scale=f16,act=auto,embed=f16,kv=f16", "compressed-tensors", ""},
+		{"llama", "int4,group=32,embed=int4", "int4,group=32,asym,scale=bf16,act=auto,embed=int4,kv=f16", "compressed-tensors", ""},
 		{"llama", "f16", "f16,act=none,embed=f16,kv=f16", "", ""},
-		{"llama", "e5m2", "e5m2,row,scale=f32,act=none,embed=bf16,kv=f16", "vkquant", "no e5m2"},
-		{"llama", "int8,offset", "int8,row,offset,scale=f16,act=none,embed=bf16,kv=f16", "vkquant", "no float offsets"},
+		{"llama", "e5m2", "e5m2,row,scale=f32,act=auto,embed=bf16,kv=f16", "vkquant", "no e5m2"},
+		{"llama", "int8,offset", "int8,row,offset,scale=f16,act=auto,embed=bf16,kv=f16", "vkquant", "no float offsets"},
 		{"llama", "int8,act=int8,act-group=32", "int8,row,sym,scale=bf16,act=int8,act-group=32,embed=bf16,kv=f16", "vkquant", "the 40 inputs of model.layers.0.mlp.down_proj"},
-		{"gpt2", "fp8", "e4m3,row,scale=f32,act=none,embed=f32,kv=f16", "vkquant", "Conv1D"},
+		{"gpt2", "fp8", "e4m3,row,scale=f32,act=auto,embed=f32,kv=f16", "vkquant", "Conv1D"},
 	} {
 		log := &logbook{}
 		saved := save(t, folder(t, c.base, nil), Options{Scheme: c.scheme, Logger: slog.New(log)})

@@ -23,7 +23,7 @@ func TestQuantizeWritesWhatRunReads(t *testing.T) {
 		t.Errorf("got %+v", saved)
 	}
 	got, want := decode[reply](t, "", "run", dir, "-p", "Hi", "-n", "8"), decode[reply](t, "", "run", "llama", "-q", saved.Scheme, "-p", "Hi", "-n", "8")
-	if got.Scheme != saved.Scheme || !slices.Equal(got.Tokens, want.Tokens) || !slices.Equal(got.PromptTokens, want.PromptTokens) {
+	if got.Scheme != want.Scheme || !slices.Equal(got.Tokens, want.Tokens) || !slices.Equal(got.PromptTokens, want.PromptTokens) {
 		t.Errorf("the folder gives %+v, want %+v", got, want)
 	}
 	r := succeed(t, "", "quantize", "llama", "-q", "e5m2", "-o", dir)
