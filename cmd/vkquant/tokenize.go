@@ -1,11 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
 
-	"github.com/vkquant/vkquant/internal/textfile"
 	"github.com/vkquant/vkquant/model"
 )
 
@@ -43,14 +43,17 @@ func (c *tokenizeCommand) Run(a *app) error {
 	return err
 }
 
+// read keeps the text as it is, line ends included, so that its ids are those of the file's bytes.
 func (c *textFlags) read(a *app) (string, error) {
 	switch {
 	case c.Prompt != nil:
 		return *c.Prompt, nil
-	case c.File != nil:
-		return textfile.Read(*c.File)
-	case isTerminal(a.stdin):
+	case c.File == nil && isTerminal(a.stdin), c.File != nil && *c.File == "":
 		return "", errors.New("there is no text: give -p TEXT or --file F, or pipe it in")
 	}
-	return textfile.Decode(a.stdin)
+	text, name, err := a.readText("--file", *cmp.Or(c.File, new("-")))
+	if strings.Contains(text, "\x00") {
+		a.say(name + " has NUL bytes, which are read like any other character: if it is UTF-16 with no byte order mark, save it as UTF-8")
+	}
+	return text, err
 }

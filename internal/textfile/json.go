@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
 	"strings"
 )
 
 // ReadJSON decodes a JSON file into v. Its errors name the file and, where known, the line and key.
+// NaN and Infinity, which Python writes bare, are read as strings, so they do harm only in a key that is needed.
 func ReadJSON(path string, v any) error {
 	data, err := read(path)
 	if err != nil {
@@ -23,7 +25,11 @@ func ReadJSON(path string, v any) error {
 	}
 	var syntax *json.SyntaxError
 	var mismatch *json.UnmarshalTypeError
-	switch err := json.Unmarshal(data, v); {
+	if err = json.Unmarshal(data, v); errors.As(err, &syntax) {
+		data = quoteNonFinite(data)
+		err = json.Unmarshal(data, v)
+	}
+	switch {
 	case err == nil:
 		return nil
 	case errors.As(err, &syntax):
@@ -31,7 +37,7 @@ func ReadJSON(path string, v any) error {
 		if key := keyAt(data, int64(len(data))); key != "" {
 			where += fmt.Sprintf(", near key %q", key)
 		}
-		return fmt.Errorf("%s: not valid JSON: %w", where, err)
+		return fmt.Errorf("%s: not valid JSON: %w%s", where, err, hint(data, syntax))
 	case errors.As(err, &mismatch):
 		return describeMismatch(path, data, mismatch)
 	default:
@@ -39,8 +45,43 @@ func ReadJSON(path string, v any) error {
 	}
 }
 
+var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN`)
+
+func quoteNonFinite(data []byte) []byte {
+	return stringOrNonFinite.ReplaceAllFunc(data, func(token []byte) []byte {
+		if token[0] == '"' {
+			return token
+		}
+		return fmt.Appendf(nil, "%q", token)
+	})
+}
+
+// hint names the usual cause of a syntax error.
+func hint(data []byte, e *json.SyntaxError) string {
+	at := max(e.Offset-1, 0)
+	before, last := bytes.TrimSpace(data[:at]), data[at]
+	switch {
+	case strings.HasPrefix(e.Error(), "unexpected end"):
+		return "; it is cut short"
+	case last == 0:
+		return "; it is binary, or UTF-16 with no byte order mark: save it as UTF-8"
+	case last == '<' && len(before) == 0:
+		return "; it is a web page: download the raw file"
+	case last == '/' || last == '#':
+		return "; JSON has no comments"
+	case (last == '}' || last == ']') && bytes.HasSuffix(before, []byte(",")):
+		return "; remove the comma before it"
+	}
+	return ""
+}
+
 func describeMismatch(path string, data []byte, e *json.UnmarshalTypeError) error {
 	problem := fmt.Sprintf("should be %s, not a JSON %s", jsonKind(e.Type), e.Value)
+	for _, word := range []string{"NaN", "Infinity", "-Infinity"} {
+		if bytes.HasSuffix(data[:min(int(e.Offset), len(data))], fmt.Appendf(nil, "%q", word)) {
+			problem = fmt.Sprintf("should be %s, not %s", jsonKind(e.Type), word)
+		}
+	}
 	key := keyAt(data, e.Offset)
 	field := e.Field[strings.LastIndex(e.Field, ".")+1:]
 	switch {

@@ -71,3 +71,27 @@ func TestReadJSON(t *testing.T) {
 		}
 	}
 }
+
+func TestPythonsNonFiniteNumbersPassWhereTheyAreNotNeeded(t *testing.T) {
+	var c struct{ Text string }
+	err := ReadJSON(save(t, `{"model_max_length": Infinity, "text": "\\\" NaN", "limits": [NaN, -Infinity]}`), &c)
+	if err != nil || c.Text != `\" NaN` {
+		t.Errorf("got %+v, %v", c, err)
+	}
+}
+
+func TestErrorsNameTheCause(t *testing.T) {
+	for content, want := range map[string]string{
+		"{\n\"theta\": -Infinity}":  `line 2: key "theta" should be a number, not -Infinity`,
+		"{\n\"name\": \"caf\xe9\"}": "line 2: not UTF-8",
+		"{\x00}\x00":                "UTF-16 with no byte order mark",
+		"\n<!doctype html>":         "it is a web page",
+		`{"url": "https:/`:          "cut short",
+		"{ // mine\n}":              "no comments",
+		"{\"a\": [1,\r\n]}":         "remove the comma",
+	} {
+		if err := ReadJSON(save(t, content), new(struct{ Theta float64 })); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %s", content, err, want)
+		}
+	}
+}
