@@ -22,7 +22,7 @@ var layers = [][]string{
 	{"tensor"},
 	{"internal/format/...", "internal/minmax", "internal/random", "internal/slab"},
 	{"internal/network", "internal/search"},
-	{"internal/collective", "internal/convert", "internal/oracle"},
+	{"internal/collective", "internal/collective/mpitest", "internal/convert", "internal/oracle"},
 	{"quant"},
 	{"internal/fake", "internal/ir"},
 	{"internal/excerpt", "internal/graphfile", "internal/shadow", "internal/stopwatch"},
@@ -43,7 +43,7 @@ var layers = [][]string{
 	{"cmd/...", "examples/..."},
 }
 
-var testOnly = []string{"internal/conformance/conformancetest", "internal/oracle", "internal/plant", "internal/testenv", "internal/testnets"}
+var testOnly = []string{"internal/collective/mpitest", "internal/conformance/conformancetest", "internal/oracle", "internal/plant", "internal/testenv", "internal/testnets"}
 
 // place returns the entry for a package, preferring an exact one, and its row. The row is −1 if there is none.
 func place(pkg string) (entry string, row int) {

@@ -2,15 +2,17 @@
 # Prints the prefix of a pinned conda-forge environment, and creates it first if need be.
 #   driver    lavapipe (Mesa's software Vulkan driver), the loader and the validation layer
 #   compiler  glslc, spirv-val and the Vulkan registry, vk.xml
+#   mpi       MPICH, with its mpirun
 #   linter    golangci-lint, which takes minutes to build from source
 set -eu
 
 case ${1:-} in
 driver) pins='mesa-lavapipe=26.2.3 libvulkan-loader=1.4.341.0 vulkan-validation-layers=1.4.341.0' ;;
 compiler) pins='shaderc=2026.3 glslang=16.6.0 spirv-tools=2026.4 libvulkan-headers=1.4.341.0' ;;
+mpi) pins='mpich=5.0.2' ;;
 linter) pins='golangci-lint=2.12.2' ;;
 *)
-	echo "usage: $0 driver|compiler|linter" >&2
+	echo "usage: $0 driver|compiler|mpi|linter" >&2
 	exit 2
 	;;
 esac
