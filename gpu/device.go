@@ -96,6 +96,9 @@ func Open(index int, opts Options) (ir.Device, error) {
 	}
 	// Only now, so that checks test the defaults and the driver's compiler. Edited shaders would only fill the cache.
 	d.tuned.Store(new(d.winners(opts)))
+	if err := d.tuningFile(opts).newer(); err != nil && !opts.untuned() {
+		opts.warn(err.Error())
+	}
 	if opts.ShaderDir == "" {
 		d.pipelines = d.pipelineFile(opts)
 		d.pipelines.load(d.Device)

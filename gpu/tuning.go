@@ -60,6 +60,15 @@ func (f tuningFile) read() map[string]string {
 	return r.Winners
 }
 
+// newer reports a file that a later release wrote, which is neither used nor replaced.
+func (f tuningFile) newer() error {
+	var r struct{ Version int }
+	if json.Unmarshal(readCached(f.path, maxTuningBytes), &r) == nil && r.Version > tuningVersion {
+		return fmt.Errorf("%s is a tuning of version %d, and this vkquant reads version %d: update it, or run tune --reset", f.path, r.Version, tuningVersion)
+	}
+	return nil
+}
+
 // merge adds choices to the file, and returns all its winners.
 func (f tuningFile) merge(choices []ir.Choice) (map[string]string, error) {
 	if f.path == "" {
@@ -72,6 +81,9 @@ func (f tuningFile) merge(choices []ir.Choice) (map[string]string, error) {
 	lock := flock.New(filepath.Join(filepath.Dir(f.path), "lock"))
 	_ = lock.Lock()
 	defer lock.Close()
+	if err := f.newer(); err != nil {
+		return nil, err
+	}
 	winners := f.read()
 	for _, c := range choices {
 		switch {

@@ -110,7 +110,7 @@ func TestADoubtfulTuningIsIgnoredAndRebuilt(t *testing.T) {
 	check(t, err)
 	for _, damaged := range [][]byte{
 		nil, []byte("null"), []byte(`{"version": 1}`), whole[:len(whole)/2],
-		bytes.Replace(whole, []byte("rows=4"), []byte("rows=2"), 1), bytes.Replace(whole, []byte(`"version": 1`), []byte(`"version": 2`), 1),
+		bytes.Replace(whole, []byte("rows=4"), []byte("rows=2"), 1),
 	} {
 		check(t, os.WriteFile(f.path, damaged, 0o600))
 		if merge(t, f, ir.Choice{Work: "b", Variant: "x"}); !maps.Equal(f.read(), map[string]string{"b": "x"}) {

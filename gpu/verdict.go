@@ -12,6 +12,9 @@ import (
 	"github.com/gofrs/flock"
 )
 
+// verdictVersion is part of a file's name, so that releases which differ in it leave each other's alone.
+const verdictVersion = 1
+
 // verdict is what is remembered of a tier.
 type verdict struct {
 	Passed  bool   `json:"passed,omitempty"`
@@ -29,7 +32,8 @@ type verdictFile string
 // verdictFile names the file for the highest tier in use. The tiers below are part of the key, since they decide
 // which of its shaders run.
 func (h *hardware) verdictFile(opts Options) verdictFile {
-	return verdictFile(opts.cachePath("tiers", fmt.Sprintf("%s-%x.json", h.tiers[0], h.fingerprint(opts.ShaderDir)[:12])))
+	name := fmt.Sprintf("%s-%x-v%d.json", h.tiers[0], h.fingerprint(opts.ShaderDir)[:12], verdictVersion)
+	return verdictFile(opts.cachePath("tiers", name))
 }
 
 func (f verdictFile) read() (v verdict) {
