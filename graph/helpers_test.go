@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -29,13 +28,9 @@ func second[T any](_ T, err error) error { return err }
 func device(t *testing.T, name string) *runtime.Device {
 	t.Helper()
 	if name == "gpu" {
-		if _, err := gpu.List(gpu.Options{}); err != nil {
-			testenv.Missing(t, "a Vulkan driver ("+err.Error()+")", "run the tests under tools/with-vulkan.sh")
-		}
+		testenv.NeedVulkan(gpu.List(gpu.Options{}))(t)
 	}
-	d := oracle.Must(runtime.Open(runtime.Options{Device: name, Validate: os.Getenv("VKQUANT_TEST_VALIDATE") == "1"}))(t)
-	t.Cleanup(func() { oracle.Must(0, d.Close())(t) })
-	return d
+	return oracle.Opened(runtime.Open(runtime.Options{Device: name, Validate: testenv.Validate()}))(t)
 }
 
 // model is a graph with inputs for it.

@@ -31,9 +31,7 @@ func hasFields(t *testing.T, value any, names ...string) {
 // onGPU runs a command that can find the Vulkan driver.
 func onGPU(t *testing.T, args ...string) result {
 	t.Helper()
-	if _, err := gpu.List(gpu.Options{}); err != nil {
-		testenv.Missing(t, "a Vulkan driver ("+err.Error()+")", "run the tests under tools/with-vulkan.sh")
-	}
+	testenv.NeedVulkan(gpu.List(gpu.Options{}))(t)
 	cmd := command(t, args...)
 	cmd.Env = append(os.Environ(), "VKQUANT_TEST_MAIN=1")
 	return finish(t, cmd, "")

@@ -119,7 +119,7 @@ func decodeFloats(data []byte, from, to fileType) (values []float32, err error) 
 	} else if values, err = (&tensor.Tensor{Shape: []int{8 * len(data) / from.code.Bits()}, Format: tensor.Format{Code: from.code}, Data: data}).Float32(); err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(values, func(v float32) bool { return math.IsNaN(float64(v)) }); i >= 0 {
+	if i := slices.IndexFunc(values, codec.IsNaN); i >= 0 {
 		return nil, fmt.Errorf("holds NaN at element %d", i)
 	}
 	return roundTo(to, values)

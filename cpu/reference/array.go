@@ -7,6 +7,7 @@ import (
 
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -19,7 +20,7 @@ func evalArray(op ir.Op, in []*tensor.Tensor) (*tensor.Tensor, error) {
 	case ir.Map:
 		return evaluate(op, in), nil
 	case ir.Reshape:
-		return arrayLike(in[0], op.Shape, slices.Clone(ints(in[0]))), nil
+		return arrayLike(in[0], op.Shape, slices.Clone(slab.Ints(in[0]))), nil
 	case ir.Rearrange:
 		return rearrange(op, in[0]), nil
 	case ir.Concat:
@@ -79,7 +80,7 @@ func rearrange(op ir.Rearrange, x *tensor.Tensor) *tensor.Tensor {
 	for _, a := range op.Axes {
 		shape, strides = append(shape, a.Size), append(strides, ir.Count(x.Shape[a.From+1:]))
 	}
-	words, out := ints(x), make([]int32, 0, ir.Count(shape))
+	words, out := slab.Ints(x), make([]int32, 0, ir.Count(shape))
 	eachIndex(shape, func(index []int) {
 		at := 0
 		for axis, a := range op.Axes {
@@ -102,7 +103,7 @@ func concat(op ir.Concat, in []*tensor.Tensor) *tensor.Tensor {
 		shape[op.Axis] = 0
 		for _, x := range in {
 			size := ir.Count(x.Shape[op.Axis:])
-			out, shape[op.Axis] = append(out, ints(x)[outer*size:][:size]...), shape[op.Axis]+x.Shape[op.Axis]
+			out, shape[op.Axis] = append(out, slab.Ints(x)[outer*size:][:size]...), shape[op.Axis]+x.Shape[op.Axis]
 		}
 	}
 	return arrayLike(in[0], shape, out)
@@ -125,7 +126,7 @@ func reduce(op ir.Reduce, x *tensor.Tensor) *tensor.Tensor {
 	return generate(slices.Concat(x.Shape[:op.Lo], slices.Repeat([]int{1}, op.Hi-op.Lo), x.Shape[op.Hi:]), func(i int) float64 {
 		result := start
 		for j := range length {
-			result = combine(result, float64(floats(x)[(i/inner*length+j)*inner+i%inner]))
+			result = combine(result, float64(slab.Floats(x)[(i/inner*length+j)*inner+i%inner]))
 		}
 		return result
 	})
@@ -146,9 +147,9 @@ func take(op ir.Take, x, indices *tensor.Tensor) *tensor.Tensor {
 	before, after := x.Shape[:op.Axis], x.Shape[op.Axis+1:]
 	shape := slices.Concat(before, indices.Shape, after)
 	out := make([]int32, ir.Count(shape))
-	eachTaken(ir.Count(before), x.Shape[op.Axis], ir.Count(after), ints(indices), func(taken, source int) {
+	eachTaken(ir.Count(before), x.Shape[op.Axis], ir.Count(after), slab.Ints(indices), func(taken, source int) {
 		if out[taken] = Word(x.Format, float32(math.NaN())); source >= 0 {
-			out[taken] = ints(x)[source]
+			out[taken] = slab.Ints(x)[source]
 		}
 	})
 	return arrayLike(x, shape, out)
@@ -158,9 +159,9 @@ func scatter(op ir.Scatter, x, indices *tensor.Tensor) *tensor.Tensor {
 	before, after := x.Shape[:op.Axis], x.Shape[op.Axis+len(indices.Shape):]
 	shape := slices.Concat(before, []int{op.Size}, after)
 	sums := make([]float64, ir.Count(shape))
-	eachTaken(ir.Count(before), op.Size, ir.Count(after), ints(indices), func(taken, source int) {
+	eachTaken(ir.Count(before), op.Size, ir.Count(after), slab.Ints(indices), func(taken, source int) {
 		if source >= 0 {
-			sums[source] += float64(floats(x)[taken])
+			sums[source] += float64(slab.Floats(x)[taken])
 		}
 	})
 	return generate(shape, func(i int) float64 { return sums[i] })
@@ -176,7 +177,7 @@ func matMul(op ir.MatMul, a, b *tensor.Tensor) *tensor.Tensor {
 		bCol, bStep = k, 1
 	}
 	shape, out := []int{batch, m, n}, make([]int32, 0, batch*m*n)
-	aInts, bInts, aFloats, bFloats := ints(a), ints(b), floats(a), floats(b)
+	aInts, bInts, aFloats, bFloats := slab.Ints(a), slab.Ints(b), slab.Floats(a), slab.Floats(b)
 	eachIndex(shape, func(index []int) {
 		i, j := index[0]%a.Shape[0]*m*k+index[1]*aRow, index[0]%b.Shape[0]*k*n+index[2]*bCol
 		whole, sum := int32(0), 0.0
@@ -193,8 +194,8 @@ func matMul(op ir.MatMul, a, b *tensor.Tensor) *tensor.Tensor {
 }
 
 func encode(op ir.Encode, x *tensor.Tensor) *tensor.Tensor {
-	codes := make([]byte, len(floats(x)))
-	for i, v := range floats(x) {
+	codes := make([]byte, len(slab.Floats(x)))
+	for i, v := range slab.Floats(x) {
 		code := op.Lo
 		if q := math.RoundToEven(float64(v/op.Scale)) + float64(op.Zero); q > float64(op.Lo) {
 			code = int8(min(q, float64(op.Hi)))

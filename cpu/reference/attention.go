@@ -15,7 +15,7 @@ func attention(op ir.Attention, in []*tensor.Tensor) (*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	pages, firsts, lengths := ints(in[3]), ints(in[4]), ints(in[5])
+	pages, firsts, lengths := slab.Ints(in[3]), slab.Ints(in[4]), slab.Ints(in[5])
 	out, d, kvWidth := make([]float32, len(q)), op.HeadDim, width(in[1])
 	err = parallel.Ranges(len(lengths), len(pages)*ir.PageSize*kvWidth, func(lo, hi int) (err error) {
 		var keys, values []float64

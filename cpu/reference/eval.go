@@ -38,9 +38,9 @@ func Stream(ctx context.Context, op ir.Op, sources []tensor.Source) (_ *tensor.T
 			rule = minmax.Rule{Format: op.Format, Scale: op.Scale, Zero: op.Zero}
 		}
 		rule.PowerOfTwo = op.PowerOfTwo
-		return rule.Quantize(floats(in[0]), in[0].Shape, nil)
+		return rule.Quantize(slab.Floats(in[0]), in[0].Shape, nil)
 	case ir.Permute:
-		x, order := floats(in[0]), ints(in[1])
+		x, order := slab.Floats(in[0]), slab.Ints(in[1])
 		return generate(in[0].Shape, func(i int) float64 { return float64(x[i-i%len(order)+int(order[i%len(order)])]) }), nil
 	case ir.Linear:
 		return linear(ctx, op, in, sources[1])
@@ -53,15 +53,15 @@ func Stream(ctx context.Context, op ir.Op, sources []tensor.Source) (_ *tensor.T
 	case ir.RoPE:
 		return rope(in[0], in[1]), nil
 	case ir.Store:
-		store(in[0], floats(in[1]), ints(in[2]))
+		store(in[0], slab.Floats(in[1]), slab.Ints(in[2]))
 		return in[0], nil
 	case ir.Attention:
 		return attention(op, in)
 	case ir.Add:
-		a, b := floats(in[0]), floats(in[1])
+		a, b := slab.Floats(in[0]), slab.Floats(in[1])
 		return generate(in[0].Shape, func(i int) float64 { return float64(a[i] + b[i]) }), nil
 	case ir.Mul:
-		a, b := floats(in[0]), floats(in[1])
+		a, b := slab.Floats(in[0]), slab.Floats(in[1])
 		return generate(in[0].Shape, func(i int) float64 { return float64(a[i] * b[i]) }), nil
 	case ir.Activate:
 		return activate(op, in), nil
@@ -72,10 +72,6 @@ func Stream(ctx context.Context, op ir.Op, sources []tensor.Source) (_ *tensor.T
 	}
 	return evalArray(op, in)
 }
-
-func floats(t *tensor.Tensor) []float32 { return codec.View[float32](t.Data) }
-
-func ints(t *tensor.Tensor) []int32 { return codec.View[int32](t.Data) }
 
 func width(t *tensor.Tensor) int { return t.Shape[len(t.Shape)-1] }
 
@@ -90,8 +86,8 @@ func generate(shape []int, value func(i int) float64) *tensor.Tensor {
 
 func lookup(table tensor.Source, ids *tensor.Tensor) (*tensor.Tensor, error) {
 	_, shape := table.Describe()
-	out := make([]float32, 0, len(ints(ids))*shape[1])
-	for _, id := range ints(ids) {
+	out := make([]float32, 0, len(slab.Ints(ids))*shape[1])
+	for _, id := range slab.Ints(ids) {
 		entry, err := slab.Row(table, int(id))
 		if err != nil {
 			return nil, err
@@ -107,7 +103,7 @@ func lookup(table tensor.Source, ids *tensor.Tensor) (*tensor.Tensor, error) {
 
 // norm is LayerNorm, or RMSNorm if there is no bias.
 func norm(x, weight, bias *tensor.Tensor, epsilon float32) *tensor.Tensor {
-	n, values, w := width(weight), floats(x), floats(weight)
+	n, values, w := width(weight), slab.Floats(x), slab.Floats(weight)
 	var mean, scale float64
 	return generate(x.Shape, func(i int) float64 {
 		if i%n == 0 {
@@ -125,16 +121,16 @@ func norm(x, weight, bias *tensor.Tensor, epsilon float32) *tensor.Tensor {
 		}
 		y := (float64(values[i]) - mean) * scale * float64(w[i%n])
 		if bias != nil {
-			y += float64(floats(bias)[i%n])
+			y += float64(slab.Floats(bias)[i%n])
 		}
 		return y
 	})
 }
 
 func rope(x, angles *tensor.Tensor) *tensor.Tensor {
-	values, head := floats(x), width(angles)
+	values, head := slab.Floats(x), width(angles)
 	return generate(x.Shape, func(i int) float64 {
-		table, half := floats(angles)[i/width(x)*head:], head/2
+		table, half := slab.Floats(angles)[i/width(x)*head:], head/2
 		cos, sin := float64(table[i%half]), float64(table[half+i%half])
 		if i%head < half {
 			return float64(values[i])*cos - float64(values[i+half])*sin
@@ -152,14 +148,14 @@ func store(state *tensor.Tensor, x []float32, slots []int32) {
 		case tensor.E4M3:
 			state.Data[at] = float8.E4M3.Saturate(v)
 		default:
-			floats(state)[at] = v
+			slab.Floats(state)[at] = v
 		}
 	}
 }
 
 func activate(op ir.Activate, in []*tensor.Tensor) *tensor.Tensor {
 	return generate(in[0].Shape, func(i int) float64 {
-		x := float64(floats(in[0])[i])
+		x := float64(slab.Floats(in[0])[i])
 		switch op.Function {
 		case ir.SiLU:
 			x /= 1 + math.Exp(-x)
@@ -173,7 +169,7 @@ func activate(op ir.Activate, in []*tensor.Tensor) *tensor.Tensor {
 			x = float64(op.Cap) * math.Tanh(x/float64(op.Cap))
 		}
 		if op.Gated {
-			x *= float64(floats(in[1])[i])
+			x *= float64(slab.Floats(in[1])[i])
 		}
 		return x
 	})
@@ -182,7 +178,7 @@ func activate(op ir.Activate, in []*tensor.Tensor) *tensor.Tensor {
 func argMax(x *tensor.Tensor) *tensor.Tensor {
 	out := make([]int32, x.Shape[0])
 	for r := range out {
-		values := floats(x)[r*width(x):][:width(x)]
+		values := slab.Floats(x)[r*width(x):][:width(x)]
 		out[r] = int32(slices.Index(values, slices.Max(values))) // a NaN is the maximum and equals nothing
 	}
 	return tensor.FromInt32(out)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/vkquant/vkquant/float8"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -108,8 +109,8 @@ func Terms(f ir.Formula, in []*tensor.Tensor, visit func(terms []float32)) []int
 			for axis, n := range x.Shape {
 				at = at*n + min(index[axis], n-1)
 			}
-			if terms[i] = floats(x)[at]; x.Format == ir.Index {
-				terms[i] = float32(ints(x)[at])
+			if terms[i] = slab.Floats(x)[at]; x.Format == ir.Index {
+				terms[i] = float32(slab.Ints(x)[at])
 			}
 		}
 		visit(terms)

@@ -23,10 +23,10 @@ func linear(ctx context.Context, op ir.Linear, in []*tensor.Tensor, weights tens
 			for r := range m {
 				sum := dot(x[r*k:][:k], w)
 				if op.Bias {
-					sum += float64(floats(in[2])[col])
+					sum += float64(slab.Floats(in[2])[col])
 				}
 				if op.Residual {
-					sum += float64(floats(in[len(in)-1])[r*n+col])
+					sum += float64(slab.Floats(in[len(in)-1])[r*n+col])
 				}
 				out[r*n+col] = float32(sum)
 			}

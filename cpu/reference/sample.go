@@ -6,13 +6,14 @@ import (
 	"slices"
 
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
 func sample(x, draws, seen *tensor.Tensor) *tensor.Tensor {
 	out := make([]int32, x.Shape[0])
 	for r := range out {
-		out[r] = int32(choose(floats(x)[r*width(x):][:width(x)], ir.DrawAt(ints(draws), r), ints(seen)[r*width(seen):]))
+		out[r] = int32(choose(slab.Floats(x)[r*width(x):][:width(x)], ir.DrawAt(slab.Ints(draws), r), slab.Ints(seen)[r*width(seen):]))
 	}
 	return tensor.FromInt32(out)
 }

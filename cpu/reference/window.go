@@ -30,7 +30,7 @@ func unfold(op ir.Unfold, x *tensor.Tensor) *tensor.Tensor {
 	out := slices.Repeat([]int32{Word(x.Format, op.Fill)}, len(under)*channels)
 	for i, pixel := range under {
 		if pixel >= 0 {
-			copy(out[i*channels:], ints(x)[pixel*channels:][:channels])
+			copy(out[i*channels:], slab.Ints(x)[pixel*channels:][:channels])
 		}
 	}
 	return arrayLike(x, append(places, op.Window.Taps(), channels), out)
@@ -41,7 +41,7 @@ func fold(op ir.Fold, x *tensor.Tensor) *tensor.Tensor {
 	shape := []int{x.Shape[0], op.Height, op.Width, channels}
 	_, under := pixels(op.Window, shape)
 	sums := make([]float64, ir.Count(shape))
-	for i, v := range floats(x) {
+	for i, v := range slab.Floats(x) {
 		if pixel := under[i/channels]; pixel >= 0 {
 			sums[pixel*channels+i%channels] += float64(v)
 		}
@@ -57,7 +57,7 @@ func pool(op ir.Pool, x *tensor.Tensor) *tensor.Tensor {
 		result := start
 		for _, pixel := range under[i/channels*taps:][:taps] {
 			if pixel >= 0 {
-				result = combine(result, float64(floats(x)[pixel*channels+i%channels]))
+				result = combine(result, float64(slab.Floats(x)[pixel*channels+i%channels]))
 			}
 		}
 		return result
@@ -83,7 +83,7 @@ func conv(ctx context.Context, op ir.Conv, in []*tensor.Tensor, weights tensor.S
 				}
 			}
 			if op.Bias {
-				sum += float64(floats(in[2])[o])
+				sum += float64(slab.Floats(in[2])[o])
 			}
 			out[place*outputs+o] = float32(sum)
 		}

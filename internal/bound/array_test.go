@@ -84,7 +84,7 @@ func TestEachArrayOpPassesTheReferenceAndNoWrongElement(t *testing.T) {
 	} {
 		got := oracle.Must(reference.Eval(op, in))(t)
 		oracle.Must(0, Check(op, ir.Staging{}, in, got))(t)
-		floats(got)[40] += 2e-4
+		slab.Floats(got)[40] += 2e-4
 		oracle.Refused(t, Check(op, ir.Staging{}, in, got), "element 40 is")
 	}
 }
@@ -94,7 +94,7 @@ func TestALongSumMayRoundButNotDropATerm(t *testing.T) {
 	x, got := oracle.Seeded(1, 1, 8, n), make([]float32, 8)
 	check := func(terms int) error {
 		clear(got)
-		for i, v := range floats(x) {
+		for i, v := range slab.Floats(x) {
 			if i%n < terms {
 				got[i/n] += v
 			}
@@ -109,8 +109,8 @@ func TestComputedWeightsAreStagedByTheirOwnRows(t *testing.T) {
 	x, w := oracle.Seeded(1, 1, 3, 32), oracle.Seeded(2, 1e-9, 5, 32)
 	staged := []*tensor.Tensor{oracle.Seeded(1, 1, 3, 32), oracle.Seeded(2, 1e-9, 5, 32)}
 	for _, operand := range staged {
-		for i, v := range floats(operand) {
-			floats(operand)[i] = toElevenBits(v)
+		for i, v := range slab.Floats(operand) {
+			slab.Floats(operand)[i] = toElevenBits(v)
 		}
 	}
 	in, f16 := []*tensor.Tensor{x, w}, ir.Staging{Type: tensor.F16}

@@ -7,6 +7,7 @@ import (
 	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/parallel"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -25,8 +26,8 @@ const (
 func expectAttention(op ir.Attention, staging ir.Staging, in []*tensor.Tensor) (e *Expected, err error) {
 	a := attention{Attention: op, staged: staging.Type != 0, cols: width(in[1])}
 	if in = slices.Clone(in); a.staged {
-		in[0] = tensor.FromFloat32(slices.Clone(floats(in[0])), in[0].Shape...)
-		a.least = narrowQueries(floats(in[0]), op.HeadDim)
+		in[0] = tensor.FromFloat32(slices.Clone(slab.Floats(in[0])), in[0].Shape...)
+		a.least = narrowQueries(slab.Floats(in[0]), op.HeadDim)
 	}
 	e = &Expected{}
 	if e.Want, err = reference.Eval(op, in); err != nil {
@@ -46,7 +47,7 @@ func expectAttention(op ir.Attention, staging ir.Staging, in []*tensor.Tensor) (
 	if err != nil {
 		return nil, err
 	}
-	a.q, a.sizes = floats(in[0]), floats(sizes)
+	a.q, a.sizes = slab.Floats(in[0]), slab.Floats(sizes)
 	worst := make([]float64, len(a.q))
 	e.Limit, e.typical = func(i int) float64 { return worst[i] }, make([]float64, len(a.q))
 	return e, parallel.Ranges(len(a.q)/op.HeadDim, len(a.keys)/op.KVHeads, func(lo, hi int) error {
@@ -122,7 +123,7 @@ func narrowQueries(q []float32, dim int) (least []float64) {
 }
 
 func rowsSeen(op ir.Attention, in []*tensor.Tensor, token int) (rows []int) {
-	pages, length := ints(in[3])[ints(in[4])[token]:], int(ints(in[5])[token])
+	pages, length := slab.Ints(in[3])[slab.Ints(in[4])[token]:], int(slab.Ints(in[5])[token])
 	for p := length - 1; p >= 0 && (op.Window == 0 || p >= length-op.Window); p-- {
 		rows = append(rows, int(pages[p/ir.PageSize])*ir.PageSize+p%ir.PageSize)
 	}
@@ -132,7 +133,7 @@ func rowsSeen(op ir.Attention, in []*tensor.Tensor, token int) (rows []int) {
 // VisibleRows returns the rows of an Attention's pools that some token sees, in order.
 func VisibleRows(op ir.Attention, in []*tensor.Tensor) (rows []int) {
 	seen := make([]bool, in[1].Shape[0])
-	for token := range ints(in[5]) {
+	for token := range slab.Ints(in[5]) {
 		for _, row := range rowsSeen(op, in, token) {
 			seen[row] = true
 		}

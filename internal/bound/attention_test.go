@@ -7,6 +7,7 @@ import (
 	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -22,9 +23,9 @@ func TestStagedAttentionStillShowsFaults(t *testing.T) {
 	in := []*tensor.Tensor{q, oracle.Seeded(2, 1, positions, dim), oracle.Seeded(3, 1, positions, dim), tensor.FromInt32(pages), seeing(0), seeing(500)}
 
 	narrow := slices.Clone(in)
-	narrow[0] = tensor.FromFloat32(slices.Clone(floats(q)), q.Shape...)
-	for i, v := range floats(q) {
-		floats(narrow[0])[i] = tensor.F16.Round(v)
+	narrow[0] = tensor.FromFloat32(slices.Clone(slab.Floats(q)), q.Shape...)
+	for i, v := range slab.Floats(q) {
+		slab.Floats(narrow[0])[i] = tensor.F16.Round(v)
 	}
 	right := oracle.Must(reference.Eval(op, narrow))(t)
 	oracle.Must(0, Check(op, staging, in, right))(t)

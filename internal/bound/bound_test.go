@@ -7,6 +7,7 @@ import (
 	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -63,7 +64,7 @@ func TestCheckFindsOneWrongElementInEachOp(t *testing.T) {
 	} {
 		got := oracle.Must(reference.Eval(op, in))(t)
 		oracle.Must(0, Check(op, ir.Staging{}, in, got))(t)
-		floats(got)[40] += 1e-3
+		slab.Floats(got)[40] += 1e-3
 		oracle.Refused(t, Check(op, ir.Staging{}, in, got), "element 40 is")
 		got.Shape = []int{32, 2}
 		oracle.Refused(t, Check(op, ir.Staging{}, in, got), "[32 2]", "[2 32]")
@@ -83,10 +84,10 @@ func TestCheckReadsEveryPlane(t *testing.T) {
 func TestUnseenRowsOfAPoolDoNotWidenTheBound(t *testing.T) {
 	op, zeros := ir.Attention{Heads: 4, KVHeads: 1, HeadDim: 8, Scale: 0.3}, tensor.FromInt32([]int32{0})
 	pool := oracle.Seeded(4, 1, 2*ir.PageSize, 8)
-	floats(pool)[5*8], floats(pool)[20*8] = 1e30, float32(math.NaN())
+	slab.Floats(pool)[5*8], slab.Floats(pool)[20*8] = 1e30, float32(math.NaN())
 	in := []*tensor.Tensor{oracle.Seeded(1, 1, 1, 32), pool, pool, zeros, zeros, tensor.FromInt32([]int32{5})}
 	got := oracle.Must(reference.Eval(op, in))(t)
-	floats(got)[8] += 1e-4
+	slab.Floats(got)[8] += 1e-4
 	oracle.Refused(t, Check(op, ir.Staging{}, in, got), "element 8 is")
 }
 
@@ -95,7 +96,7 @@ func TestAddAndMulMayFlushSubnormalsAndNothingElse(t *testing.T) {
 	oracle.Must(0, Check(ir.Mul{}, ir.Staging{}, in, tensor.FromFloat32([]float32{0, 0, 3 * float32(0.1)})))(t)
 	for _, op := range []ir.Op{ir.Add{}, ir.Mul{}} {
 		got := oracle.Must(reference.Eval(op, in))(t)
-		floats(got)[2] = math.Nextafter32(floats(got)[2], 0)
+		slab.Floats(got)[2] = math.Nextafter32(slab.Floats(got)[2], 0)
 		oracle.Refused(t, Check(op, ir.Staging{}, in, got), "element 2 is")
 	}
 }
@@ -106,11 +107,11 @@ func TestANormThatDropsItsLastSquareFails(t *testing.T) {
 	got := oracle.Must(reference.Eval(op, []*tensor.Tensor{x, weight}))(t)
 	for r := range 12 {
 		var squares float64
-		for _, v := range floats(x)[r*n:][:n-1] {
+		for _, v := range slab.Floats(x)[r*n:][:n-1] {
 			squares += float64(v * v)
 		}
 		for c := range n {
-			floats(got)[r*n+c] = floats(x)[r*n+c] * floats(weight)[c] / float32(math.Sqrt(squares/n))
+			slab.Floats(got)[r*n+c] = slab.Floats(x)[r*n+c] * slab.Floats(weight)[c] / float32(math.Sqrt(squares/n))
 		}
 	}
 	oracle.Refused(t, Check(op, ir.Staging{}, []*tensor.Tensor{x, weight}, got), "element")
@@ -121,8 +122,8 @@ func TestAttentionRoundedToF16Fails(t *testing.T) {
 	pool := oracle.Seeded(4, 2, ir.PageSize, 128)
 	in := []*tensor.Tensor{oracle.Seeded(1, 2, 1, 8*128), pool, pool, zero, zero, tensor.FromInt32([]int32{16})}
 	got := oracle.Must(reference.Eval(op, in))(t)
-	for i, v := range floats(got) {
-		floats(got)[i] = tensor.F16.Round(v)
+	for i, v := range slab.Floats(got) {
+		slab.Floats(got)[i] = tensor.F16.Round(v)
 	}
 	oracle.Refused(t, Check(op, ir.Staging{}, in, got), "element")
 }

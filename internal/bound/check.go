@@ -116,7 +116,7 @@ func (e *Expected) Check(got *tensor.Tensor) error {
 	}
 	if _, overall, worst := e.shares(got); overall > 1 {
 		return &Mismatch{worst, fmt.Sprintf("the errors together are %.3g times what f32 sums can give: element %d is %v, want %v",
-			overall, worst, floats(got)[worst], floats(e.Want)[worst])}
+			overall, worst, slab.Floats(got)[worst], slab.Floats(e.Want)[worst])}
 	}
 	return nil
 }
@@ -126,9 +126,9 @@ func (e *Expected) checkWords(got *tensor.Tensor) error {
 	if e.mapped != nil {
 		return e.mapped.check(got, e.Want)
 	}
-	for i, want := range ints(e.Want) {
-		if ints(got)[i] != want {
-			return &Mismatch{i, fmt.Sprintf("%d is %d, want exactly %d", i, ints(got)[i], want)}
+	for i, want := range slab.Ints(e.Want) {
+		if slab.Ints(got)[i] != want {
+			return &Mismatch{i, fmt.Sprintf("%d is %d, want exactly %d", i, slab.Ints(got)[i], want)}
 		}
 	}
 	return nil
@@ -166,8 +166,8 @@ func (e *Expected) shares(got *tensor.Tensor) (each, overall float64, worst int)
 		return 0, 0, 0
 	}
 	count := 0
-	for i, want := range floats(e.Want) {
-		diff := math.Abs(float64(floats(got)[i]) - float64(want))
+	for i, want := range slab.Floats(e.Want) {
+		diff := math.Abs(float64(slab.Floats(got)[i]) - float64(want))
 		if math.IsNaN(diff) || math.IsInf(diff, 0) {
 			continue
 		}

@@ -5,7 +5,9 @@ import (
 	"math"
 
 	"github.com/vkquant/vkquant/cpu/reference"
+	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -17,11 +19,9 @@ type span struct {
 
 func nothing() span { return span{lo: float32(math.Inf(1)), hi: float32(math.Inf(-1))} }
 
-func isNaN(x float32) bool { return math.IsNaN(float64(x)) }
-
 // add takes in a value, and 0 if a GPU may flush it.
 func (s *span) add(x float32) {
-	if isNaN(x) {
+	if codec.IsNaN(x) {
 		s.nan = true
 		return
 	}
@@ -33,7 +33,7 @@ func (s *span) add(x float32) {
 
 func (s *span) addZeros() { s.lo, s.hi = min(s.lo, float32(math.Copysign(0, -1))), max(s.hi, 0) }
 
-func (s span) holds(x float32) bool { return s.lo <= x && x <= s.hi || s.nan && isNaN(x) }
+func (s span) holds(x float32) bool { return s.lo <= x && x <= s.hi || s.nan && codec.IsNaN(x) }
 
 // corners appends the values between which every verb but Equal is monotonic, Power of a negative base aside.
 func (s span) corners(list []float32) []float32 {
@@ -123,7 +123,7 @@ func (s *span) addResults(t ir.Term, a, b, c float32) {
 		// It is exp2(b × log2|a|), with the errors of those three steps.
 		logarithm := math.Log2(abs(a))
 		exponent := float64(b) * logarithm
-		if slack := abs(b)*(3*ulp*math.Abs(logarithm)+0x1p-21) + (5+4*math.Abs(exponent))*ulp; slack < math.Inf(1) && !isNaN(y) {
+		if slack := abs(b)*(3*ulp*math.Abs(logarithm)+0x1p-21) + (5+4*math.Abs(exponent))*ulp; slack < math.Inf(1) && !codec.IsNaN(y) {
 			s.add(float32(math.Copysign(math.Exp2(exponent-slack), float64(y))))
 			s.add(float32(math.Copysign(math.Exp2(exponent+slack), float64(y))))
 		}
@@ -151,21 +151,21 @@ func (m *mapped) span(i int) span {
 }
 
 func (m *mapped) check(got, want *tensor.Tensor) error {
-	for i, word := range ints(got) {
-		if word == ints(want)[i] {
+	for i, word := range slab.Ints(got) {
+		if word == slab.Ints(want)[i] {
 			continue
 		}
 		s := m.span(i)
 		lo, hi := reference.Truncate(s.lo), reference.Truncate(s.hi)
 		switch {
 		case m.op.Int && (word < lo || word > hi) && (word != 0 || !s.nan):
-			return &Mismatch{i, fmt.Sprintf("%d is %d, want %d, of %v", i, word, ints(want)[i], m.arguments(i))}
-		case !m.op.Int && !s.holds(floats(got)[i]):
+			return &Mismatch{i, fmt.Sprintf("%d is %d, want %d, of %v", i, word, slab.Ints(want)[i], m.arguments(i))}
+		case !m.op.Int && !s.holds(slab.Floats(got)[i]):
 			allowed := ""
 			if s.lo < s.hi {
 				allowed = fmt.Sprintf(" (%v to %v)", s.lo, s.hi)
 			}
-			return &Mismatch{i, fmt.Sprintf("%d is %v, want %v%s, of %v", i, floats(got)[i], floats(want)[i], allowed, m.arguments(i))}
+			return &Mismatch{i, fmt.Sprintf("%d is %v, want %v%s, of %v", i, slab.Floats(got)[i], slab.Floats(want)[i], allowed, m.arguments(i))}
 		}
 	}
 	return nil
@@ -187,14 +187,14 @@ func (m *mapped) arguments(element int) []float32 {
 
 // share is Expected.Share, with the room that each span leaves on the side to which the device strayed.
 func (m *mapped) share(got, want *tensor.Tensor) (most float64) {
-	for i, word := range ints(got) {
-		if word == ints(want)[i] {
+	for i, word := range slab.Ints(got) {
+		if word == slab.Ints(want)[i] {
 			continue
 		}
 		s := m.span(i)
-		g, w, lo, hi := float64(floats(got)[i]), float64(floats(want)[i]), float64(s.lo), float64(s.hi)
+		g, w, lo, hi := float64(slab.Floats(got)[i]), float64(slab.Floats(want)[i]), float64(s.lo), float64(s.hi)
 		if m.op.Int {
-			g, w, lo, hi = float64(word), float64(ints(want)[i]), float64(reference.Truncate(s.lo)), float64(reference.Truncate(s.hi))
+			g, w, lo, hi = float64(word), float64(slab.Ints(want)[i]), float64(reference.Truncate(s.lo)), float64(reference.Truncate(s.hi))
 		}
 		room := hi - w
 		if g < w {

@@ -78,7 +78,7 @@ func conv(ctx context.Context, op ir.Conv, staging ir.Staging, in []*tensor.Tens
 	}
 	groups, run := make([][]factor, op.Groups), channels/op.Groups
 	for g := range groups {
-		for patch := range slices.Chunk(ints(under), taps) {
+		for patch := range slices.Chunk(slab.Ints(under), taps) {
 			values := make([]float64, taps*run)
 			for tap, pixel := range patch {
 				if pixel >= 0 {
@@ -101,10 +101,10 @@ func multiply(ctx context.Context, op ir.Linear, staging ir.Staging, in []*tenso
 		for r, x := range groups[col/(n/len(groups))] {
 			var bias, residual float32
 			if op.Bias {
-				bias = floats(in[2])[col]
+				bias = slab.Floats(in[2])[col]
 			}
 			if op.Residual {
-				residual = floats(in[len(in)-1])[r*n+col]
+				residual = slab.Floats(in[len(in)-1])[r*n+col]
 			}
 			out.set(r*n+col, x, w, bias, residual)
 		}

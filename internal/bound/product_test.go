@@ -35,7 +35,7 @@ func (c kernel) run(t *testing.T, x, w *tensor.Tensor) *tensor.Tensor {
 	if c.narrow {
 		factor = func(v float64) float32 { return half(v*256) / 256 }
 	}
-	for a := range slices.Chunk(floats(x), width(x)) {
+	for a := range slices.Chunk(slab.Floats(x), width(x)) {
 		for b := range slices.Chunk(oracle.Must(slab.Exact(nil, w))(t), width(x)) {
 			sums, total := make([]float32, c.lanes), float32(0)
 			for i := range len(a) - c.dropped {
@@ -103,7 +103,7 @@ func TestALargeResidualHidesNoFault(t *testing.T) {
 	in := []*tensor.Tensor{oracle.Seeded(1, 1, 1, 1536), oracle.Seeded(2, 0x1p-5, 2, 1536), residual}
 	got := oracle.Must(reference.Eval(op, in))(t)
 	oracle.Must(0, Check(op, ir.Staging{}, in, got))(t)
-	floats(got)[1] += 0.05
+	slab.Floats(got)[1] += 0.05
 	oracle.Refused(t, Check(op, ir.Staging{}, in, got), "element 1 is")
 }
 

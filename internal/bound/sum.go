@@ -5,12 +5,13 @@ import (
 
 	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
 // lines returns the vectors along the middle axis of an f32 value seen as [outer, length, inner].
 func lines(t *tensor.Tensor, length, inner int, staging ir.Staging) []factor {
-	x := floats(t)
+	x := slab.Floats(t)
 	list, all := make([]factor, len(x)/length), make([]float64, len(x))
 	for i := range list {
 		values := all[i*length:][:length]
@@ -53,12 +54,12 @@ func reduceSum(op ir.Reduce, x *tensor.Tensor) *Expected {
 // gathered bounds an op that sums elements of its first input, in any order. The op itself counts and weighs the terms.
 func gathered(op ir.Op, in []*tensor.Tensor) func(i int) float64 {
 	over := func(term func(float32) float32) []float32 {
-		values := slices.Clone(floats(in[0]))
+		values := slices.Clone(slab.Floats(in[0]))
 		for i, v := range values {
 			values[i] = term(v)
 		}
 		out, _ := reference.Eval(op, append([]*tensor.Tensor{tensor.FromFloat32(values, in[0].Shape...)}, in[1:]...))
-		return floats(out)
+		return slab.Floats(out)
 	}
 	// The sizes are scaled down so that their sum cannot overflow.
 	counts, roundings := over(func(float32) float32 { return 1 }), over(func(v float32) float32 { return max(v, -v) * unit })

@@ -3,8 +3,8 @@ package bound
 import (
 	"math"
 
-	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -26,8 +26,8 @@ func tolerance(op ir.Op, in []*tensor.Tensor) func(i int) float64 {
 	case ir.LayerNorm:
 		return norm(in, op.Epsilon)
 	case ir.RoPE:
-		x, head := floats(in[0]), width(in[1])
-		peak := largest(floats(in[1]))
+		x, head := slab.Floats(in[0]), width(in[1])
+		peak := largest(slab.Floats(in[1]))
 		return func(i int) float64 {
 			pair := i - i%head + (i+head/2)%head
 			return 4*unit*peak*(abs(x[i])+abs(x[pair])) + flushed
@@ -35,12 +35,12 @@ func tolerance(op ir.Op, in []*tensor.Tensor) func(i int) float64 {
 	case ir.Activate:
 		// Each function is x, or its cap, times a factor of at most 1 that comes from one exponential.
 		return func(i int) float64 {
-			limit := 32 * unit * max(abs(floats(in[0])[i]), float64(op.Cap))
+			limit := 32 * unit * max(abs(slab.Floats(in[0])[i]), float64(op.Cap))
 			if op.Function == ir.Times {
-				limit = 2 * unit * abs(floats(in[0])[i]) * float64(op.Cap)
+				limit = 2 * unit * abs(slab.Floats(in[0])[i]) * float64(op.Cap)
 			}
 			if op.Gated {
-				limit *= abs(floats(in[1])[i])
+				limit *= abs(slab.Floats(in[1])[i])
 			}
 			return limit + flushed
 		}
@@ -55,7 +55,7 @@ func tolerance(op ir.Op, in []*tensor.Tensor) func(i int) float64 {
 		return butForFlushing
 	case ir.Mul:
 		return func(i int) float64 {
-			a, b := abs(floats(in[0])[i]), abs(floats(in[1])[i])
+			a, b := abs(slab.Floats(in[0])[i]), abs(slab.Floats(in[1])[i])
 			if min(a, b) < leastNormal {
 				return a*b*(1+unit) + leastNormal
 			}
@@ -70,7 +70,7 @@ func butForFlushing(int) float64 { return 3 * leastNormal }
 
 // norm allows the row's sums their worst rounding, carried through to the result.
 func norm(in []*tensor.Tensor, epsilon float32) func(i int) float64 {
-	x, weight, n := floats(in[0]), floats(in[1]), width(in[1])
+	x, weight, n := slab.Floats(in[0]), slab.Floats(in[1]), width(in[1])
 	// Kernels share a row among at least 128 threads, and then add up at most 256 parts. The square root halves an error.
 	centred, chain := len(in) == 3, float64(min(n, n/128+257))
 	limits := make([]float64, len(x))
@@ -88,7 +88,7 @@ func norm(in []*tensor.Tensor, epsilon float32) func(i int) float64 {
 			gain := abs(weight[c]) / math.Sqrt(squares+float64(epsilon))
 			size := ((chain/2+16)*(abs(x[at+c])+spread) + chain*spread) * gain
 			if centred {
-				size += 4 * abs(floats(in[2])[c])
+				size += 4 * abs(slab.Floats(in[2])[c])
 			}
 			limits[at+c] = unit*size + flushed
 		}
@@ -107,9 +107,5 @@ func largest[T float32 | float64](values []T) (peak float64) {
 }
 
 func abs(x float32) float64 { return math.Abs(float64(x)) }
-
-func floats(t *tensor.Tensor) []float32 { return codec.View[float32](t.Data) }
-
-func ints(t *tensor.Tensor) []int32 { return codec.View[int32](t.Data) }
 
 func width(t *tensor.Tensor) int { return t.Shape[len(t.Shape)-1] }

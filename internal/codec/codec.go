@@ -30,6 +30,9 @@ func Bytes[T Element](s []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*int(unsafe.Sizeof(one)))
 }
 
+// IsNaN is math.IsNaN for a float32.
+func IsNaN(x float32) bool { return math.IsNaN(float64(x)) }
+
 // MaxF16 is the largest finite IEEE half.
 const MaxF16 = 65504
 

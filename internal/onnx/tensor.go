@@ -55,7 +55,7 @@ func refuseNaN(src tensor.Source) error {
 	}
 	return slab.Each(context.Background(), src, 0, layout.Rows, 1, func(_ int, part *tensor.Tensor) error {
 		values, err := part.Float32()
-		if slices.ContainsFunc(values, func(v float32) bool { return math.IsNaN(float64(v)) }) {
+		if slices.ContainsFunc(values, codec.IsNaN) {
 			return errors.New("it holds NaN")
 		}
 		return err

@@ -4,6 +4,7 @@ package oracle
 import (
 	"fmt"
 	"hash/crc32"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -64,8 +65,7 @@ func (d Digests) Expect(t testing.TB, name string, index int, what string, data 
 // ReadTensors reads testdata/numerics/NAME.safetensors, and returns a function that finds a tensor or fails the test.
 func ReadTensors(t testing.TB, name string) func(t testing.TB, key string) *tensor.Tensor {
 	t.Helper()
-	file := Must(safetensors.Open(testenv.Data(t, "numerics/"+name+".safetensors")))(t)
-	t.Cleanup(func() { Must(0, file.Close())(t) })
+	file := Opened(safetensors.Open(testenv.Data(t, "numerics/"+name+".safetensors")))(t)
 	codes := map[string]tensor.DType{"F32": tensor.F32, "I32": tensor.Int32, "F8_E4M3": tensor.E4M3, "F8_E5M2": tensor.E5M2}
 	return func(t testing.TB, key string) *tensor.Tensor {
 		t.Helper()
@@ -84,6 +84,16 @@ func Must[T any](value T, err error) func(testing.TB) T {
 		if err != nil {
 			t.Fatal(err)
 		}
+		return value
+	}
+}
+
+// Opened is [Must] for what is to be closed when the test ends.
+func Opened[T io.Closer](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		Must(value, err)(t)
+		t.Cleanup(func() { Must(0, value.Close())(t) })
 		return value
 	}
 }

@@ -10,6 +10,19 @@ import (
 // Full reports whether to run whole cross products in place of pairwise samples.
 func Full() bool { return os.Getenv("VKQUANT_TEST_FULL") == "1" }
 
+// Validate reports whether to run under Vulkan's validation layer.
+func Validate() bool { return os.Getenv("VKQUANT_TEST_VALIDATE") == "1" }
+
+// NeedVulkan takes the results of gpu.List, and returns a function that calls [Missing] if it failed.
+func NeedVulkan[T any](_ T, err error) func(testing.TB) {
+	return func(t testing.TB) {
+		t.Helper()
+		if err != nil {
+			Missing(t, "a Vulkan driver ("+err.Error()+")", "run the tests under tools/with-vulkan.sh")
+		}
+	}
+}
+
 // Missing skips a test that lacks something outside the repository, or fails it where skips are forbidden.
 // go test hides skips, so each is also appended to the file that VKQUANT_TEST_SKIPS names.
 func Missing(t testing.TB, what, remedy string) {

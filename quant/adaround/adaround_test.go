@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"testing"
 
+	"github.com/vkquant/vkquant/gpu"
 	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/lower"
@@ -24,13 +24,10 @@ import (
 
 func device(t *testing.T, name string) *runtime.Device {
 	t.Helper()
-	d, err := runtime.Open(runtime.Options{Device: name, Threads: 1, Validate: os.Getenv("VKQUANT_TEST_VALIDATE") == "1"})
-	if err != nil && name == "gpu" {
-		testenv.Missing(t, "a Vulkan driver ("+err.Error()+")", "run the tests under tools/with-vulkan.sh")
+	if name == "gpu" {
+		testenv.NeedVulkan(gpu.List(gpu.Options{}))(t)
 	}
-	oracle.Must(d, err)(t)
-	t.Cleanup(func() { oracle.Must(0, d.Close())(t) })
-	return d
+	return oracle.Opened(runtime.Open(runtime.Options{Device: name, Threads: 1, Validate: testenv.Validate()}))(t)
 }
 
 type dice struct{ *rand.Rand }

@@ -12,6 +12,7 @@ import (
 	"github.com/vkquant/vkquant/internal/fake"
 	"github.com/vkquant/vkquant/internal/minmax"
 	"github.com/vkquant/vkquant/internal/network"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/runtime"
 	"github.com/vkquant/vkquant/tensor"
 )
@@ -59,7 +60,7 @@ func Calibrate(ctx context.Context, device *runtime.Device, prepared *graph.Grap
 			if t.histogram != nil {
 				values = []float32{t.histogram.clipped()[i]}
 			} else {
-				values = floats(results[name])
+				values = slab.Floats(results[name])
 			}
 			c := network.Floats(values, len(values))
 			c.Mutable, d.Constants[t.Input(fake.StateA+i)] = true, c
@@ -67,8 +68,6 @@ func Calibrate(ctx context.Context, device *runtime.Device, prepared *graph.Grap
 	}
 	return d.seal()
 }
-
-func floats(t *tensor.Tensor) []float32 { return codec.View[float32](t.Data) }
 
 // tap makes the network one whose outputs are what its observers find.
 func (d *draft) tap(quantizers []quantizer) (taps []tap) {
@@ -148,7 +147,7 @@ func checkBatch(batch map[string]*tensor.Tensor) error {
 		if t.Format.Code != tensor.F32 {
 			continue
 		}
-		if i := slices.IndexFunc(floats(t), isNaN); i >= 0 {
+		if i := slices.IndexFunc(slab.Floats(t), codec.IsNaN); i >= 0 {
 			return fmt.Errorf("input %s: element %d is NaN", name, i)
 		}
 	}
@@ -156,7 +155,7 @@ func checkBatch(batch map[string]*tensor.Tensor) error {
 }
 
 func (t tap) note(outputs map[string]*tensor.Tensor) error {
-	values := floats(outputs[t.peak+t.values])
+	values := slab.Floats(outputs[t.peak+t.values])
 	if i := minmax.FirstNotFinite(values); i >= 0 {
 		return t.Blame(fmt.Errorf("%s reaches %v, so it has no range", t.Input(fake.X), values[i]))
 	}

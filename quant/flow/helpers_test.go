@@ -2,7 +2,6 @@ package flow_test
 
 import (
 	"math"
-	"os"
 	"slices"
 	"testing"
 
@@ -29,13 +28,9 @@ func second[T any](_ T, err error) error { return err }
 func device(t *testing.T, name string) *runtime.Device {
 	t.Helper()
 	if name == "gpu" {
-		if _, err := gpu.List(gpu.Options{}); err != nil {
-			testenv.Missing(t, "a Vulkan driver ("+err.Error()+")", "run the tests under tools/with-vulkan.sh")
-		}
+		testenv.NeedVulkan(gpu.List(gpu.Options{}))(t)
 	}
-	d := oracle.Must(runtime.Open(runtime.Options{Device: name, Validate: os.Getenv("VKQUANT_TEST_VALIDATE") == "1"}))(t)
-	t.Cleanup(func() { oracle.Must(0, d.Close())(t) })
-	return d
+	return oracle.Opened(runtime.Open(runtime.Options{Device: name, Validate: testenv.Validate()}))(t)
 }
 
 func onBoth(t *testing.T, test func(t *testing.T, d *runtime.Device)) {
@@ -76,9 +71,7 @@ func convert(t *testing.T, g *graph.Graph) *graph.Graph {
 
 func trainer(t *testing.T, d *runtime.Device, g *graph.Graph, opts train.Options) *train.Trainer {
 	t.Helper()
-	tr := oracle.Must(train.New(t.Context(), d, g, opts))(t)
-	t.Cleanup(func() { oracle.Must(0, tr.Close())(t) })
-	return tr
+	return oracle.Opened(train.New(t.Context(), d, g, opts))(t)
 }
 
 func run(t *testing.T, d *runtime.Device, g *graph.Graph, inputs tensors, output string) []float32 {

@@ -2,9 +2,9 @@ package flow
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
+	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/minmax"
 	"github.com/vkquant/vkquant/internal/network"
 )
@@ -107,8 +107,6 @@ func (d *draft) isUnsigned(node *network.Node) bool {
 	return len(least) == 1 && least[0] >= 0
 }
 
-func isNaN(x float32) bool { return math.IsNaN(float64(x)) }
-
 // checkWeights refuses a NaN in any constant, and an infinity in a layer's weights. Masks may hold those.
 func (d *draft) checkWeights() error {
 	checked := map[string]bool{}
@@ -121,7 +119,7 @@ func (d *draft) checkWeights() error {
 			checked[name] = true
 			values, err := d.Constants[name].Float32()
 			for i := 0; i < len(values) && err == nil; i++ {
-				if x := values[i]; isNaN(x) || name == weights && !minmax.Finite(x) {
+				if x := values[i]; codec.IsNaN(x) || name == weights && !minmax.Finite(x) {
 					err = fmt.Errorf("element %d is %v", i, x)
 				}
 			}

@@ -87,13 +87,7 @@ func FromList(l List) (t *Tokenizer, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if t.normalize, err = newNormalizer(s.Normalizer); err != nil {
-		return nil, err
-	}
-	if t.preTokenize, err = newPreTokenizer(s.PreTokenizer); err != nil {
-		return nil, err
-	}
-	if t.decoders, err = newDecoders(s.Decoder); err != nil {
+	if err = t.setStages(s); err != nil {
 		return nil, err
 	}
 	t.addTokens(added, nil)

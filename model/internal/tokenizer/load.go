@@ -120,13 +120,7 @@ func build(s *spec, named []addedToken) (t *Tokenizer, err error) {
 	if t.model, t.ids, err = newModel(&s.Model); err != nil {
 		return nil, err
 	}
-	if t.normalize, err = newNormalizer(s.Normalizer); err != nil {
-		return nil, err
-	}
-	if t.preTokenize, err = newPreTokenizer(s.PreTokenizer); err != nil {
-		return nil, err
-	}
-	if t.decoders, err = newDecoders(s.Decoder); err != nil {
+	if err = t.setStages(s); err != nil {
 		return nil, err
 	}
 	if t.tokens, err = invert(t.ids); err != nil {
@@ -137,6 +131,18 @@ func build(s *spec, named []addedToken) (t *Tokenizer, err error) {
 		return nil, err
 	}
 	return t, nil
+}
+
+// setStages builds what comes before the model and after it.
+func (t *Tokenizer) setStages(s *spec) (err error) {
+	if t.normalize, err = newNormalizer(s.Normalizer); err != nil {
+		return err
+	}
+	if t.preTokenize, err = newPreTokenizer(s.PreTokenizer); err != nil {
+		return err
+	}
+	t.decoders, err = newDecoders(s.Decoder)
+	return err
 }
 
 // kind is the model's type, which early files, GPT-2's and BERT's among them, leave out.
