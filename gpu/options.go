@@ -1,5 +1,6 @@
 // Package gpu is the Vulkan device: it keeps weights packed in device memory, chooses a shader for each node
 // and records command buffers. Programs reach it through package runtime, as the device "gpu".
+// What it exports is for that package, and gives internal types.
 package gpu
 
 import (

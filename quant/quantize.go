@@ -1,4 +1,5 @@
 // Package quant parses quantization schemes and turns float tensors into packed int1..8 and float8 ones.
+// To quantize a whole network, see package flow below it; for a language model, package model.
 package quant
 
 import (

@@ -6,5 +6,6 @@ import "embed"
 //go:embed spv/*.spv
 var compiled embed.FS
 
-// SPIRV returns a compiled shader, such as "matvec_subgroup".
+// SPIRV returns a compiled shader, such as "matvec_subgroup". It serves package gpu: the shaders' names and bindings
+// may change between releases.
 func SPIRV(name string) ([]byte, error) { return compiled.ReadFile("spv/" + name + ".spv") }

@@ -24,6 +24,7 @@ type Tensor struct {
 }
 
 // Source gives a tensor piece by piece, so that a large one is never whole in memory. A *Tensor is a Source.
+// A program may write its own, as for weights in a file: the interface will not gain methods.
 type Source interface {
 	// Describe returns the tensor's format and shape without reading it.
 	Describe() (Format, []int)
