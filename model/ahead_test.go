@@ -59,11 +59,10 @@ func continued(ctx context.Context, m *Model, settings sample.Settings, tokens i
 	if !settings.Greedy() {
 		sampler = sample.New(settings, 1, m.info.Vocabulary, prompt)
 	}
-	s := m.engine.Start(1 + tokens)
-	defer s.Close()
-	reply := s.Continue(ctx, prompt, tokens, sampler)
-	for ids = make([]int, tokens); tokens > 0 && err == nil; tokens-- {
-		ids[len(ids)-tokens], err = reply.Next()
+	reply := m.engine.Continue(ctx, engine.Job{Prompt: prompt, Count: tokens, Sampler: sampler})
+	defer reply.Close()
+	for choice := (engine.Choice{}); len(ids) < tokens && err == nil; ids = append(ids, choice.ID) {
+		choice, err = reply.Next()
 	}
 	return ids, err
 }
@@ -128,16 +127,18 @@ func sameWhenCompared(t *testing.T, m *Model) {
 }
 
 func allocatesNothing(t *testing.T, m *Model) {
-	s := engine.New(m.session, engine.Config{Chunk: 8, FirstPool: 64}).Start(64)
-	defer s.Close()
-	reply := s.Continue(t.Context(), []int{7}, 63, sample.New(sampled, 1, m.info.Vocabulary, nil))
+	e := engine.New(m.session, engine.Config{Chunk: 8, FirstPool: 64})
+	reply := e.Continue(t.Context(), engine.Job{Prompt: []int{7}, Count: 63, Sampler: sample.New(sampled, 1, m.info.Vocabulary, nil)})
+	defer reply.Close()
+	var choice engine.Choice
 	next := func() {
-		_, err := reply.Next()
+		var err error
+		choice, err = reply.Next()
 		must(t, err)
 	}
 	next()
-	if count := testing.AllocsPerRun(50, next); count != 0 || reply.Ahead() == (m.Info().Device == "cpu") {
-		t.Errorf("each token takes %v allocations, and a step is ahead: %v", count, reply.Ahead())
+	if count := testing.AllocsPerRun(50, next); count != 0 || choice.Ahead == (m.Info().Device == "cpu") {
+		t.Errorf("each token takes %v allocations, and a step is ahead: %v", count, choice.Ahead)
 	}
 }
 
@@ -206,6 +207,7 @@ func TestConcurrentCallsWhileAStepIsQueued(t *testing.T) {
 		defer func() { m.text.ends = nil }()
 		end := whole.Tokens[5]
 		m.text.ends = []int{end}
+		spyOn(m, 64, false) // whose cache is empty
 		ended := generate(t, m, chat)
 		equal(t, ended.Tokens, whole.Tokens[:slices.Index(whole.Tokens, end)+1])
 		text := slices.Concat(whole.PromptTokens, whole.Tokens)

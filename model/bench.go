@@ -155,7 +155,8 @@ func (m *Model) decode(ctx context.Context, ids []int, room int) error {
 
 // decodeSteps makes a step for each id, though it feeds only the first.
 func decodeSteps(ctx context.Context, s *engine.Sequence, ids []int) (err error) {
-	reply := s.Continue(ctx, ids[:1], len(ids), nil)
+	reply := s.Continue(ctx, engine.Job{Prompt: ids[:1], Count: len(ids)})
+	defer reply.Close()
 	for i := 0; i < len(ids) && err == nil; i++ {
 		_, err = reply.Next()
 	}

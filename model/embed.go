@@ -16,26 +16,60 @@ func (m *Model) IsEncoder() bool { return m.config.encoder }
 // Embed returns a sentence encoder's vector for a text, pooled and normalized as sentence-transformers does it.
 // A text longer than the model's max_seq_length is cut to that, with a warning to the logger.
 func (m *Model) Embed(ctx context.Context, text string) ([]float32, error) {
-	if err := cmp.Or(m.needEncoder(), m.text.err, m.text.sentenceErr); err != nil {
+	tokens, err := m.EmbeddingTokens(text)
+	if err != nil {
 		return nil, err
 	}
-	s := m.text.sentence
-	if s == nil {
-		return nil, fmt.Errorf("%s does not say how to pool its tokens' vectors: use the model's sentence-transformers folder", m.info.Name)
-	}
-	if text = s.Prompt + text; s.Lowercase {
-		text = strings.ToLower(text)
-	}
-	limit := min(s.MaxTokens, m.info.MaxContext)
-	tokens, dropped := m.text.tokenizer.EncodeAtMost(text, limit, s.KeepEnd)
-	if dropped > 0 {
+	if s, limit := m.text.sentence, m.sentenceLimit(); len(tokens) > limit {
+		var dropped int
+		tokens, dropped = m.text.tokenizer.EncodeAtMost(m.sentenceText(text), limit, s.KeepEnd)
 		m.log.Warn(fmt.Sprintf("the text has %d tokens and %s reads at most %d, so %d were left out", len(tokens)+dropped, m.info.Name, limit, dropped))
 	}
+	return m.pooled(ctx, tokens)
+}
+
+// EmbeddingTokens returns the ids that a sentence encoder makes of a text, however many they are.
+func (m *Model) EmbeddingTokens(text string) ([]int, error) {
+	if err := m.needPooling(); err != nil {
+		return nil, err
+	}
+	return m.text.tokenizer.Encode(m.sentenceText(text), true), nil
+}
+
+// EmbedTokens is [Model.Embed] for ids. It cuts none: more than the model's max_seq_length are [ErrTooLong].
+func (m *Model) EmbedTokens(ctx context.Context, tokens []int) ([]float32, error) {
+	if err := m.needPooling(); err != nil {
+		return nil, err
+	}
+	if limit := m.sentenceLimit(); len(tokens) > limit {
+		return nil, fmt.Errorf("a text of %d tokens is %w of %d: cut it into shorter ones", len(tokens), ErrTooLong, limit)
+	}
+	return m.pooled(ctx, tokens)
+}
+
+func (m *Model) pooled(ctx context.Context, tokens []int) ([]float32, error) {
 	states, err := m.HiddenStates(ctx, tokens, nil)
 	if err != nil {
 		return nil, err
 	}
-	return s.Pool(states, m.info.Width), nil
+	return m.text.sentence.Pool(states, m.info.Width), nil
+}
+
+func (m *Model) sentenceLimit() int { return min(m.text.sentence.MaxTokens, m.info.MaxContext) }
+
+func (m *Model) sentenceText(text string) string {
+	if text = m.text.sentence.Prompt + text; m.text.sentence.Lowercase {
+		return strings.ToLower(text)
+	}
+	return text
+}
+
+func (m *Model) needPooling() error {
+	err := cmp.Or(m.needEncoder(), m.text.err, m.text.sentenceErr)
+	if err == nil && m.text.sentence == nil {
+		return fmt.Errorf("%s does not say how to pool its tokens' vectors: use the model's sentence-transformers folder", m.info.Name)
+	}
+	return err
 }
 
 // HiddenStates runs an encoder over tokens, and returns its last layer's values: a row of Info.Width for each token.

@@ -14,12 +14,13 @@ import (
 	"github.com/vkquant/vkquant/model/internal/tokenizer"
 )
 
-// Request asks for a reply. It has either Prompt or Messages.
+// Request asks for a reply. It has one of Prompt, PromptTokens and Messages.
 type Request struct {
 	// Prompt is raw text to continue.
 	Prompt string
-	// Messages is a conversation, for the model's chat template. The cache of the previous chat request is reused
-	// as far as the two agree. A model with no template is given a plain transcript.
+	// PromptTokens is the same as ids, to which nothing is added.
+	PromptTokens []int
+	// Messages is a conversation, for the model's chat template. A model with no template is given a plain transcript.
 	Messages []Message
 	// DropTurns lets the oldest turns of Messages go when the context is nearly full. System messages stay.
 	DropTurns bool
@@ -27,11 +28,16 @@ type Request struct {
 	// MaxTokens bounds the reply. The default is the model's max_new_tokens, or else the rest of the context.
 	MaxTokens int
 	// Stop lists strings that end the reply. They are never part of its text.
-	Stop     []string
-	Sampling Sampling
+	Stop []string
+	// IgnoreEnd goes on past the model's end tokens, as a test of load needs.
+	IgnoreEnd bool
+	Sampling  Sampling
 
 	// Stream, if set, is given the text as it comes, in whole characters. An error ends the call and is returned.
 	Stream func(text string) error
+	// Observe, if set, is given each token before any text of its own is streamed, with the model's logits before any penalty.
+	// The slice is valid only during the call. An error ends the call and is returned.
+	Observe func(id int, logits []float32) error
 }
 
 // Finish is why a reply ended.
@@ -56,24 +62,26 @@ type Reply struct {
 	// CachedTokens counts the prompt's tokens that were already in the cache.
 	CachedTokens int
 	// PrefillTime is the time to the first token, and DecodeTime that of all later ones. They leave out Stream,
-	// except that DecodeTime counts it while a GPU has the next token in hand. So it never overstates the speed.
+	// except that DecodeTime counts it while a GPU or a shared step has the next token in hand. So it never overstates the speed.
 	PrefillTime, DecodeTime time.Duration
 }
 
-// Generate answers a request. With an error, such as that of a cancelled context, it returns the reply so far.
+// Generate answers a request. With an error, such as that of a cancelled context, it returns the reply so far,
+// which has no PromptTokens if the request itself was refused.
+//
+// Concurrent calls are batched: each step computes a token for every reply, and a part of the prompts that wait. Whatever
+// start of its prompt an earlier or concurrent call has left in the KV cache is not computed again. Stream and Observe
+// run on the caller's goroutine, and one that is slow holds up no other call.
 func (m *Model) Generate(ctx context.Context, req Request) (Reply, error) {
 	g, err := m.newGenerator(req)
 	if err != nil {
 		return Reply{}, err
 	}
-	var s *engine.Sequence
-	if len(req.Messages) > 0 {
-		s = m.engine.Resume(g.limit, g.PromptTokens)
-	} else {
-		s = m.engine.Start(g.limit)
-	}
-	defer s.Close()
-	err = g.run(ctx, s)
+	c := m.engine.Continue(ctx, engine.Job{
+		Prompt: g.PromptTokens, Count: g.limit - len(g.PromptTokens), Ends: g.ends, Sampler: g.sampler, Logits: req.Observe != nil,
+	})
+	defer c.Close()
+	err = g.run(c)
 	if g.Text = g.text.String(); len(req.Messages) > 0 {
 		g.Messages = append(g.Messages, Message{Role: "assistant", Content: g.Text})
 	}
@@ -89,19 +97,29 @@ func (m *Model) newGenerator(req Request) (g *generator, err error) {
 	req.MaxTokens = cmp.Or(req.MaxTokens, t.generation.MaxTokens, m.info.Context)
 	g = &generator{req: req, ends: t.ends, decoder: t.tokenizer.NewStream(true)}
 	g.stopper.Stops = slices.Concat(req.Stop, t.generation.Stops)
+	if req.IgnoreEnd {
+		g.ends = nil
+	}
 	if len(req.Messages) > 0 {
 		g.PromptTokens, g.Messages, err = m.fitChat(req)
 		if !m.HasChatTemplate() {
 			g.stopper.Stops = append(g.stopper.Stops, transcriptStop)
 		}
 	} else {
-		g.PromptTokens = t.tokenizer.Encode(req.Prompt, true)
+		if g.PromptTokens = slices.Clone(req.PromptTokens); len(g.PromptTokens) == 0 {
+			g.PromptTokens = t.tokenizer.Encode(req.Prompt, true)
+		}
 		for _, id := range g.PromptTokens {
 			g.decoder.Next(id) // so that the reply keeps its leading space
 		}
 	}
 	if err = cmp.Or(err, m.checkTokens(g.PromptTokens, 1)); err != nil {
 		return nil, err
+	}
+	for id := range req.Sampling.LogitBias {
+		if id < 0 || id >= m.info.Vocabulary {
+			return nil, fmt.Errorf("there is a bias for the id %d, but the vocab_size of %s is %d", id, m.info.Name, m.info.Vocabulary)
+		}
 	}
 	g.limit = len(g.PromptTokens) + min(req.MaxTokens, m.info.Context-len(g.PromptTokens))
 	if settings := t.generation.settings(req.Sampling); !settings.Greedy() {
@@ -115,6 +133,8 @@ func (r Request) Validate() error {
 	switch {
 	case r.Prompt != "" && len(r.Messages) > 0:
 		return errors.New("a request takes a prompt or messages, not both")
+	case len(r.PromptTokens) > 0 && (r.Prompt != "" || len(r.Messages) > 0):
+		return errors.New("a request that has its prompt as ids takes no text or messages")
 	case r.MaxTokens < 0:
 		return fmt.Errorf("the most tokens to generate must be positive, not %d", r.MaxTokens)
 	case slices.Contains(r.Stop, ""):
@@ -135,26 +155,39 @@ type generator struct {
 	text    strings.Builder
 }
 
-func (g *generator) run(ctx context.Context, s *engine.Sequence) error {
-	g.CachedTokens = s.Len()
-	reply := s.Continue(ctx, g.PromptTokens[s.Len():], g.limit-len(g.PromptTokens), g.sampler)
+func (g *generator) run(c *engine.Continuation) (err error) {
 	var start time.Time
-	for clock := &g.PrefillTime; g.Finish == ""; clock = &g.DecodeTime {
-		if !reply.Ahead() {
+	var choice engine.Choice
+	for clock := &g.PrefillTime; g.Finish == "" && err == nil; clock = &g.DecodeTime {
+		if !choice.Ahead {
 			start = time.Now()
 		}
-		id, err := reply.Next()
-		if err != nil {
+		if choice, err = c.Next(); err != nil {
 			return err
 		}
 		end := time.Now()
 		*clock, start = *clock+end.Sub(start), end
-		g.Tokens = append(g.Tokens, id)
-		if err := g.emit(id); err != nil {
+		g.Tokens, g.CachedTokens = append(g.Tokens, choice.ID), choice.Cached
+		err = g.accept(choice)
+	}
+	return err
+}
+
+// accept shows a token to Observe and to Stream. An end token comes after the held-back text that it releases.
+func (g *generator) accept(c engine.Choice) error {
+	if g.req.Observe == nil {
+		return g.emit(c.ID)
+	}
+	if slices.Contains(g.ends, c.ID) {
+		if err := g.emit(c.ID); err != nil {
 			return err
 		}
+		return g.req.Observe(c.ID, c.Logits)
 	}
-	return nil
+	if err := g.req.Observe(c.ID, c.Logits); err != nil {
+		return err
+	}
+	return g.emit(c.ID)
 }
 
 // emit shows what can be shown of a token, and decides whether the reply is over.

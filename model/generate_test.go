@@ -197,6 +197,7 @@ func endless(t *testing.T, opts Options) *Model {
 func TestPoolGrowsMidReply(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, device string) {
 		m, req := endless(t, Options{Device: device}), Request{Prompt: strings.Repeat("sky ", 61), MaxTokens: 24}
+		m.KeepCache(0)
 		generate(t, m, Request{Prompt: req.Prompt, MaxTokens: 1})
 		_, before := m.engine.Pages()
 		growing, grown := generate(t, m, req), generate(t, m, req)

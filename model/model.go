@@ -30,7 +30,8 @@ var (
 	ErrClosed = runtime.ErrClosed
 )
 
-// Model is a language model or an encoder on a device. It is safe for concurrent use: calls take turns, step by step.
+// Model is a language model or an encoder on a device. It is safe for concurrent use: calls of Generate share their
+// steps, and other calls take turns with those.
 type Model struct {
 	info   Info
 	log    *slog.Logger

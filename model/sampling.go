@@ -27,6 +27,11 @@ type Sampling struct {
 	MinP *float64
 	// RepeatPenalty above 1 discourages every token of the prompt and the reply so far.
 	RepeatPenalty *float64
+	// PresencePenalty is taken from the logit of each token that the reply has so far, and FrequencyPenalty once for each
+	// time that it has it. Both are from -2 to 2, as in OpenAI's API.
+	PresencePenalty, FrequencyPenalty float64
+	// LogitBias adds from -100 to 100 to the logits of some ids.
+	LogitBias map[int]float64
 	// Seed makes a reply repeatable on one device, and on any that gives the same logits. The default is random.
 	Seed *uint64
 }
@@ -86,6 +91,7 @@ func (g generation) settings(s Sampling) sample.Settings {
 		g.Temperature = 0
 	}
 	return sample.Settings{
+		Bias: maps.Clone(s.LogitBias), Presence: s.PresencePenalty, Frequency: s.FrequencyPenalty,
 		Temperature: *cmp.Or(s.Temperature, &g.Temperature), RepeatPenalty: *cmp.Or(s.RepeatPenalty, &g.RepeatPenalty),
 		TopK: *cmp.Or(s.TopK, &g.TopK), TopP: *cmp.Or(s.TopP, &g.TopP), MinP: *cmp.Or(s.MinP, &g.MinP),
 	}

@@ -67,6 +67,9 @@ func (t *Tokenizer) Encode(text string) []int { return t.inner.Encode(text, true
 // Decode returns the text of ids, special tokens included.
 func (t *Tokenizer) Decode(ids []int) string { return t.inner.Decode(ids, false) }
 
+// Bytes returns what a token adds in the middle of a text, which may be only a part of a character.
+func (t *Tokenizer) Bytes(id int) []byte { return t.inner.Bytes(id) }
+
 // text is what a model needs to read and write text. A fault in its files is kept for the calls that need them.
 type text struct {
 	tokenizer  *tokenizer.Tokenizer

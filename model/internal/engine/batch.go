@@ -11,11 +11,13 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// The names of the graph's outputs: the logits of the chosen rows, their ArgMax, and their Sample.
+// The names of the graph's outputs: the logits of the chosen rows, their ArgMax, their Sample, and that of their sum
+// with the samplers' adjustments.
 const (
-	Logits  = "head"
-	Best    = "best"
-	Sampled = "sampled"
+	Logits   = "head"
+	Best     = "best"
+	Sampled  = "sampled"
+	Adjusted = "adjusted"
 )
 
 // minTable is the shortest page table that a step is given, so that short sequences share one program.
@@ -47,51 +49,53 @@ func Declare(b *ir.Builder) Inputs {
 	}
 }
 
-// DeclareChoices adds the outputs Best and Sampled, and the inputs that only the second needs.
+// DeclareChoices adds the outputs Best, Sampled and Adjusted, and the inputs that only the last two need.
 func DeclareChoices(b *ir.Builder, logits *ir.Node, vocabulary int) []*ir.Node {
-	input := func(name string, words int) *ir.Node {
-		return b.Add(name, ir.Input{Type: ir.Type{Format: ir.Index, Shape: []ir.Dim{{Symbol: "rows"}, {Size: words}}}})
+	input := func(name string, format tensor.Format, width int) *ir.Node {
+		return b.Add(name, ir.Input{Type: ir.Type{Format: format, Shape: []ir.Dim{{Symbol: "rows"}, {Size: width}}}})
 	}
-	return []*ir.Node{
-		b.Add(Best, ir.ArgMax{}, logits),
-		b.Add(Sampled, ir.Sample{}, logits, input("draws", ir.DrawWords), input("seen", ir.SeenWords(vocabulary))),
-	}
-}
-
-// wanted is what a step must give.
-type wanted struct {
-	rows    int             // how many of its last tokens need a choice
-	logits  bool            // whether their logits leave the device too
-	sampler *sample.Sampler // for one row, if the choice is not the likeliest token
+	best := b.Add(Best, ir.ArgMax{}, logits)
+	draws, seen := input("draws", ir.Index, ir.DrawWords), input("seen", ir.Index, ir.SeenWords(vocabulary))
+	sampled := b.Add(Sampled, ir.Sample{}, logits, draws, seen)
+	sum := b.Add(Adjusted+".logits", ir.Add{}, logits, input("adjustments", ir.Float, vocabulary))
+	return []*ir.Node{best, sampled, b.Add(Adjusted, ir.Sample{}, sum, draws, seen)}
 }
 
 // batch holds the values of a step's inputs and outputs. Its memory is reused from step to step.
 type batch struct {
 	ids, positions, slots, firsts, lengths, pages, rows []int32
+	// table is the least length of pages.
+	table int
 
-	draw ir.Draw
+	samplers    []*sample.Sampler // for each row, or nil where the choice is the likeliest token
+	draws, seen []int32
+	adjustments []float32
+	wantLogits  bool
 
 	logits, chosen  tensor.Tensor
 	inputs, outputs map[string]*tensor.Tensor
 }
 
-func (b *batch) reset() {
+// reset begins a step. A run of shared steps keeps its longest table, so that comings and goings need fewer programs.
+func (b *batch) reset(shared bool) {
+	if b.table = minTable; shared {
+		b.table = max(len(b.pages), minTable)
+	}
 	for _, list := range []*[]int32{&b.ids, &b.positions, &b.slots, &b.firsts, &b.lengths, &b.pages, &b.rows} {
 		*list = (*list)[:0]
 	}
+	clear(b.samplers)
+	b.samplers, b.wantLogits = b.samplers[:0], false
 }
 
-// add appends the next tokens of a sequence, of which the last scored need logits.
-func (b *batch) add(s *Sequence, tokens []int, scored int) {
+// add appends the tokens of a sequence from a position on.
+func (b *batch) add(s *Sequence, from int, tokens []int) {
 	var shift int32
 	if s.long {
 		shift = int32(s.engine.config.ShortLimit)
 	}
 	for i, id := range tokens {
-		if i >= len(tokens)-scored {
-			b.rows = append(b.rows, int32(len(b.ids)))
-		}
-		position := int32(len(s.tokens) + i)
+		position := int32(from + i)
 		b.ids = append(b.ids, int32(id))
 		b.positions = append(b.positions, shift+position)
 		b.slots = append(b.slots, s.pages[position/ir.PageSize]*ir.PageSize+position%ir.PageSize)
@@ -102,11 +106,19 @@ func (b *batch) add(s *Sequence, tokens []int, scored int) {
 	b.pages = append(b.pages, s.pages...)
 }
 
+// choose asks for a choice after each of the last count tokens, and says whether logits must leave the device too.
+func (b *batch) choose(count int, sampler *sample.Sampler, logits bool) {
+	for token := len(b.ids) - count; token < len(b.ids); token++ {
+		b.rows, b.samplers = append(b.rows, int32(token)), append(b.samplers, sampler)
+	}
+	b.wantLogits = b.wantLogits || logits
+}
+
 func (b *batch) bindInputs() {
 	if b.inputs == nil {
 		b.inputs, b.outputs = map[string]*tensor.Tensor{}, map[string]*tensor.Tensor{}
 	}
-	for len(b.pages) < minTable {
+	for len(b.pages) < b.table {
 		b.pages = append(b.pages, 0)
 	}
 	b.bind("ids", b.ids)
@@ -118,33 +130,71 @@ func (b *batch) bindInputs() {
 	b.bind("rows", b.rows)
 }
 
-// run computes the batch, or starts to if ctx has a queue. The sampler moves on only if that succeeds.
-func (b *batch) run(ctx context.Context, session Session, want wanted) error {
+// bindSamplers binds what the rows' choices need, and returns the cheapest output that serves them all.
+func (b *batch) bindSamplers() (output string) {
+	vocabulary, adjusts := 0, false
+	for _, s := range b.samplers {
+		if s != nil {
+			vocabulary, adjusts = s.Vocabulary(), adjusts || s.Adjusts()
+		}
+	}
+	if !adjusts {
+		delete(b.inputs, "adjustments")
+	}
+	if vocabulary == 0 {
+		delete(b.inputs, "draws")
+		delete(b.inputs, "seen")
+		return Best
+	}
+	rows, words := len(b.rows), ir.SeenWords(vocabulary)
+	b.draws, b.seen = b.draws[:0], zeros(b.seen, rows*words)
+	for r, s := range b.samplers {
+		draw := ir.NewDraw(1, 0, 0, 1, 0)
+		if s != nil {
+			draw = s.Draw()
+			copy(b.seen[r*words:], s.Seen())
+		}
+		draw.Last = b.ids[b.rows[r]]
+		b.draws = append(b.draws, draw.Words()...)
+	}
+	b.set("draws", ir.Index, codec.Bytes(b.draws), rows, ir.DrawWords)
+	if b.set("seen", ir.Index, codec.Bytes(b.seen), rows, words); !adjusts {
+		return Sampled
+	}
+	b.adjustments = zeros(b.adjustments, rows*vocabulary)
+	for r, s := range b.samplers {
+		if s != nil {
+			s.Adjust(b.adjustments[r*vocabulary:])
+		}
+	}
+	b.set("adjustments", ir.Float, codec.Bytes(b.adjustments), rows, vocabulary)
+	return Adjusted
+}
+
+func zeros[T any](old []T, count int) []T {
+	list := slices.Grow(old[:0], count)[:count]
+	clear(list)
+	return list
+}
+
+// run computes the batch, or starts to if ctx has a queue. The samplers move on only if that succeeds.
+func (b *batch) run(ctx context.Context, session Session) error {
 	b.bindInputs()
 	clear(b.outputs)
 	// With rows, the choices are left as they are: a started run may yet fill them in.
-	if b.logits.Data = b.logits.Data[:0]; want.rows == 0 {
+	if output := b.bindSamplers(); len(b.rows) > 0 {
+		b.outputs[output] = &b.chosen
+	} else {
 		b.chosen.Data = b.chosen.Data[:0]
 	}
-	choice := Best
-	if want.sampler != nil {
-		choice, b.draw = Sampled, want.sampler.Draw()
-		b.draw.Last = b.ids[len(b.ids)-1]
-		b.bindRow("draws", b.draw.Words())
-		b.bindRow("seen", want.sampler.Seen())
-	} else {
-		delete(b.inputs, "draws")
-		delete(b.inputs, "seen")
-	}
-	if want.rows > 0 {
-		b.outputs[choice] = &b.chosen
-	}
-	if want.logits {
+	if b.logits.Data = b.logits.Data[:0]; b.wantLogits {
 		b.outputs[Logits] = &b.logits
 	}
 	err := session.RunInto(ctx, b.inputs, b.outputs)
-	if err == nil && want.sampler != nil {
-		want.sampler.Advance()
+	for _, s := range b.samplers {
+		if err == nil && s != nil {
+			s.Advance()
+		}
 	}
 	return err
 }
@@ -157,19 +207,22 @@ func (b *batch) check() error {
 	return nil
 }
 
-func (b *batch) choice() int { return int(codec.View[int32](b.chosen.Data)[0]) }
+func (b *batch) choice(row int) int { return int(codec.View[int32](b.chosen.Data)[row]) }
 
-func (b *batch) bind(name string, values []int32) {
-	t := b.inputs[name]
-	if t == nil {
-		t = tensor.FromInt32(nil)
-		b.inputs[name] = t
-	}
-	t.Shape, t.Data = append(t.Shape[:0], len(values)), codec.Bytes(values)
+func (b *batch) logitsOf(row int) []float32 {
+	width := b.logits.Shape[1]
+	return codec.View[float32](b.logits.Data)[row*width:][:width]
 }
 
-func (b *batch) bindRow(name string, values []int32) {
-	b.bind(name, values)
+func (b *batch) bind(name string, values []int32) {
+	b.set(name, ir.Index, codec.Bytes(values), len(values))
+}
+
+func (b *batch) set(name string, format tensor.Format, data []byte, shape ...int) {
 	t := b.inputs[name]
-	t.Shape = append(t.Shape[:0], 1, len(values))
+	if t == nil {
+		t = &tensor.Tensor{Format: format}
+		b.inputs[name] = t
+	}
+	t.Shape, t.Data = append(t.Shape[:0], shape...), data
 }

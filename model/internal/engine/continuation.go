@@ -1,150 +1,146 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"sync/atomic"
 
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/model/internal/sample"
 )
 
-// Continuation feeds a sequence the tokens that the device chooses. On a GPU it keeps a step ahead: each choice goes
-// straight into the next step, which is started before the host reads that choice. So between calls of Next one step
-// is under way, and no lock is held.
-//
-// It does not go ahead past its count, nor into a step that needs a larger pool, another program or LongRoPE's other
-// frequencies. Whoever else needs the session first settles the step that is under way.
-type Continuation struct {
-	sequence *Sequence
-	sampler  *sample.Sampler // nil for the likeliest tokens
-	// queued is ctx with the queue.
-	ctx, queued context.Context
-	queue       ir.Queue
+// maxUnread is how far the steps that others make may take a continuation past its reader. There it pauses.
+const maxUnread = 4
 
-	prompt []int  // until it is fed
-	last   [1]int // the token that Next returned last, which the sequence does not hold yet
-	left   int    // how many more tokens may be asked for
-	// ahead says that the step for the last token has been started. Its error is kept here once it is settled.
-	ahead bool
-	err   error
+var errOver = errors.New("the continuation has no more tokens")
+
+// Job asks for the tokens that follow a prompt.
+type Job struct {
+	// Prompt has at least one token, and Count, the most that may follow it, is at least 1.
+	Prompt []int
+	Count  int
+	// Ends lists the tokens after which no more follow.
+	Ends []int
+	// Sampler is nil for the likeliest tokens.
+	Sampler *sample.Sampler
+	// Logits says whether each choice comes with them.
+	Logits bool
 }
 
-// Continue returns what follows a prompt of at least one token, up to count tokens.
-// After it the sequence takes no call but Len, Rewind and Close.
-func (s *Sequence) Continue(ctx context.Context, prompt []int, count int, sampler *sample.Sampler) *Continuation {
-	c := &Continuation{sequence: s, sampler: sampler, ctx: ctx, prompt: prompt, left: count}
-	if c.queue.Feedback = []ir.Place{{Input: "ids"}}; sampler != nil {
+// Choice is a token that the device chose.
+type Choice struct {
+	ID int
+	// Logits are the model's, before any penalty. They are valid until the next call of Next.
+	Logits []float32
+	// Cached counts the prompt's tokens that did not have to be computed.
+	Cached int
+	// Ahead says that work on the next token may go on before Next is called.
+	Ahead bool
+}
+
+// Continuation is a job in progress. It serves one goroutine, and must be closed.
+type Continuation struct {
+	job      Job
+	sequence *Sequence
+	// queued is ctx with the queue.
+	ctx, queued context.Context
+	// choices is closed when it retires, after err is set.
+	choices   chan Choice
+	err       error
+	abandoned atomic.Bool
+
+	// The engine's turn guards the rest.
+	queue ir.Queue
+	// text is the prompt and the choices. The sequence holds a start of it, and the step that feeds the last makes one more.
+	text             []int
+	chosen, computed int // tokens of the reply, and of the prompt
+	logits           [maxUnread + 1][]float32
+	paused, retired  bool
+}
+
+// Continue opens a continuation that shares its steps and its prefix with the others. The first Next sets it to work.
+func (e *Engine) Continue(ctx context.Context, job Job) *Continuation {
+	s := &Sequence{engine: e, limit: pagesFor(len(job.Prompt) + job.Count), sharing: true}
+	c := s.Continue(ctx, job)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.arrivals = append(e.arrivals, c)
+	return c
+}
+
+// Continue opens a continuation of a sequence from Start, whose steps are its own. The job's prompt follows the sequence's
+// tokens. The sequence takes no other call until the continuation is closed.
+func (s *Sequence) Continue(ctx context.Context, job Job) *Continuation {
+	c := &Continuation{job: job, sequence: s, ctx: ctx, choices: make(chan Choice, maxUnread), text: slices.Concat(s.tokens, job.Prompt)}
+	if c.queue.Feedback = []ir.Place{{Input: "ids"}}; job.Sampler != nil {
 		c.queue.Feedback = append(c.queue.Feedback, ir.Place{Input: "draws", Word: ir.LastWord})
 	}
 	c.queued = ir.WithQueue(ctx, &c.queue)
 	return c
 }
 
-// Ahead reports whether the device was given the next token's step before Next returned.
-func (c *Continuation) Ahead() bool { return c.ahead }
-
-// Next returns one more token. It must not be called again after an error.
-func (c *Continuation) Next() (id int, err error) {
-	if c.left--; c.prompt != nil {
-		id, err = c.first()
-	} else {
-		id, err = c.later()
-	}
-	if c.last[0] = id; err == nil && c.sampler != nil {
-		c.sampler.Note(id)
-	}
-	return id, err
-}
-
-func (c *Continuation) first() (int, error) {
-	s, prompt := c.sequence, c.prompt
-	c.prompt = nil
-	if err := s.next(c.ctx, prompt, wanted{rows: 1, sampler: c.sampler}); err != nil {
-		return 0, err
-	}
-	return s.batch.choice(), nil
-}
-
-func (c *Continuation) later() (int, error) {
-	s, e := c.sequence, c.sequence.engine
-	if !c.ahead {
-		if err := s.prepare(c.ctx, 1); err != nil {
-			return 0, err
+// Next returns one more token. Until it has one it makes steps, or waits for those that others make.
+func (c *Continuation) Next() (Choice, error) {
+	for c.ctx.Err() == nil {
+		turn := c.sequence.engine.turn
+		if len(c.choices) > 0 {
+			turn = nil
 		}
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if !c.ahead {
-		e.settle()
-	}
-	if err := cmp.Or(c.err, s.usable(c.ctx)); err != nil {
-		return 0, err
-	}
-	if !c.ahead {
-		if err := c.start(false); err != nil {
-			return 0, err
-		}
-	}
-	s.tokens = append(s.tokens, c.last[0])
-	if err := c.finish(); err != nil {
-		s.tokens = s.tokens[:len(s.tokens)-1]
-		return 0, err
-	}
-	return s.batch.choice(), nil
-}
-
-// start gives the session the step after the sequence's tokens. If that follows another, the device supplies its id.
-func (c *Continuation) start(follows bool) error {
-	s := c.sequence
-	c.queue.Follows = follows
-	if !follows {
-		c.queue.Waiter = nil
-	}
-	err := s.run(c.queued, c.last[:], wanted{rows: 1, sampler: c.sampler})
-	if err == nil && c.queue.Waiter != nil {
-		s.engine.running = c
-	}
-	return err
-}
-
-// finish reads the step for the sequence's last token, after starting the one that follows if it can.
-func (c *Continuation) finish() error {
-	s, e := c.sequence, c.sequence.engine
-	if c.ahead = false; e.running == c {
-		if c.left > 0 && s.readyForOneMore() {
-			// Any other failure leaves this step whole, and the next call meets it again.
-			err := c.start(true)
-			if errors.Is(err, ir.ErrDeviceLost) {
-				return err
+		select {
+		case choice, ok := <-c.choices:
+			if !ok {
+				return choice, c.err
 			}
-			c.ahead = err == nil
-		}
-		if !c.ahead {
-			e.running = nil
-		}
-		if err := c.queue.Waiter.Wait(); err != nil {
-			return e.noteLoss(err)
+			return choice, nil
+		case turn <- struct{}{}:
+			c.lead()
+		case <-c.ctx.Done():
 		}
 	}
-	return s.batch.check()
+	return Choice{}, c.ctx.Err()
 }
 
-// readyForOneMore takes any page that one more token needs, and reports false if it would need more than a free page.
-func (s *Sequence) readyForOneMore() bool {
-	e, count := s.engine, len(s.tokens)+1
-	missing := max(pagesFor(count)-len(s.pages), 0)
-	if missing > len(e.free) || e.config.long(count) != s.long {
-		return false
+// lead spends a turn that it has been given.
+func (c *Continuation) lead() {
+	e := c.sequence.engine
+	defer e.unlock()
+	if len(c.choices) == 0 && !c.retired {
+		e.advance(c)
 	}
-	e.take(&s.history, missing)
-	return true
 }
 
-// settle waits for the step that is under way, and leaves its result for its continuation.
-func (e *Engine) settle() {
-	if c := e.running; c != nil {
-		e.running = nil
-		c.err = e.noteLoss(c.queue.Waiter.Wait())
+// Close returns once the continuation has given up its pages, which is after any step in progress.
+func (c *Continuation) Close() {
+	e := c.sequence.engine
+	c.abandoned.Store(true)
+	for open := true; open; {
+		select {
+		case _, open = <-c.choices:
+		case e.turn <- struct{}{}:
+			e.sweep()
+			e.retire(c, errOver)
+			e.unlock()
+		}
 	}
+}
+
+// pending counts the tokens to feed before the next choice.
+func (c *Continuation) pending() int { return len(c.text) - len(c.sequence.tokens) }
+
+func (c *Continuation) decoding() bool { return c.chosen > 0 && c.pending() == 1 }
+
+// accept hands a choice to the reader, and reports whether more may follow.
+func (c *Continuation) accept(choice Choice) bool {
+	if c.job.Logits {
+		kept := &c.logits[c.chosen%len(c.logits)]
+		*kept = append((*kept)[:0], choice.Logits...)
+		choice.Logits = *kept
+	}
+	if c.job.Sampler != nil {
+		c.job.Sampler.Note(choice.ID)
+	}
+	c.text, c.chosen, choice.Cached = append(c.text, choice.ID), c.chosen+1, max(len(c.job.Prompt)-c.computed, 0)
+	c.choices <- choice
+	return c.chosen < c.job.Count && !slices.Contains(c.job.Ends, choice.ID)
 }

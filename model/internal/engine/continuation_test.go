@@ -90,11 +90,11 @@ func (q *queuer) Wait() error {
 func extend(t *testing.T, c *Continuation, text []int, tokens int) []int {
 	t.Helper()
 	for range tokens {
-		id, err := c.Next()
-		if err != nil || id != hash(text) {
-			t.Fatalf("after %d tokens got %d and %v, want %d", len(text), id, err, hash(text))
+		choice, err := c.Next()
+		if err != nil || choice.ID != hash(text) {
+			t.Fatalf("after %d tokens got %d and %v, want %d", len(text), choice.ID, err, hash(text))
 		}
-		text = append(text, id)
+		text = append(text, choice.ID)
 	}
 	return text
 }
@@ -109,47 +109,73 @@ func TestWhenAStepIsStartedAhead(t *testing.T) {
 		"into a free page": {Config{FirstPool: 64}, 14, "g r sfw fw fw fw w"},
 		"a full pool":      {Config{FirstPool: 16}, 14, "g r sfw w g sfw fw w"},
 		"a new bucket":     {Config{FirstPool: 512}, 254, "g r sfw w sfw fw w"},
-		"LongRoPE":         {Config{FirstPool: 64, ShortLimit: 5}, 3, "g r sfw w r sfw fw w"},
+		"LongRoPE":         {Config{FirstPool: 64, ShortLimit: 5}, 3, "g r sfw w r sfw w"},
 	} {
 		q := &queuer{t: t}
 		c.config.Chunk = 256
-		s := New(q, c.config).Start(c.prompt + 6)
-		extend(t, s.Continue(t.Context(), count(c.prompt), 6, nil), count(c.prompt), 6)
-		if s.Close(); q.log.String() != strings.ReplaceAll(c.want, " ", "") {
+		reply := New(q, c.config).Continue(t.Context(), Job{Prompt: count(c.prompt), Count: 6})
+		extend(t, reply, count(c.prompt), 6)
+		if reply.Close(); q.log.String() != strings.ReplaceAll(c.want, " ", "") {
 			t.Errorf("%s: the session saw %s, want %s", name, &q.log, c.want)
 		}
 	}
 }
 
-// Replies stop anywhere, so steps are started in vain, and the next turn reads the cache that they left.
+// complete runs a job alone, and returns how much of its prompt was cached.
+func complete(t *testing.T, e *Engine, prompt []int, tokens int) int {
+	t.Helper()
+	c := e.Continue(t.Context(), Job{Prompt: prompt, Count: tokens})
+	defer c.Close()
+	extend(t, c, slices.Clone(prompt), tokens)
+	return len(prompt) - c.computed
+}
+
+// Replies stop anywhere, so steps are started in vain, and later prompts read the cache that they left. The readers take
+// turns, so the others pause, and in a small pool lose their pages.
 func TestInterleavedContinuations(t *testing.T) {
-	q, random := &queuer{t: t}, rand.New(rand.NewPCG(2, 2))
-	e := New(q, Config{Chunk: 8})
-	var open [3]*Continuation
-	var texts [3][]int
-	for range 3000 {
-		i := random.IntN(len(open))
-		if open[i] == nil {
-			texts[i] = append(texts[i][:min(len(texts[i]), random.IntN(300))], 1)
-			s := e.Resume(len(texts[i])+20, texts[i])
-			open[i] = s.Continue(t.Context(), slices.Clone(texts[i][s.Len():]), 20, nil)
-		}
-		texts[i] = extend(t, open[i], texts[i], min(1+random.IntN(4), open[i].left))
-		if s := open[i].sequence; open[i].left == 0 || random.IntN(5) == 0 {
-			if want := texts[i][:len(texts[i])-1]; len(s.pages) > s.limit || !slices.Equal(s.tokens, want) {
-				t.Fatalf("the sequence has %d pages of %d, and the tokens %v, want %v", len(s.pages), s.limit, s.tokens, want)
+	for name, c := range map[string]struct {
+		config  Config
+		maxRows int
+	}{
+		"no limit":       {Config{Chunk: 8}, 0},
+		"a kept pool":    {Config{Chunk: 64, SharedChunk: 32, KeptPool: 1024}, 0},
+		"a small pool":   {Config{Chunk: 32, MaxPool: 128}, 0},
+		"a small device": {Config{Chunk: 32, KeptPool: 1024}, 128},
+		"LongRoPE":       {Config{Chunk: 8, ShortLimit: 40}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			q, random := &queuer{t: t, hasher: hasher{maxRows: c.maxRows}}, rand.New(rand.NewPCG(2, 2))
+			e := New(q, c.config)
+			var open [4]*Continuation
+			var texts [4][]int
+			var left [4]int
+			for round := range 4000 {
+				i := random.IntN(1 + round/200%len(open))
+				if open[i] == nil {
+					like := texts[random.IntN(len(texts))]
+					texts[i], left[i] = append(slices.Clone(like[:min(len(like), random.IntN(100))]), random.IntN(2)), 20
+					open[i] = e.Continue(t.Context(), Job{Prompt: texts[i], Count: left[i]})
+				}
+				tokens := min(1+random.IntN(4), left[i])
+				texts[i], left[i] = extend(t, open[i], texts[i], tokens), left[i]-tokens
+				for i, c := range open {
+					if c != nil && (left[i] == 0 || random.IntN(12) == 0) {
+						c.Close()
+						open[i] = nil
+					}
+				}
 			}
-			s.Close()
-			open[i] = nil
-		}
-	}
-	for _, c := range open {
-		if c != nil {
-			c.sequence.Close()
-		}
-	}
-	if held, _ := e.Pages(); held != 0 || len(q.pending) != 0 || strings.Count(q.log.String(), "f") < 3000 {
-		t.Errorf("%d pages are held and %d runs unread, and %d followed another", held, len(q.pending), strings.Count(q.log.String(), "f"))
+			for _, c := range open {
+				if c != nil {
+					c.Close()
+				}
+			}
+			atRest(t, e)
+			s, follows, small := e.Stats(), strings.Count(q.log.String(), "f"), strings.Contains(name, "small")
+			if len(q.pending) != 0 || follows < 1000 || small != (s.Preemptions > 0) || small && s.Pool != 8 {
+				t.Errorf("%d runs are unread and %d followed another, with %+v", len(q.pending), follows, s)
+			}
+		})
 	}
 }
 
@@ -168,27 +194,26 @@ func TestFailuresWithAStepUnderWay(t *testing.T) {
 			other := e.Start(1)
 			defer other.Close()
 			q.fail = ir.ErrDeviceLost
-			if err := other.Feed(t.Context(), count(1)); !errors.Is(err, ir.ErrDeviceLost) {
-				t.Errorf("the other sequence got %v", err)
+			if err := other.Feed(t.Context(), count(1)); err != nil {
+				t.Errorf("the other sequence had nothing to lose, and got %v", err)
 			}
 		}, ir.ErrDeviceLost, 0},
 	} {
 		q := &queuer{t: t}
 		e := New(q, Config{Chunk: 8, FirstPool: 64})
 		ctx, cancel := context.WithCancel(t.Context())
-		s := e.Resume(20, count(4))
-		reply := s.Continue(ctx, count(4), 16, nil)
+		reply := e.Continue(ctx, Job{Prompt: count(4), Count: 16})
 		text := extend(t, reply, count(4), 3)
 		c.spoil(q, e, cancel)
-		if id, err := reply.Next(); !errors.Is(err, c.want) || err == nil && id != hash(text) {
-			t.Errorf("%s: got %d and %v, want the error %v", name, id, err, c.want)
+		if choice, err := reply.Next(); !errors.Is(err, c.want) || err == nil && choice.ID != hash(text) {
+			t.Errorf("%s: got %d and %v, want the error %v", name, choice.ID, err, c.want)
 		}
-		s.Close()
+		reply.Close()
 		cancel()
 		q.nanAt = 0
-		if s = e.Resume(20, text); s.Len() != c.cached {
-			t.Errorf("%s: %d tokens stayed in the cache, want %d", name, s.Len(), c.cached)
+		if cached := complete(t, e, text, 5); cached != c.cached {
+			t.Errorf("%s: %d tokens stayed in the cache, want %d", name, cached, c.cached)
 		}
-		extend(t, s.Continue(t.Context(), text[s.Len():], 5, nil), text, 5)
+		atRest(t, e)
 	}
 }

@@ -31,7 +31,9 @@ func (e *Engine) Encode(ctx context.Context, tokens, types []int) ([]float32, er
 		return nil, err
 	}
 	b, kinds := &s.batch, make([]int32, len(tokens))
-	b.add(s, tokens, len(tokens))
+	b.reset(false)
+	b.add(s, 0, tokens)
+	b.choose(len(tokens), nil, false)
 	for i := range b.lengths {
 		b.lengths[i] = int32(len(tokens))
 	}
@@ -41,8 +43,8 @@ func (e *Engine) Encode(ctx context.Context, tokens, types []int) ([]float32, er
 	b.bindInputs()
 	b.bind("types", kinds)
 
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	e.lock()
+	defer e.unlock()
 	var hidden tensor.Tensor
 	if err := e.session.RunInto(ctx, b.inputs, map[string]*tensor.Tensor{Hidden: &hidden}); err != nil {
 		return nil, e.noteLoss(err)

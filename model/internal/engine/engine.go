@@ -1,4 +1,7 @@
 // Package engine feeds sequences of tokens to a language model's graph, and owns the pages of its KV cache.
+//
+// It has no goroutine. Whoever holds the turn uses the session, and a Continuation that holds it runs one step for all
+// that are open. So a lone caller's steps depend on nothing but its own calls.
 package engine
 
 import (
@@ -6,7 +9,6 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/tensor"
 )
@@ -21,8 +23,12 @@ type Session interface {
 type Config struct {
 	// Chunk is the most that a step takes, and ScoredChunk the most when all of them need logits.
 	Chunk, ScoredChunk int
-	// FirstPool is the size of the pool when it is first used.
-	FirstPool int
+	// SharedChunk, if not 0, is the size of a step that takes prompts while replies are under way, and so bounds their pause.
+	SharedChunk int
+	// FirstPool is the size of the pool when it is first used, and MaxPool, if not 0, the most that it may have.
+	FirstPool, MaxPool int
+	// KeptPool is the size up to which the pool grows sooner than forget a prefix.
+	KeptPool int
 	// ShortLimit, if not 0, is where LongRoPE changes its frequencies. A sequence that grows longer is computed again
 	// from its start, and the graph is given its positions plus ShortLimit.
 	ShortLimit int
@@ -30,97 +36,95 @@ type Config struct {
 	Encoder bool
 }
 
-// Engine shares one session among sequences, whose steps take turns. It is safe for concurrent use.
+// Engine shares one session among sequences. It is safe for concurrent use.
 type Engine struct {
 	session Session
 	config  Config
 
-	mu     sync.Mutex
-	size   int     // pages in the pool
-	free   []int32 // pages that nothing holds
-	demand int     // the most pages that the open sequences may come to hold
-	kept   history // a closed sequence's cache, until one resumes it or needs its pages
-	losses int     // how often the device has been lost, and the cache with it
+	// turn is a lock on the session and on the fields down to mu. As a channel, it can be awaited together with a result.
+	turn chan struct{}
+	pool
+	prefixes
+	losses int // how often the device has been lost, and the cache with it
+
+	open  []*Continuation // the oldest first
+	parts []part          // of the step that is being made
+	batch batch           // of those parts
 	// running has started a step and not read it. It is settled before the session is used for anything else.
-	running *Continuation
+	running            *Continuation
+	steps, preemptions int64
+
+	mu       sync.Mutex // never held for long
+	arrivals []*Continuation
+	stats    Stats // as of the end of the last turn
 }
 
-// history is a run of tokens and the pages that hold their keys and values.
-type history struct {
-	tokens []int
-	pages  []int32
-	long   bool // whether they were computed as part of more than ShortLimit tokens
+// Stats is what an engine is doing.
+type Stats struct {
+	// Running counts the continuations that have pages, and Waiting the others.
+	Running, Waiting int
+	// Held counts the pages of open sequences, Cached those that only keep a prefix, and Pool all, the free ones too.
+	Held, Cached, Pool int
+	// Steps counts those made for continuations, and Preemptions the times that one lost its pages to another.
+	Steps, Preemptions int64
 }
+
+// New returns an engine for a session whose graph has the inputs of Declare and the outputs of DeclareChoices and Logits.
+func New(session Session, config Config) *Engine {
+	e := &Engine{session: session, config: config, turn: make(chan struct{}, 1)}
+	e.kept = pagesFor(config.KeptPool)
+	return e
+}
+
+func (e *Engine) lock() { e.turn <- struct{}{} }
+
+func (e *Engine) unlock() {
+	e.report()
+	<-e.turn
+}
+
+func (e *Engine) report() {
+	s := Stats{Cached: e.idle.Len(), Pool: e.size, Steps: e.steps, Preemptions: e.preemptions}
+	s.Held = s.Pool - s.Cached - len(e.free)
+	for _, c := range e.open {
+		if len(c.sequence.pages) > 0 {
+			s.Running++
+		} else if !c.retired {
+			s.Waiting++
+		}
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.stats = s
+}
+
+// Stats does not wait for a step.
+func (e *Engine) Stats() Stats {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s := e.stats
+	s.Waiting += len(e.arrivals)
+	return s
+}
+
+// Pages returns how many pages open sequences hold, and how many the pool has.
+func (e *Engine) Pages() (held, size int) {
+	s := e.Stats()
+	return s.Held, s.Pool
+}
+
+// Chunk returns the most tokens that a step takes.
+func (e *Engine) Chunk() int { return e.config.Chunk }
 
 // ShortLimit returns Config.ShortLimit.
 func (e *Engine) ShortLimit() int { return e.config.ShortLimit }
 
 func (c Config) long(tokens int) bool { return c.ShortLimit > 0 && tokens > c.ShortLimit }
 
-// New returns an engine for a session whose graph has the inputs of Declare and the outputs Logits, Best and Sampled.
-func New(session Session, config Config) *Engine {
-	return &Engine{session: session, config: config}
-}
-
-// Chunk returns the most tokens that a step takes.
-func (e *Engine) Chunk() int { return e.config.Chunk }
-
-// Pages returns how many pages open sequences hold, and how many the pool has.
-func (e *Engine) Pages() (held, size int) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.size - len(e.free) - len(e.kept.pages), e.size
-}
-
-func pagesFor(tokens int) int { return codec.CeilDiv(tokens, ir.PageSize) }
-
-// cut shortens h to its first tokens, and frees the pages that those do not need.
-func (e *Engine) cut(h *history, tokens int) {
-	e.free = append(e.free, h.pages[pagesFor(tokens):]...)
-	h.tokens, h.pages = h.tokens[:tokens], h.pages[:pagesFor(tokens)]
-}
-
-// extend gives h pages for that many tokens.
-func (e *Engine) extend(ctx context.Context, h *history, tokens int) error {
-	count := pagesFor(tokens) - len(h.pages)
-	if count <= 0 {
-		return nil
-	}
-	if count > len(e.free) {
-		e.cut(&e.kept, 0)
-	}
-	if count > len(e.free) {
-		if err := e.grow(ctx, e.size+count-len(e.free)); err != nil {
-			return err
-		}
-	}
-	e.take(h, count)
-	return nil
-}
-
-func (e *Engine) take(h *history, pages int) {
-	h.pages, e.free = append(h.pages, e.free[:pages]...), e.free[pages:]
-}
-
-// grow doubles the pool, since each move costs a copy and new programs, but not past what can be needed.
-func (e *Engine) grow(ctx context.Context, need int) error {
-	e.settle()
-	size := max(need, pagesFor(e.config.FirstPool), min(2*e.size, e.demand))
-	err := e.session.GrowState(ctx, size*ir.PageSize)
-	if errors.Is(err, ir.ErrOutOfMemory) && size > need {
-		size = need
-		err = e.session.GrowState(ctx, size*ir.PageSize)
-	}
-	for ; err == nil && e.size < size; e.size++ {
-		e.free = append(e.free, int32(e.size))
-	}
-	return e.noteLoss(err)
-}
-
 func (e *Engine) noteLoss(err error) error {
 	if errors.Is(err, ir.ErrDeviceLost) {
 		e.losses, e.running = e.losses+1, nil
-		e.cut(&e.kept, 0)
+		e.forgetAll()
 	}
 	return err
 }

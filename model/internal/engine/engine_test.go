@@ -45,12 +45,16 @@ func (h *hasher) RunInto(_ context.Context, inputs, outputs map[string]*tensor.T
 	for t, id := range in("ids") {
 		h.pool[in("slots")[t]] = id
 	}
+	var best []int32
 	for _, t := range in("rows") {
 		var seen []int
 		for p := range in("lengths")[t] {
 			seen = append(seen, int(h.pool[in("pages")[in("firsts")[t]+p/ir.PageSize]*ir.PageSize+p%ir.PageSize]))
 		}
-		*outputs[Best] = *tensor.FromInt32([]int32{int32(hash(seen))})
+		best = append(best, int32(hash(seen)))
+	}
+	if best != nil {
+		*outputs[Best] = *tensor.FromInt32(best)
 	}
 	return nil
 }
@@ -96,8 +100,22 @@ func TestInterleavedSequencesKeepTheirOwnPages(t *testing.T) {
 			s.Close()
 		}
 	}
-	if held, _ := e.Pages(); held != 0 || e.demand != 0 {
-		t.Errorf("%d pages are held and %d demanded", held, e.demand)
+	atRest(t, e)
+}
+
+// atRest checks that nothing is open, and that each page is either free or an idle entry that a root leads to.
+func atRest(t *testing.T, e *Engine) {
+	t.Helper()
+	pages := slices.Clone(e.free)
+	for todo := slices.Concat(e.short.children, e.long.children); len(todo) > 0; todo = append(todo[1:], todo[0].children...) {
+		if n := todo[0]; n.idle != nil && n.readers == 0 {
+			pages = append(pages, n.page)
+		}
+	}
+	slices.Sort(pages)
+	s, distinct := e.Stats(), len(slices.Compact(slices.Clone(pages)))
+	if s.Held+s.Running+s.Waiting != 0 || e.demand != 0 || len(pages) != s.Pool || distinct != s.Pool {
+		t.Errorf("the engine has %+v and a demand of %d, and %d pages to give, %d of them distinct", s, e.demand, len(pages), distinct)
 	}
 }
 

@@ -11,39 +11,35 @@ import (
 
 // Sequence is one text's place in the KV cache. It serves one goroutine, and must be closed.
 type Sequence struct {
-	history
 	engine *Engine
-	limit  int  // pages
-	losses int  // the engine's count when the sequence began
-	keep   bool // whether its cache outlives it
-	batch  batch
+	tokens []int
+	pages  []int32 // that hold their keys and values
+	long   bool    // whether they were computed as part of more than ShortLimit tokens
+	// sharing says that it reads and feeds the tree of prefixes, which has the first shared of its pages.
+	sharing bool
+	shared  int
+	limit   int // pages
+	losses  int // the engine's count when it was last empty
+	batch   batch
 }
 
-// Start opens an empty sequence that will take at most limit tokens.
+// Start opens an empty sequence that will take at most limit tokens, and computes them all itself.
 func (e *Engine) Start(limit int) *Sequence {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.start(limit)
-}
-
-func (e *Engine) start(limit int) *Sequence {
+	e.lock()
+	defer e.unlock()
 	s := &Sequence{engine: e, limit: pagesFor(limit), losses: e.losses}
 	e.demand += s.limit
 	return s
 }
 
-// Resume is Start for a turn of a chat. The sequence begins with as much of prompt as the last turn left
-// in the cache, short of the final token, whose logits are still to come.
+// Resume is Start for a sequence that shares its prefix, as those of Engine.Continue do. It begins with as much of prompt
+// as the cache has, short of the final token.
 func (e *Engine) Resume(limit int, prompt []int) *Sequence {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	shared := 0
-	for e.kept.long == e.config.long(len(prompt)) && shared < min(len(prompt)-1, len(e.kept.tokens)) && prompt[shared] == e.kept.tokens[shared] {
-		shared++
-	}
-	s := e.start(limit)
-	e.cut(&e.kept, shared)
-	s.history, s.keep, e.kept = e.kept, true, history{}
+	s := e.Start(limit)
+	e.lock()
+	defer e.unlock()
+	s.sharing, s.long, s.losses = true, e.config.long(len(prompt)), e.losses
+	e.adopt(s, prompt)
 	return s
 }
 
@@ -52,29 +48,24 @@ func (s *Sequence) Len() int { return len(s.tokens) }
 
 // Close gives up the sequence's pages.
 func (s *Sequence) Close() {
-	e := s.engine
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.running != nil && e.running.sequence == s {
-		e.settle() // a step started in vain, which wrote only past the sequence's tokens
-	}
-	if s.keep && s.losses == e.losses {
-		e.cut(&s.history, len(s.tokens))
-		e.kept, s.history = s.history, e.kept
-	}
-	e.cut(&s.history, 0)
-	e.demand -= s.limit
-	s.limit, s.keep = 0, false
+	s.engine.lock()
+	defer s.engine.unlock()
+	s.engine.close(s)
 }
 
-// Rewind cuts the sequence back to its first tokens, which ends any continuation, and leaves it pages for room more.
+func (e *Engine) close(s *Sequence) {
+	e.release(s)
+	e.demand, e.refused, s.limit = e.demand-s.limit, 0, 0
+}
+
+// Rewind cuts a sequence from Start back to its first tokens, and leaves it pages for room more.
 // If LongRoPE's frequencies have changed since it had that length, those tokens are computed again.
 func (s *Sequence) Rewind(ctx context.Context, tokens, room int) error {
-	e := s.engine
-	e.mu.Lock()
-	e.settle()
-	e.cut(&s.history, min(tokens, len(s.tokens)))
-	e.mu.Unlock()
+	e, tokens := s.engine, min(tokens, len(s.tokens))
+	e.lock()
+	e.free = append(e.free, s.pages[pagesFor(tokens):]...)
+	s.tokens, s.pages = s.tokens[:tokens], s.pages[:pagesFor(tokens)]
+	e.unlock()
 	if err := s.Reserve(ctx, room); err != nil {
 		return err
 	}
@@ -83,48 +74,57 @@ func (s *Sequence) Rewind(ctx context.Context, tokens, room int) error {
 
 // Reserve takes pages for count more tokens at once.
 func (s *Sequence) Reserve(ctx context.Context, count int) error {
-	s.engine.mu.Lock()
-	defer s.engine.mu.Unlock()
-	return s.engine.extend(ctx, &s.history, len(s.tokens)+count)
+	s.engine.lock()
+	defer s.engine.unlock()
+	return s.engine.extend(ctx, s, len(s.tokens)+count)
 }
 
 // prepare makes the sequence ready for count more tokens.
 func (s *Sequence) prepare(ctx context.Context, count int) error {
-	if s.engine.config.Encoder {
+	e, held := s.engine, s.tokens
+	if e.config.Encoder {
 		return ErrEncoder
 	}
-	if err := s.Reserve(ctx, count); err != nil {
+	e.lock()
+	e.setFrequencies(s, len(held)+count)
+	e.unlock()
+	stale := held[len(s.tokens):]
+	if err := s.Reserve(ctx, len(stale)+count); err != nil {
 		return err
 	}
-	long := s.engine.config.long(len(s.tokens) + count)
-	if long == s.long {
-		return nil
-	}
-	stale := s.tokens
-	s.tokens, s.long = nil, long
 	return s.feed(ctx, stale)
+}
+
+// setFrequencies empties s if its tokens were computed with other frequencies than a text of that length has.
+func (e *Engine) setFrequencies(s *Sequence, length int) {
+	if long := e.config.long(length); long != s.long {
+		if s.sharing {
+			e.release(s)
+		}
+		s.tokens, s.long = nil, long
+	}
+}
+
+// wanted is what a sequence's step must give.
+type wanted struct {
+	rows   int  // how many of its last tokens need a choice
+	logits bool // whether their logits leave the device too
 }
 
 // Next appends at least one token and returns the likeliest to follow, with all the logits if they are wanted.
 // They are the caller's to change, until the next call.
 func (s *Sequence) Next(ctx context.Context, tokens []int, wantLogits bool) (best int, logits []float32, err error) {
-	if err := s.next(ctx, tokens, wanted{rows: 1, logits: wantLogits}); err != nil {
+	if err := s.prepare(ctx, len(tokens)); err != nil {
 		return 0, nil, err
 	}
-	return s.batch.choice(), codec.View[float32](s.batch.logits.Data), nil
-}
-
-// next appends at least one token. Only the last chunk has outputs.
-func (s *Sequence) next(ctx context.Context, tokens []int, want wanted) error {
-	if err := s.prepare(ctx, len(tokens)); err != nil {
-		return err
+	last := (len(tokens) - 1) / s.engine.config.Chunk * s.engine.config.Chunk // only that chunk has outputs
+	if err := s.feed(ctx, tokens[:last]); err != nil {
+		return 0, nil, err
 	}
-	for chunk := s.engine.config.Chunk; len(tokens) > chunk; tokens = tokens[chunk:] {
-		if err := s.step(ctx, tokens[:chunk], wanted{}); err != nil {
-			return err
-		}
+	if err := s.step(ctx, tokens[last:], wanted{rows: 1, logits: wantLogits}); err != nil {
+		return 0, nil, err
 	}
-	return s.step(ctx, tokens, want)
+	return s.batch.choice(0), codec.View[float32](s.batch.logits.Data), nil
 }
 
 // Feed appends tokens that need no logits.
@@ -175,33 +175,34 @@ func (s *Sequence) ScoreSteps(ctx context.Context, tokens []int, visit func(posi
 }
 
 func (s *Sequence) step(ctx context.Context, tokens []int, want wanted) error {
-	e := s.engine
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	e, b := s.engine, &s.batch
+	e.lock()
+	defer e.unlock()
 	e.settle()
 	if err := s.usable(ctx); err != nil {
 		return err
 	}
-	if err := s.run(ctx, tokens, want); err != nil {
+	b.reset(false)
+	b.add(s, len(s.tokens), tokens)
+	b.choose(want.rows, nil, want.logits)
+	if err := e.noteLoss(b.run(ctx, e.session)); err != nil {
 		return err
 	}
-	if err := s.batch.check(); err != nil {
+	if err := b.check(); err != nil {
 		return err
 	}
 	s.tokens = append(s.tokens, tokens...)
+	e.publish(s)
 	return nil
 }
 
+// usable reports why the sequence cannot take a step. One that holds no tokens had nothing to lose with a device.
 func (s *Sequence) usable(ctx context.Context) error {
+	if len(s.tokens) == 0 {
+		s.losses = s.engine.losses
+	}
 	if ctx.Err() == nil && s.losses != s.engine.losses {
 		return fmt.Errorf("%w, and the KV cache with it", ir.ErrDeviceLost)
 	}
 	return ctx.Err()
-}
-
-// run gives the session the tokens that come after the sequence's own.
-func (s *Sequence) run(ctx context.Context, tokens []int, want wanted) error {
-	s.batch.reset()
-	s.batch.add(s, tokens, want.rows)
-	return s.engine.noteLoss(s.batch.run(ctx, s.engine.session, want))
 }
