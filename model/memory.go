@@ -36,7 +36,7 @@ func (n *net) engineConfig(device runtime.Info) engine.Config {
 	chunk := tokens(scratch, n.scratchPerToken())
 	return engine.Config{
 		Chunk: chunk, ScoredChunk: min(chunk, tokens(logitsScratch, 4*n.vocab.Size)), FirstPool: min(firstPool, n.context),
-		ShortLimit: n.shortLimit(),
+		SharedChunk: sharedChunk(scratch == gpuScratch), MaxPool: n.maxPool(device), KeptPool: n.context, ShortLimit: n.shortLimit(),
 	}
 }
 
