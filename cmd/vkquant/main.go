@@ -25,6 +25,7 @@ type commandLine struct {
 	Version versionFlag `help:"Print the version."`
 
 	Run      runCommand      `cmd:"" help:"Stream a reply to a prompt, or chat."`
+	Serve    serveCommand    `cmd:"" help:"Serve a model over OpenAI's API."`
 	Infer    inferCommand    `cmd:"" help:"Run one forward pass between safetensors files."`
 	Embed    embedCommand    `cmd:"" help:"Print a sentence encoder's vector for a text."`
 	Quantize quantizeCommand `cmd:"" help:"Write a quantized copy of a model."`
