@@ -68,7 +68,11 @@ func (d *device) Compile(g *ir.Graph, opts ir.CompileOptions) (ir.Program, error
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	p := &program{compiler: compiler{device: d}, plan: plan}
+	p := &program{compiler: compiler{device: d}, plan: plan, memory: &programMemory{}}
+	if sibling, ok := opts.Sibling.(*program); ok && sibling.memory != nil {
+		p.memory = sibling.memory
+	}
+	p.memory.users++
 	if err := p.build(); err != nil {
 		p.free()
 		return nil, translate(err)
@@ -96,7 +100,7 @@ func (p *program) build() (err error) {
 	}
 	// Shaders read values as 16-byte vectors.
 	bytes := p.plan.Allocate(max(p.Limits.OffsetAlignment, 16), func(v *ir.Value) int { return p.plain(v).bytes })
-	if p.arena, err = p.NewBuffer(bytes, driver.Local); err != nil {
+	if p.arena, err = p.borrow(bytes, driver.Local); err != nil {
 		return fmt.Errorf("the values between nodes: %w", err)
 	}
 	if p.sizes, err = p.NewBuffer(word*(1+len(p.plan.Symbols)), driver.Local); err != nil {

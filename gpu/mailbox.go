@@ -16,29 +16,29 @@ type mailbox struct {
 	copiesIn, copiesOut []driver.Command
 }
 
-func (m *mailbox) open(p *program) (err error) {
+func (m *mailbox) open(p *program, take allocator) (err error) {
 	targets := []driver.Range{p.unused().Range}
 	for _, v := range p.plan.Inputs {
 		targets = append(targets, p.rows(v).Range)
 	}
-	if m.upload, m.copiesIn, err = p.transfers(driver.Upload, targets); err != nil {
+	if m.upload, m.copiesIn, err = transfers(take, driver.Upload, targets); err != nil {
 		return err
 	}
 	var sources []driver.Range
 	for _, v := range p.plan.Outputs {
 		sources = append(sources, p.rows(v).Range)
 	}
-	m.readback, m.copiesOut, err = p.transfers(driver.Readback, sources)
+	m.readback, m.copiesOut, err = transfers(take, driver.Readback, sources)
 	return err
 }
 
 // transfers makes a mapped buffer that holds the ranges end to end, and the commands that copy each.
-func (d *device) transfers(kind driver.BufferKind, ranges []driver.Range) (*driver.Buffer, []driver.Command, error) {
+func transfers(take allocator, kind driver.BufferKind, ranges []driver.Range) (*driver.Buffer, []driver.Command, error) {
 	total := 0
 	for _, r := range ranges {
 		total += r.Size
 	}
-	mapped, err := d.NewBuffer(max(total, word), kind)
+	mapped, err := take(max(total, word), kind)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -13,13 +13,14 @@ type program struct {
 	compiler
 	mailbox
 	plan      *ir.Plan
+	memory    *programMemory // nil once closed
 	steps     [][]driver.Command
 	recording *driver.Recording      // nil once closed
 	timed     *driver.TimedRecording // nil until a call is timed
 	ring      *ring                  // nil until a run is started
 }
 
-func (p *program) mapTransfers() error { return p.open(p) }
+func (p *program) mapTransfers() error { return p.open(p, p.borrow) }
 
 func (p *program) record() (err error) {
 	p.recording, err = p.Record(slices.Concat(p.copiesIn, slices.Concat(p.steps...), p.copiesOut), p.submitCost())
@@ -78,9 +79,9 @@ func (p *program) free() {
 	if p.timed != nil {
 		p.timed.Close()
 	}
-	for _, b := range []*driver.Buffer{p.sizes, p.arena, p.upload, p.readback} {
-		if b != nil {
-			b.Close()
-		}
+	if p.sizes != nil {
+		p.sizes.Close()
 	}
+	p.memory.leave()
+	p.memory = nil
 }

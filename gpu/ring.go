@@ -116,7 +116,7 @@ func (r *ring) build(p *program) (err error) {
 	handOn := []driver.Command{transfer(part(p.rows(p.plan.Outputs[0]).Range, 0, word), carried)}
 	for i := range r.lanes {
 		l := &r.lanes[i]
-		if err := l.open(p); err != nil {
+		if err := l.open(p, p.NewBuffer); err != nil {
 			return err
 		}
 		commands := slices.Concat(around(l.copiesIn, carries), carries, slices.Concat(p.steps...), l.copiesOut, handOn)

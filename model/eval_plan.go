@@ -103,6 +103,9 @@ func (p *evalPlan) openSubjects(ctx context.Context, name string, opts EvalOptio
 			return fmt.Errorf("the base model: %w", err)
 		}
 	}
+	if own.shards != nil || base.shards != nil || opts.TensorParallel {
+		return errors.New("an evaluation takes whole models in one process, not shards or ranks")
+	}
 	base.recipe.context = cmp.Or(opts.Context, min(evalContext, own.positions.Size, base.positions.Size))
 	if n := base.recipe.context; n < leastChunk {
 		return fmt.Errorf("a context of %d has no position to score: it must be at least %d, and %d is usual", n, leastChunk, evalContext)

@@ -30,6 +30,9 @@ type Info struct {
 	BitBudget float64 `json:"bit_budget,omitempty"`
 	// Device is the ID of the device that holds the model, and is empty from [Describe].
 	Device string `json:"device,omitempty"`
+	// Shards has what each device holds, if there are several, and Rank is this process's under Options.TensorParallel.
+	Shards []Shard `json:"shards,omitempty"`
+	Rank   int     `json:"-"`
 
 	// Parameters and WeightBytes count a tied table once. The bytes are packed, with their scales and zero points.
 	Parameters    int64   `json:"parameters"`
@@ -40,6 +43,12 @@ type Info struct {
 	MemoryBytes int64 `json:"memory_bytes"`
 
 	Weights []Weight `json:"weights"`
+}
+
+// Shard describes the part of a model that one device holds.
+type Shard struct {
+	Device      string `json:"device,omitempty"`
+	WeightBytes int64  `json:"weight_bytes"`
 }
 
 // Weight describes one tensor as a device holds it.

@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"runtime/debug"
 	"strings"
 	"sync"
 
 	"github.com/vkquant/vkquant/model/internal/engine"
 	"github.com/vkquant/vkquant/model/internal/weights"
+	"github.com/vkquant/vkquant/quant"
 	"github.com/vkquant/vkquant/runtime"
 )
 
@@ -38,7 +40,10 @@ func Describe(ctx context.Context, name string, opts Options) (Info, error) {
 		return Info{}, err
 	}
 	defer l.set.Close()
-	n, err := l.plannedNet(ctx, l.recipe, false)
+	n, err := l.draft(l.recipe)
+	if err == nil && l.recipe.calibrates() {
+		n, err = l.plannedNet(ctx, l.recipe, false)
+	}
 	if err != nil {
 		return Info{}, err
 	}
@@ -52,6 +57,7 @@ type loader struct {
 	recipe recipe
 	set    weights.Set
 	plan   plan
+	shards *shardSet // nil for a whole checkpoint
 	// describe is Device.Info. Tests replace it.
 	describe func(*runtime.Device) runtime.Info
 }
@@ -61,14 +67,64 @@ func newLoader(ctx context.Context, name string, opts Options) (*loader, error) 
 	if err != nil {
 		return nil, err
 	}
-	c, err := openCheckpoint(ctx, cmp.Or(name, Default), opts)
+	name = cmp.Or(name, Default)
+	shards, err := findShards(name)
 	if err != nil {
 		return nil, err
+	}
+	files := name
+	if shards != nil {
+		if r.scheme != (quant.Scheme{}) || r.method != "" || r.skip != nil || r.calibrates() {
+			return nil, fmt.Errorf("%s holds shards, which are already quantized: it takes no scheme, method, skips or calibration", name)
+		}
+		files = filepath.Join(shards.dir, shardFolder(shards.first, shards.ranks))
+	}
+	c, err := openCheckpoint(ctx, files, opts)
+	if err != nil {
+		return nil, err
+	}
+	if c.name = name; opts.GPULayers > c.layers.Size {
+		opts.GPULayers = 0
 	}
 	if err := r.fitContext(c); err != nil {
 		return nil, err
 	}
-	return &loader{checkpoint: c, opts: opts, recipe: r, describe: (*runtime.Device).Info}, nil
+	return &loader{checkpoint: c, opts: opts, recipe: r, shards: shards, describe: (*runtime.Device).Info}, nil
+}
+
+// openWeights opens the checkpoint's, or one shard, which is enough to describe a model.
+func (l *loader) openWeights(ctx context.Context) (weights.Set, error) {
+	if l.shards == nil {
+		return l.checkpoint.openWeights(ctx)
+	}
+	return l.openShards(ctx, []int{l.shards.first}, false)
+}
+
+// openWeightsFor opens what a device needs.
+func (l *loader) openWeightsFor(ctx context.Context, device runtime.Info) (weights.Set, error) {
+	if l.shards == nil {
+		return l.openWeights(ctx)
+	}
+	ranks, err := l.shards.choose(device, l.opts)
+	if err != nil {
+		return nil, err
+	}
+	return l.openShards(ctx, ranks, l.opts.TensorParallel)
+}
+
+func (l *loader) openShards(ctx context.Context, ranks []int, shared bool) (weights.Set, error) {
+	if err := l.shards.open(ctx, ranks, shared); err != nil {
+		return nil, errors.Join(err, l.shards.Close())
+	}
+	return l.shards, nil
+}
+
+// draft is draftNet, for shards too.
+func (l *loader) draft(r recipe) (*net, error) {
+	if l.shards != nil {
+		return l.shards.net(l.config, r)
+	}
+	return l.draftNet(r)
 }
 
 func (l *loader) load(ctx context.Context) (_ *Model, err error) {
@@ -91,7 +147,8 @@ func (l *loader) load(ctx context.Context) (_ *Model, err error) {
 	building.Go(func() { m.text = buildText() })
 	defer debug.FreeOSMemory()
 	defer building.Wait()
-	if l.set, err = l.openWeights(ctx); err != nil {
+	device := l.describe(m.device)
+	if l.set, err = l.openWeightsFor(ctx, device); err != nil {
 		return nil, err
 	}
 	m.set = l.set
@@ -100,7 +157,7 @@ func (l *loader) load(ctx context.Context) (_ *Model, err error) {
 	if l.opts.Device == "auto" {
 		reason = m.device.Reason()
 	}
-	onGPU := strings.HasPrefix(l.describe(m.device).ID, "gpu")
+	onGPU := strings.HasPrefix(device.ID, "gpu") && device.Parts == nil
 	if err = l.place(ctx, m, reason); errors.Is(err, ErrOutOfMemory) && !errors.Is(err, errCalibrationMemory) && l.opts.Device == "auto" && onGPU {
 		err = l.fallBack(ctx, m, err)
 	}
@@ -130,7 +187,7 @@ func (l *loader) place(ctx context.Context, m *Model, reason string) error {
 	if !l.opts.FloatActivations {
 		r.integerGroup = device.ActivationGroup
 	}
-	n, err := l.draftNet(r)
+	n, err := l.draft(r)
 	if err == nil {
 		err = l.checkMemory(n, device)
 	}
@@ -141,13 +198,23 @@ func (l *loader) place(ctx context.Context, m *Model, reason string) error {
 		return err
 	}
 	m.info = n.info(l.checkpoint)
+	own, sizes := m.info.WeightBytes, formatBytes(m.info.WeightBytes)
+	if device.Parts != nil {
+		for _, s := range n.shares(device, l.opts.GPULayers) {
+			m.info.Shards = append(m.info.Shards, Shard{s.device.ID, s.weights})
+			sizes += fmt.Sprintf(", %s on %s", formatBytes(s.weights), s.device.ID)
+		}
+		if m.info.Rank = device.Rank; l.opts.TensorParallel {
+			own = m.info.Shards[device.Rank].WeightBytes
+		}
+	}
 	if reason != "" {
 		reason = ": " + reason
 	}
 	m.log.Info(fmt.Sprintf("using %s (%s)%s", device.ID, device.Name, reason))
-	m.log.Info(fmt.Sprintf("loading %s as %s (%s)", l.name, m.info.summary(), formatBytes(m.info.WeightBytes)))
+	m.log.Info(fmt.Sprintf("loading %s as %s (%s)", l.name, m.info.summary(), sizes))
 
-	n.progress.watch(m.info.WeightBytes, l.opts.Progress)
+	n.progress.watch(own, l.opts.Progress)
 	defer n.progress.watch(0, nil)
 	if m.session, err = m.device.Load(ctx, n.sealed()); err != nil {
 		return err

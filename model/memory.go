@@ -4,13 +4,12 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
-	"sort"
-	"strings"
+	"slices"
 
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/split"
 	"github.com/vkquant/vkquant/model/internal/engine"
-	"github.com/vkquant/vkquant/quant"
 	"github.com/vkquant/vkquant/runtime"
 )
 
@@ -45,13 +44,8 @@ func (n *net) scratchPerToken() int {
 	return 4 * (3*n.inner.Size + 3*max(n.hidden.Size, n.heads.Size*n.headDim.Size))
 }
 
-// poolBytes returns the size of one layer's keys, or values, for a context.
-func (n *net) poolBytes(context int) int64 {
-	row := n.kvHeads.Size * n.headDim.Size * n.resolved.CacheType().Bits() / 8
-	return int64(codec.RoundUp(context, ir.PageSize)) * int64(row)
-}
-
-func (n *net) cacheBytes(context int) int64 { return 2 * int64(n.layers.Size) * n.poolBytes(context) }
+// pageRows returns the rows of a pool that holds a context.
+func pageRows(context int) int64 { return int64(codec.RoundUp(context, ir.PageSize)) }
 
 func (n *net) weightBytes() (total int64) {
 	for _, w := range n.weights {
@@ -60,51 +54,74 @@ func (n *net) weightBytes() (total int64) {
 	return total
 }
 
-// memoryBytes returns what one sequence of a context needs on a device, weights and scratch included.
-func (n *net) memoryBytes(context int, device runtime.Info) int64 {
-	scratch := int64(min(n.engineConfig(device).Chunk, context) * n.scratchPerToken())
-	return n.weightBytes() + n.cacheBytes(context) + n.tableBytes/int64(n.context)*int64(context) + scratch
+// holding is the bytes that one device holds of a model.
+type holding struct {
+	weights int64
+	// For each token of the context: the tables of angles, the whole KV cache, and the largest of its pools.
+	tableRow, cacheRow, poolRow int64
 }
 
-func (n *net) fits(context int, device runtime.Info) bool {
-	return (device.Memory == 0 || n.memoryBytes(context, device) <= device.Memory) &&
-		(device.MaxBuffer == 0 || n.poolBytes(context) <= device.MaxBuffer)
+func (n *net) wholeHolding() holding {
+	row := int64(n.kvHeads.Size * n.headDim.Size * n.resolved.CacheType().Bits() / 8)
+	return holding{n.weightBytes(), n.tableBytes / int64(n.context), 2 * int64(n.layers.Size) * row, row}
 }
 
-// checkMemory refuses a model that the device cannot hold, and says what it could.
-func (l *loader) checkMemory(n *net, device runtime.Info) error {
-	if n.fits(n.context, device) {
-		return nil
-	}
-	need := n.memoryBytes(n.context, device)
-	problem := fmt.Sprintf("%s needs %s (weights %s, KV cache %s for a context of %d), but %s has %s free", l.name, formatBytes(need),
-		formatBytes(n.weightBytes()), formatBytes(n.cacheBytes(n.context)), n.context, device.ID, formatBytes(device.Memory))
-	if device.Memory == 0 || need <= device.Memory {
-		problem = fmt.Sprintf("%s needs KV buffers of %s for a context of %d, but %s allows %s", l.name,
-			formatBytes(n.poolBytes(n.context)), n.context, device.ID, formatBytes(device.MaxBuffer))
-	}
-	return fmt.Errorf("%w: %s; %s", ErrOutOfMemory, problem, l.advise(n, device))
-}
-
-// advise names the longest context that fits, and the widest scheme that fits with the context as it is.
-func (l *loader) advise(n *net, device runtime.Info) string {
-	const shortest = 256 // of any use
-	var ways []string
-	if steps := sort.Search(n.context/shortest, func(i int) bool { return !n.fits((i+1)*shortest, device) }); steps > 0 {
-		ways = append(ways, fmt.Sprintf("a context of %d", steps*shortest))
-	}
-	for _, name := range []string{"bf16", "int8", "int6", "int5", "int4", "int3"} {
-		r := n.recipe
-		r.scheme, _ = quant.ParseScheme(name)
-		if other, err := newNet(l.config, l.set, r); err == nil && other.fits(n.context, device) {
-			ways = append(ways, fmt.Sprintf("the scheme %s (%s)", name, formatBytes(other.memoryBytes(n.context, device))))
-			break
+// holdings returns that of each rank. All are charged for the tables.
+func (n *net) holdings(s split.Strategy) (list []holding) {
+	for _, measured := range s.Measure(n.graph) {
+		l := holding{tableRow: n.wholeHolding().tableRow, cacheRow: measured.StateRow, poolRow: measured.WidestRow}
+		for _, w := range n.weights {
+			l.weights += measured.Params[w.Name]
 		}
+		list = append(list, l)
 	}
-	if len(ways) == 0 {
-		return "use a smaller model, or both a narrow scheme and a shorter context"
+	return list
+}
+
+func (n *net) cacheBytes(context int) int64 { return n.wholeHolding().cacheRow * pageRows(context) }
+
+// share is a device, what it holds, and its scratch for each token of a chunk.
+type share struct {
+	holding
+	device         runtime.Info
+	chunk, scratch int
+}
+
+type shares []share
+
+// shares returns one for each part of a device. With layers, those parts are a GPU that has so many and the CPU.
+func (n *net) shares(device runtime.Info, layers int) (list shares) {
+	devices, held := device.Parts, []holding{n.wholeHolding()}
+	switch {
+	case devices == nil:
+		devices = []runtime.Info{device}
+	case layers > 0:
+		held = n.holdings(split.ByLayer(layers))
+	default:
+		held = n.holdings(split.ByTensor(len(devices)))
 	}
-	return strings.Join(ways, " or ") + " would fit"
+	for i, l := range held {
+		list = append(list, share{l, devices[i], n.engineConfig(device).Chunk, n.scratchPerToken()})
+	}
+	return list
+}
+
+// bytes returns what one sequence of a context needs, weights and scratch included.
+func (s share) bytes(context int) int64 {
+	return s.weights + s.cacheRow*pageRows(context) + s.tableRow*int64(context) + int64(min(s.chunk, context)*s.scratch)
+}
+
+func (s share) fits(context int) bool {
+	return (s.device.Memory == 0 || s.bytes(context) <= s.device.Memory) && (s.device.MaxBuffer == 0 || s.poolRow*pageRows(context) <= s.device.MaxBuffer)
+}
+
+func (list shares) fit(context int) bool {
+	return !slices.ContainsFunc(list, func(s share) bool { return !s.fits(context) })
+}
+
+// memoryBytes returns what the whole model needs on one device of that kind.
+func (n *net) memoryBytes(context int, device runtime.Info) int64 {
+	return n.shares(runtime.Info{Kind: device.Kind}, 0)[0].bytes(context)
 }
 
 // formatBytes gives three digits of a decimal unit.

@@ -40,8 +40,13 @@ type Options struct {
 	Context int
 
 	// Device is "auto" (the default), "gpu", "gpu:N", "cpu" or "reference". "auto" takes the best real GPU,
-	// or the CPU if there is none or the model does not fit on it.
+	// or the CPU if there is none or the model does not fit on it. A list, such as "gpu:0,gpu:1", gives each device a part of every layer.
 	Device string
+	// TensorParallel gives each process that mpirun started a part of every layer. All must then make the same calls,
+	// one at a time, and all get the results. With it, [Quantize] writes each rank's shard, which Load reads alone.
+	TensorParallel bool
+	// GPULayers, if not 0, puts that many layers on the GPU and the rest on the CPU. More than the model has puts all on the GPU.
+	GPULayers int
 	// Threads is the number of CPU threads. The default is GOMAXPROCS.
 	Threads int
 	// Tier, NoFuse, Validate, Untuned and ShaderDir help to find a fault, and GetInstanceProcAddr supplies a Vulkan loader.
@@ -101,7 +106,8 @@ func (r *recipe) fitContext(c checkpoint) error {
 
 func (o Options) open(device string) (*runtime.Device, error) {
 	return runtime.Open(runtime.Options{
-		Device: device, Threads: o.Threads, Tier: o.Tier, NoFuse: o.NoFuse, Validate: o.Validate, Untuned: o.Untuned, ShaderDir: o.ShaderDir,
+		Device: device, TensorParallel: o.TensorParallel, GPULayers: o.GPULayers, Threads: o.Threads,
+		Tier: o.Tier, NoFuse: o.NoFuse, Validate: o.Validate, Untuned: o.Untuned, ShaderDir: o.ShaderDir,
 		GetInstanceProcAddr: o.GetInstanceProcAddr, Logger: slog.New(withoutInfo{o.Logger.Handler()}),
 	})
 }

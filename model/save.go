@@ -22,6 +22,7 @@ type Saved struct {
 	Info
 	Dir string `json:"dir"`
 	// QuantMethod is config.json's: "compressed-tensors", "vkquant", which only this library reads, or empty for plain floats.
+	// It is "shard" with Options.TensorParallel, and Dir is then this rank's folder.
 	QuantMethod string `json:"quant_method"`
 	// Files are relative to Dir, with slashes. FileBytes is their size together.
 	Files     []string `json:"files"`
@@ -50,6 +51,9 @@ func (s saver) save(ctx context.Context, name, dir string, opts Options) (Saved,
 		return Saved{}, err
 	} else if r.scheme == (quant.Scheme{}) {
 		return Saved{}, errors.New("there is no scheme to quantize to: give one such as fp8, int8 or int4, or a budget of bits")
+	}
+	if opts.TensorParallel {
+		return saveShard(ctx, name, dir, opts)
 	}
 	// The target comes first, so that a wrong one does not cost a download.
 	out, err := openTarget(name, dir)
@@ -122,6 +126,9 @@ func (s saver) save(ctx context.Context, name, dir string, opts Options) (Saved,
 func (l *loader) checkSavable() error {
 	if l.repo == nil {
 		return fmt.Errorf("%s has no files, so it cannot be saved: give it a scheme wherever it is loaded", l.name)
+	}
+	if l.shards != nil {
+		return fmt.Errorf("%s holds shards: quantize the model that they were made from", l.name)
 	}
 	if l.gguf != nil {
 		return fmt.Errorf("%s is GGUF, which has no config.json or tokenizer files to save: quantize the model that it was made from", l.name)

@@ -12,6 +12,7 @@ import (
 	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/gpu"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/split"
 )
 
 // backends opens each kind of device. Tests replace its parts.
@@ -19,6 +20,7 @@ type backends struct {
 	listGPUs func() ([]ir.Info, error)
 	openGPU  func(index int) (ir.Device, error)
 	openCPU  func() (ir.Device, error)
+	world    *split.World // nil unless there are other processes
 }
 
 func (o Options) vulkan() gpu.Options {
@@ -27,9 +29,10 @@ func (o Options) vulkan() gpu.Options {
 	}
 }
 
-func newBackends(opts Options) backends {
-	vulkan := opts.vulkan()
+func newBackends(opts Options, world *split.World) backends {
+	vulkan, opts := opts.vulkan(), opts.forCPU(world)
 	return backends{
+		world:    world,
 		listGPUs: func() ([]ir.Info, error) { return gpu.List(vulkan) },
 		openGPU:  func(index int) (ir.Device, error) { return gpu.Open(index, vulkan) },
 		openCPU: func() (ir.Device, error) {
@@ -53,7 +56,7 @@ func (b backends) open(name string) (ir.Device, string, error) {
 	suffix, indexed := strings.CutPrefix(name, "gpu:")
 	index, err := strconv.Atoi(suffix)
 	if name != "gpu" && (!indexed || err != nil || index < 0) {
-		return nil, "", fmt.Errorf("unknown device %q: use auto, gpu, gpu:N, cpu or reference", name)
+		return nil, "", fmt.Errorf("unknown device %q: use auto, gpu, gpu:N, cpu or reference, or a list such as gpu:0,gpu:1", name)
 	}
 	gpus, err := b.gpus()
 	switch {

@@ -32,8 +32,14 @@ var (
 type Options struct {
 	// Device is "auto" (the default), "gpu", "gpu:N", "cpu" or "reference". "auto" takes a discrete GPU, then an
 	// integrated one, then the CPU, and never a software driver. "gpu" takes one if that is all there is, and never falls back.
+	// A list, such as "gpu:0,gpu:1", makes one device of several, and each holds a part of every linear layer.
 	Device string
-	// Threads is the number of CPU threads. The default is GOMAXPROCS.
+	// TensorParallel does the same with the processes that mpirun started, each of which has one device. All must make the same
+	// calls in the same order, with inputs of the same sizes. Rank 0's inputs are the ones used, and all get the results.
+	TensorParallel bool
+	// GPULayers, if not 0, puts the nodes named layers.0.…, up to that many layers, on the GPU, and all others on the CPU.
+	GPULayers int
+	// Threads is the number of threads of each CPU device. By default those on a machine divide GOMAXPROCS among them.
 	Threads int
 	// Tier forces a family of kernels, one of Info.Tiers.
 	Tier string
@@ -59,7 +65,7 @@ func (o *Options) check() error {
 	if o.Threads < 0 {
 		return fmt.Errorf("the thread count must be positive, not %d", o.Threads)
 	}
-	return nil
+	return o.checkSplit()
 }
 
 // Info describes a device.
@@ -79,16 +85,35 @@ type Info struct {
 	ActivationGroup int
 	// Limits holds other figures of the hardware, by name. A GPU's "tuned_shapes" counts the choices that tuning made.
 	Limits map[string]int64
+	// Parts describes each device of one that is made of several. Its ID then lists theirs, and its Kind and Tiers are the first's.
+	Parts []Info
+	// Rank is this process's place in Parts, with Options.TensorParallel.
+	Rank int
+}
+
+// infoOf returns a copy that shares no memory.
+func infoOf(i ir.Info) Info {
+	info := Info{
+		ID: i.ID, Name: i.Name, Kind: i.Kind, Tiers: slices.Clone(i.Tiers), Memory: i.Memory, MaxBuffer: i.MaxBuffer,
+		ActivationGroup: i.ActivationGroup, Limits: maps.Clone(i.Limits),
+	}
+	if i.Kind == "reference" && i.Parts == nil {
+		info.Memory = hostmem.Available()
+	}
+	for _, part := range i.Parts {
+		info.Parts = append(info.Parts, infoOf(part))
+	}
+	return info
 }
 
 // Devices lists the Vulkan devices, then the CPU and the reference. Without Vulkan it lists the last two,
 // and the Reason of an "auto" device says why.
 func Devices(opts Options) ([]Info, error) {
-	b := newBackends(opts)
+	b := newBackends(opts, nil)
 	gpus, _ := b.listGPUs()
 	var list []Info
 	for _, info := range gpus {
-		list = append(list, Info(info))
+		list = append(list, infoOf(info))
 	}
 	for _, name := range []string{"cpu", "reference"} {
 		d, err := Open(Options{Device: name, Threads: opts.Threads})
@@ -110,7 +135,7 @@ type Device struct {
 
 	mu       sync.Mutex // guards the fields below and those of the sessions
 	inner    ir.Device  // nil once lost or closed
-	info     Info
+	info     ir.Info
 	reason   string
 	ceilings *Ceilings         // nil until measured
 	sessions map[*Session]bool // nil once closed
@@ -121,7 +146,11 @@ func Open(opts Options) (*Device, error) {
 	if err := opts.check(); err != nil {
 		return nil, err
 	}
-	return open(opts, newBackends(opts))
+	world, err := opts.meet()
+	if err != nil {
+		return nil, err
+	}
+	return open(opts, newBackends(opts, world))
 }
 
 func open(opts Options, b backends) (*Device, error) {
@@ -149,14 +178,14 @@ func (d *Device) connect() error {
 	if d.inner != nil {
 		return nil
 	}
-	inner, reason, err := d.backends.open(d.opts.Device)
+	inner, reason, err := d.backends.connect(d.opts)
 	if err != nil {
 		return err
 	}
 	if d.info.ID != "" {
 		d.opts.Logger.Warn(fmt.Sprintf("%s was lost: reloading on %s", d.info.ID, inner.Info().ID))
 	}
-	d.inner, d.info, d.reason, d.ceilings = inner, Info(inner.Info()), reason, nil
+	d.inner, d.info, d.reason, d.ceilings = inner, inner.Info(), reason, nil
 	message := fmt.Sprintf("using %s (%s)", d.info.ID, d.info.Name)
 	if d.opts.Device == "auto" {
 		message += ": " + reason
@@ -191,13 +220,12 @@ func (d *Device) Info() Info {
 	d = d.lock()
 	defer d.mu.Unlock()
 	if d.inner != nil {
-		d.info = Info(d.inner.Info())
+		d.info = d.inner.Info()
 	}
-	if d.info.Kind == "reference" {
-		d.info.Memory = hostmem.Available()
+	info := infoOf(d.info)
+	if world := d.backends.world; world != nil {
+		info.Rank = world.Rank()
 	}
-	info := d.info
-	info.Tiers, info.Limits = slices.Clone(info.Tiers), maps.Clone(info.Limits)
 	return info
 }
 

@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -45,7 +46,10 @@ func SelfTest(ctx context.Context, opts Options, progress func(done, total int))
 	if err := opts.check(); err != nil {
 		return nil, err
 	}
-	b := newBackends(opts)
+	if opts.TensorParallel || opts.GPULayers > 0 || len(names(opts.Device)) > 1 {
+		return nil, errors.New("a self-test takes one device at a time")
+	}
+	b := newBackends(opts, nil)
 	b.openGPU = func(index int) (ir.Device, error) { return gpu.OpenTester(index, opts.vulkan()) }
 	d, err := open(opts, b)
 	if err != nil {
@@ -53,11 +57,11 @@ func SelfTest(ctx context.Context, opts Options, progress func(done, total int))
 	}
 	defer d.Close()
 	if t, ok := d.inner.(*gpu.Tester); ok {
-		return selfTest(ctx, t, d.info, conformance.Tour(), progress)
+		return selfTest(ctx, t, d.Info(), conformance.Tour(), progress)
 	}
 	// Nothing is compiled here, so there is time for the whole sample that the tests run.
 	opts.Device = d.info.ID
-	return selfTest(ctx, hostTester{opts}, d.info, conformance.Suite(conformance.Options{BatchInvariant: true}), progress)
+	return selfTest(ctx, hostTester{opts}, d.Info(), conformance.Suite(conformance.Options{BatchInvariant: true}), progress)
 }
 
 // tester runs cases on a device, a tier at a time. An error from Test means that it could not go on with that tier.
@@ -115,7 +119,7 @@ func (hostTester) Close() error   { return nil }
 
 func (h hostTester) Test(ctx context.Context, tier string, cases []conformance.Case, report func(conformance.Result)) error {
 	h.opts.Tier = tier
-	device, _, err := newBackends(h.opts).open(h.opts.Device)
+	device, _, err := newBackends(h.opts, nil).open(h.opts.Device)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/ir"
@@ -153,6 +155,9 @@ func (s *Session) uploadAll(ctx context.Context, g *ir.Graph) error {
 			}
 		}
 	}
+	if placer, ok := s.device.inner.(ir.Placer); ok {
+		return placer.Place(ctx, g, s.bind)
+	}
 	return nil
 }
 
@@ -234,9 +239,9 @@ func (s *Session) GrowState(ctx context.Context, rows int) error {
 }
 
 func (s *Session) growState(rows int) error {
-	for name, have := range s.stateRows {
+	for _, name := range slices.Sorted(maps.Keys(s.stateRows)) { // in the same order on every rank
 		b := s.buffers[binding{name, ir.Plain}]
-		if b == nil || have >= rows {
+		if b == nil || s.stateRows[name] >= rows {
 			continue
 		}
 		if err := errors.Join(s.dropPrograms(0), b.Grow(rows)); err != nil {

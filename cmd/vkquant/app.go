@@ -10,13 +10,14 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/vkquant/vkquant/internal/collective"
 	"github.com/vkquant/vkquant/model"
 	"github.com/vkquant/vkquant/runtime"
 )
 
 // shared holds the flags that may come before or after any command.
 type shared struct {
-	Device      string    `short:"d" placeholder:"NAME" help:"auto, gpu, gpu:N, cpu or reference. Default: auto, but gpu for compare and selftest."`
+	Device      string    `short:"d" placeholder:"NAME" help:"auto, gpu, gpu:N, cpu or reference, or a list to split a model among, as gpu:0,gpu:1. Default: auto, but gpu for compare and selftest."`
 	Quant       []string  `short:"q" sep:"none" placeholder:"SCHEME" help:"fp8, int1 to int8, f16, ..., with options as in int4,group=32,asym. Default: as stored."`
 	Method      []string  `sep:"none" placeholder:"NAME" help:"How codes are chosen: search (the default), gptq (slower and better) or minmax (torchao's)."`
 	Bits        []float64 `sep:"none" placeholder:"B" help:"The most bits a weight for the whole model. Each layer gets the width that its sensitivity earns."`
@@ -25,6 +26,9 @@ type shared struct {
 	Threads     int       `short:"t" placeholder:"N" help:"CPU threads. Default: all."`
 	Context     int       `placeholder:"N" help:"The longest sequence. Default: 4096, or the model's limit if less."`
 	JSON        bool      `help:"Print one JSON value."`
+
+	GPULayers      *int `group:"More than one device" name:"gpu-layers" placeholder:"N" help:"Put the first N layers on the GPU and the rest on the CPU."`
+	TensorParallel bool `group:"More than one device" help:"Under MPICH's mpirun, give each rank a part of every layer."`
 
 	Tier      string `group:"Finding a fault" placeholder:"NAME" help:"Force a kernel tier, one that devices lists."`
 	NoFuse    bool   `group:"Finding a fault" help:"Run each node as a kernel of its own."`
@@ -38,12 +42,14 @@ type app struct {
 	shared
 	*console
 	sample calibration
+	world  collective.Group // nil without --tensor-parallel
 }
 
 func (a *app) options() model.Options {
 	return model.Options{
 		Scheme: a.scheme(), Method: cmp.Or(a.Method...), Bits: cmp.Or(a.Bits...), Calibration: a.sample.text, CalibrationTokens: a.sample.tokens,
 		Skip: a.Skip, Context: a.Context, Device: a.Device, Threads: a.Threads,
+		GPULayers: *cmp.Or(a.GPULayers, new(0)), TensorParallel: a.TensorParallel,
 		Tier: a.Tier, NoFuse: a.NoFuse, Untuned: a.Untuned, Validate: a.Validate, ShaderDir: a.ShaderDir,
 		Logger: a.logger(), Progress: a.progress,
 	}
@@ -56,7 +62,7 @@ func (s shared) scheme() string { return cmp.Or(s.Quant...) }
 func (a *app) open() (*runtime.Device, error) {
 	return runtime.Open(runtime.Options{
 		Device: a.Device, Threads: a.Threads, Tier: a.Tier, NoFuse: a.NoFuse, Untuned: a.Untuned, Validate: a.Validate, ShaderDir: a.ShaderDir,
-		Logger: a.logger(),
+		TensorParallel: a.TensorParallel, Logger: a.logger(),
 	})
 }
 
@@ -76,10 +82,15 @@ func (s shared) check(command string) error {
 
 // start checks the flags, and reads the files that they name.
 func (s shared) start(c *console, command *kong.Context) (a *app, err error) {
-	if err := cmp.Or(s.check(command.Selected().Name), s.checkSubject(command)); err != nil {
+	if err := cmp.Or(s.check(command.Selected().Name), s.checkSubject(command), s.checkSplit(command)); err != nil {
 		return nil, err
 	}
 	a = &app{shared: s, console: c}
+	if s.TensorParallel {
+		if err := a.join(); err != nil {
+			return nil, err
+		}
+	}
 	if !isNetwork(modelName(command)) { // whose calibration is a file of its own inputs
 		a.sample, err = readCalibration(a, s.Calibration)
 	}
@@ -88,13 +99,15 @@ func (s shared) start(c *console, command *kong.Context) (a *app, err error) {
 
 // exit ends the process with the status that a command's result calls for.
 func exit(c *console, err error) {
+	status := 0
 	if errors.Is(err, errDiffers) {
-		os.Exit(exitDiffers)
+		status = exitDiffers
 	} else if err != nil {
-		if errors.Is(err, context.Canceled) {
+		if status = exitFailure; errors.Is(err, context.Canceled) {
 			err = errors.New("interrupted")
 		}
-		c.say("vkquant: " + err.Error())
-		os.Exit(exitFailure)
+		c.say("vkquant: " + fromRank(err).Error())
 	}
+	collective.Exit(status)
+	os.Exit(status)
 }

@@ -57,7 +57,7 @@ func (c *benchCommand) Run(a *app) error {
 		return err
 	}
 	info := m.Info()
-	result := map[string]any{"model": info.Name, "device": info.Device, "scheme": info.Scheme, "weight_bytes": info.WeightBytes, "depth": c.Depth, "repeats": c.Repeats}
+	result := a.addSizes(map[string]any{"model": info.Name, "device": info.Device, "scheme": info.Scheme, "depth": c.Depth, "repeats": c.Repeats}, info)
 	rows := []table.Row{{"test", "tokens", "tokens/s"}}
 	for _, test := range []struct {
 		name   string
@@ -96,8 +96,11 @@ func (c *benchCommand) network(ctx context.Context, a *app, d *runtime.Device, o
 	var times []time.Duration
 	for range c.Repeats {
 		began, runs := time.Now(), 0
-		for ; runs == 0 || time.Since(began) < repeatTime; runs++ {
-			if err := run(ctx); err != nil {
+		for over := 0; over == 0; runs++ {
+			if err = run(ctx); err == nil {
+				over, err = a.decided(ctx, int(time.Since(began)/repeatTime))
+			}
+			if err != nil {
 				return err
 			}
 		}

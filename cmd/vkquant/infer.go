@@ -22,8 +22,10 @@ type inferCommand struct {
 func (c *inferCommand) Run(a *app) error {
 	ctx, stop := interruptible()
 	defer stop()
-	if err := a.checkOutputs([]string{c.Model, c.Input}, &c.Output); err != nil {
-		return err
+	if a.leads() {
+		if err := a.checkOutputs([]string{c.Model, c.Input}, &c.Output); err != nil {
+			return err
+		}
 	}
 	if isNetwork(c.Model) {
 		return c.network(ctx, a)
@@ -47,6 +49,9 @@ func (c *inferCommand) Run(a *app) error {
 	} else if types != nil {
 		return errTokenTypes(c.Input)
 	}
+	if !a.leads() {
+		return forward(ctx, m, ids, types, io.Discard)
+	}
 	err = safetensors.Stream(c.Output, []safetensors.Tensor{output}, nil, func(_ safetensors.Tensor, w io.Writer) error {
 		err := forward(ctx, m, ids, types, w)
 		if errors.Is(err, model.ErrTooLong) || slices.Min(ids) < 0 || slices.Max(ids) >= info.Vocabulary {
@@ -57,7 +62,7 @@ func (c *inferCommand) Run(a *app) error {
 	if err != nil || !a.JSON {
 		return err
 	}
-	return a.printJSON(map[string]any{"output": c.Output, "shape": output.Shape, "device": info.Device, "scheme": info.Scheme})
+	return a.printJSON(a.addSizes(map[string]any{"output": c.Output, "shape": output.Shape, "device": info.Device, "scheme": info.Scheme}, info))
 }
 
 func (c *inferCommand) network(ctx context.Context, a *app) error {
@@ -78,7 +83,7 @@ func (c *inferCommand) network(ctx context.Context, a *app) error {
 		device = d.Info().ID
 		return nil
 	})
-	if err == nil {
+	if err == nil && a.leads() {
 		err = safetensors.Write(c.Output, outputs, nil)
 	}
 	if err != nil || !a.JSON {

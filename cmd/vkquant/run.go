@@ -18,7 +18,7 @@ import (
 )
 
 type runCommand struct {
-	Model     string   `arg:"" optional:"" help:"A Hugging Face id or a folder. Default: ${default_model}."`
+	Model     string   `arg:"" optional:"" help:"A Hugging Face id, a folder or a GGUF file. Default: ${default_model}."`
 	Prompt    *string  `short:"p" placeholder:"TEXT" xor:"prompt" help:"The prompt. Default: standard input if it is piped, or else a chat."`
 	Chat      bool     `xor:"prompt" help:"Chat even if standard input is piped, one turn a line."`
 	MaxTokens *int     `short:"n" placeholder:"N" help:"The most tokens in a reply. Default: until the model or the context ends."`
@@ -39,13 +39,14 @@ func (c *runCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	chat := c.Chat || c.Prompt == nil && isTerminal(a.stdin)
+	stdin, typed := a.input()
+	chat := c.Chat || c.Prompt == nil && typed
 	if chat && a.JSON {
 		return errors.New("--json needs one prompt, from -p or a pipe, and not a chat")
 	}
 	var prompt string
 	if !chat {
-		if prompt, err = c.readPrompt(a.stdin); err != nil {
+		if prompt, err = c.readPrompt(stdin); err != nil {
 			return err
 		}
 	}
@@ -109,11 +110,12 @@ func (c *runCommand) readPrompt(stdin io.Reader) (string, error) {
 
 // chat answers each line of input. Ctrl-C stops a reply, and between replies it ends the process.
 func (c *runCommand) chat(a *app, m *model.Model, req model.Request) error {
-	typed, lines := isTerminal(a.stdin), bufio.NewReader(a.stdin)
+	stdin, typed := a.input()
+	lines := bufio.NewReader(stdin)
 	if typed {
 		a.say("type a message; Ctrl-C stops a reply, and Ctrl-D leaves")
 	} else {
-		lines.Reset(transform.NewReader(a.stdin, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
+		lines.Reset(transform.NewReader(stdin, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
 	}
 	req.DropTurns = true
 	for more := true; more; {
@@ -172,10 +174,10 @@ func answer(ctx context.Context, a *app, m *model.Model, req model.Request) (mod
 	info := m.Info()
 	prefill, decode := rate(len(reply.PromptTokens)-reply.CachedTokens, reply.PrefillTime), rate(len(reply.Tokens)-1, reply.DecodeTime)
 	if a.JSON {
-		err = a.printJSON(map[string]any{
+		err = a.printJSON(a.addSizes(map[string]any{
 			"text": reply.Text, "prompt_tokens": reply.PromptTokens, "tokens": append([]int{}, reply.Tokens...), "finish": reply.Finish,
 			"device": info.Device, "scheme": info.Scheme, "prefill_tokens_per_s": prefill, "decode_tokens_per_s": decode,
-		})
+		}, info))
 	}
 	ending := map[model.Finish]string{
 		"interrupted": "; interrupted", model.FinishContext: fmt.Sprintf("; stopped at the end of the context (%d tokens)", info.Context),

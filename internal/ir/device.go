@@ -25,6 +25,12 @@ type Device interface {
 	Close() error
 }
 
+// Placer is a Device made of several, which cannot know from a tensor alone where it goes. Its Upload reads nothing.
+type Placer interface {
+	// Place copies to their devices the tensors that g reads.
+	Place(ctx context.Context, g *Graph, bind func(n *Node, use Use) (Buffer, error)) error
+}
+
 // Info describes a device.
 type Info struct {
 	// ID is what selects the device: "gpu:0", "cpu" or "reference".
@@ -42,6 +48,8 @@ type Info struct {
 	ActivationGroup int
 	// Limits holds what else a user may want to know, by name.
 	Limits map[string]int64
+	// Parts describes the devices of a Placer.
+	Parts []Info
 }
 
 // Use is what a buffer is for.
@@ -105,6 +113,8 @@ type CompileOptions struct {
 	// Bind returns the device's buffer for a Param, State or Variable node.
 	Bind   func(n *Node, use Use) (Buffer, error)
 	NoFuse bool
+	// Sibling, if set, is an open program of the same device whose scratch memory this one may use. Neither is ever started.
+	Sibling Program
 	// Guard, for tests, leaves gaps between the values in the arena and fills it with NaN before each run.
 	Guard bool
 }
