@@ -1,10 +1,5 @@
 package model
 
-import (
-	"github.com/vkquant/vkquant/internal/ir"
-	"github.com/vkquant/vkquant/runtime"
-)
-
 // Activity is what a model is doing at one moment.
 type Activity struct {
 	// Running counts the calls of Generate that have pages of the KV cache, and Waiting those that have none yet.
@@ -39,17 +34,4 @@ func sharedChunk(realGPU bool) int {
 		return 256
 	}
 	return 64
-}
-
-// maxPool returns the most tokens that the KV cache may hold, or 0 for no limit: one context, which checkMemory ensures,
-// and half of the memory that is left. A CPU would give more than it has, and a GPU needs room for its programs.
-func (n *net) maxPool(device runtime.Info) int {
-	if device.Memory == 0 {
-		return 0
-	}
-	pages := max(device.Memory-n.weightBytes()-n.cacheBytes(n.context), 0) / 2 / n.cacheBytes(ir.PageSize)
-	if device.MaxBuffer > 0 {
-		pages = min(pages, max(device.MaxBuffer-n.poolBytes(n.context), 0)/n.poolBytes(ir.PageSize))
-	}
-	return n.context + ir.PageSize*int(min(pages, 1<<26))
 }

@@ -198,9 +198,9 @@ func (l *loader) place(ctx context.Context, m *Model, reason string) error {
 		return err
 	}
 	m.info = n.info(l.checkpoint)
-	own, sizes := m.info.WeightBytes, formatBytes(m.info.WeightBytes)
+	shares, own, sizes := n.shares(device, l.opts.GPULayers), m.info.WeightBytes, formatBytes(m.info.WeightBytes)
 	if device.Parts != nil {
-		for _, s := range n.shares(device, l.opts.GPULayers) {
+		for _, s := range shares {
 			m.info.Shards = append(m.info.Shards, Shard{s.device.ID, s.weights})
 			sizes += fmt.Sprintf(", %s on %s", formatBytes(s.weights), s.device.ID)
 		}
@@ -219,6 +219,8 @@ func (l *loader) place(ctx context.Context, m *Model, reason string) error {
 	if m.session, err = m.device.Load(ctx, n.sealed()); err != nil {
 		return err
 	}
-	m.engine = engine.New(m.session, n.engineConfig(device))
+	config := n.engineConfig(device)
+	config.MaxPool = shares.maxPool(n.context)
+	m.engine = engine.New(m.session, config)
 	return nil
 }

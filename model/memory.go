@@ -35,7 +35,7 @@ func (n *net) engineConfig(device runtime.Info) engine.Config {
 	chunk := tokens(scratch, n.scratchPerToken())
 	return engine.Config{
 		Chunk: chunk, ScoredChunk: min(chunk, tokens(logitsScratch, 4*n.vocab.Size)), FirstPool: min(firstPool, n.context),
-		SharedChunk: sharedChunk(scratch == gpuScratch), MaxPool: n.maxPool(device), KeptPool: n.context, ShortLimit: n.shortLimit(),
+		SharedChunk: sharedChunk(scratch == gpuScratch), KeptPool: n.context, ShortLimit: n.shortLimit(),
 	}
 }
 
@@ -117,6 +117,21 @@ func (s share) fits(context int) bool {
 
 func (list shares) fit(context int) bool {
 	return !slices.ContainsFunc(list, func(s share) bool { return !s.fits(context) })
+}
+
+// maxPool returns the most tokens that the KV cache may hold: one context, which checkMemory ensures, and half of the memory
+// that is left on the fullest device. A CPU would give more than it has, and a GPU needs room for its programs.
+func (list shares) maxPool(context int) int {
+	pages := int64(1 << 26)
+	for _, s := range list {
+		if s.device.Memory > 0 && s.cacheRow > 0 {
+			pages = min(pages, (s.device.Memory-s.weights-s.cacheRow*pageRows(context))/2/(s.cacheRow*ir.PageSize))
+		}
+		if s.device.MaxBuffer > 0 && s.poolRow > 0 {
+			pages = min(pages, (s.device.MaxBuffer/s.poolRow-pageRows(context))/ir.PageSize)
+		}
+	}
+	return context + ir.PageSize*int(max(pages, 0))
 }
 
 // memoryBytes returns what the whole model needs on one device of that kind.
