@@ -116,6 +116,15 @@ func TestRun(t *testing.T) {
 	}
 }
 
+func TestAPipedPromptInAnotherEncodingIsNamed(t *testing.T) {
+	if r := finish(t, command(t, "run", "llama"), "H\x00i\x00"); r.status != exitFailure || !strings.Contains(r.stderr[0], "UTF-16") {
+		t.Errorf("UTF-16 with no mark gave %+v", r)
+	}
+	if r := succeed(t, "caf\xe9", "run", "llama", "-n", "1"); !strings.Contains(r.stderr[0], "not UTF-8") {
+		t.Errorf("Latin-1 gave %+v", r)
+	}
+}
+
 func TestRunRawToTheEndOfTheContext(t *testing.T) {
 	for _, args := range [][]string{{"run", "gpt2"}, {"run", "llama", "--raw"}} {
 		args = append(args, "-p", "-sky", "--context", "8")

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"strings"
 
@@ -13,7 +12,7 @@ import (
 // readText returns the text of a flag's file, or standard input's if the path is "" or "-", and what to call it.
 // It warns of bytes that are not UTF-8.
 func (a *app) readText(flag, path string) (text, name string, err error) {
-	from, name := io.Reader(a.stdin), "standard input"
+	from, name := a.input(), "standard input"
 	if path != "" && path != "-" {
 		f, err := textfile.Open(path)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -44,10 +43,15 @@ func readPlainText(a *app, flag, path string) (string, error) {
 		return "", err
 	case strings.TrimSpace(text) == "":
 		return "", fmt.Errorf("%s is empty: give %s a file of plain text", name, flag)
-	case strings.Contains(text, "\x00"):
-		return "", fmt.Errorf("%s has NUL bytes, so it is compressed, binary, or UTF-16 with no byte order mark: save it as plain UTF-8 text", name)
 	}
-	return plainLines(text), nil
+	return plainLines(text), checkNotBinary(name, text)
+}
+
+func checkNotBinary(name, text string) error {
+	if strings.Contains(text, "\x00") {
+		return fmt.Errorf("%s has NUL bytes, so it is compressed, binary, or UTF-16 with no byte order mark: save it as plain UTF-8 text", name)
+	}
+	return nil
 }
 
 func plainLines(text string) string {

@@ -59,12 +59,12 @@ func (a *app) decided(ctx context.Context, value int) (int, error) {
 	return int(word[0]), err
 }
 
-// input returns standard input, which mpirun gives only to rank 0, and whether someone is typing it.
-func (a *app) input() (r io.Reader, typed bool) {
-	if a.world == nil || a.world.Size() == 1 {
-		return a.stdin, isTerminal(a.stdin)
+// input returns standard input, which mpirun gives only to rank 0, and as a pipe.
+func (a *app) input() io.Reader {
+	if a.world == nil {
+		return a.stdin
 	}
-	return relay{a}, false
+	return relay{a}
 }
 
 // relay gives every rank the bytes that rank 0 reads.

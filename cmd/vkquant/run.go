@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,6 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/vkquant/vkquant/internal/textfile"
 	"github.com/vkquant/vkquant/model"
 )
 
@@ -39,14 +39,13 @@ func (c *runCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	stdin, typed := a.input()
-	chat := c.Chat || c.Prompt == nil && typed
+	chat := c.Chat || c.Prompt == nil && isTerminal(a.stdin)
 	if chat && a.JSON {
 		return errors.New("--json needs one prompt, from -p or a pipe, and not a chat")
 	}
 	var prompt string
 	if !chat {
-		if prompt, err = c.readPrompt(stdin); err != nil {
+		if prompt, err = c.readPrompt(a); err != nil {
 			return err
 		}
 	}
@@ -96,26 +95,24 @@ func (c *runCommand) request() (model.Request, error) {
 }
 
 // readPrompt takes a piped prompt as it would have been typed: with plain line ends, and none at its end.
-func (c *runCommand) readPrompt(stdin io.Reader) (string, error) {
+func (c *runCommand) readPrompt(a *app) (string, error) {
 	if c.Prompt != nil {
 		return *c.Prompt, nil
 	}
-	text, err := textfile.Decode(stdin)
-	text = strings.TrimRight(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
-	if err == nil && text == "" {
+	text, name, err := a.readText("-p", "-")
+	if text = strings.TrimRight(plainLines(text), "\n"); err == nil && text == "" {
 		err = errors.New("there is no prompt: give -p TEXT, pipe one in, or run in a terminal to chat")
 	}
-	return text, err
+	return text, cmp.Or(err, checkNotBinary(name, text))
 }
 
 // chat answers each line of input. Ctrl-C stops a reply, and between replies it ends the process.
 func (c *runCommand) chat(a *app, m *model.Model, req model.Request) error {
-	stdin, typed := a.input()
-	lines := bufio.NewReader(stdin)
+	typed, lines := isTerminal(a.stdin), bufio.NewReader(a.input())
 	if typed {
 		a.say("type a message; Ctrl-C stops a reply, and Ctrl-D leaves")
 	} else {
-		lines.Reset(transform.NewReader(stdin, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
+		lines.Reset(transform.NewReader(a.input(), unicode.BOMOverride(unicode.UTF8.NewDecoder())))
 	}
 	req.DropTurns = true
 	for more := true; more; {
@@ -131,6 +128,9 @@ func (c *runCommand) chat(a *app, m *model.Model, req model.Request) error {
 		}
 		if line = strings.TrimRight(line, "\r\n"); strings.TrimSpace(line) == "" {
 			continue
+		}
+		if err := checkNotBinary("standard input", line); err != nil {
+			return err
 		}
 		turn := req
 		if c.Raw {
