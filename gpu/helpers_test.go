@@ -3,7 +3,6 @@ package gpu
 import (
 	"errors"
 	"log/slog"
-	"os"
 	"testing"
 
 	"github.com/vkquant/vkquant/gpu/internal/driver"
@@ -21,7 +20,7 @@ func (w failWriter) Write(line []byte) (int, error) {
 // open opens the first device, under the validation layer if there is one.
 func open(t *testing.T, opts Options) *device {
 	t.Helper()
-	opts.Validate = os.Getenv("VKQUANT_TEST_VALIDATE") == "1"
+	opts.Validate = testenv.Validate()
 	opts.Logger = slog.New(slog.NewTextHandler(failWriter{t}, nil))
 	d, err := Open(0, opts)
 	if errors.Is(err, driver.ErrNoLoader) || errors.Is(err, driver.ErrNoDriver) {

@@ -3,7 +3,6 @@ package gpu
 import (
 	"context"
 	"errors"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -16,7 +15,7 @@ import (
 
 func openTester(t *testing.T, opts Options) *Tester {
 	offered(t, tierSubgroup)
-	opts.Validate = os.Getenv("VKQUANT_TEST_VALIDATE") == "1"
+	opts.Validate = testenv.Validate()
 	tester, err := OpenTester(0, opts)
 	check(t, err)
 	t.Cleanup(func() { check(t, tester.Close()) })
@@ -86,7 +85,7 @@ func TestASelfTestGoesOnAfterALoss(t *testing.T) {
 }
 
 func TestAValidationMessageFailsItsCase(t *testing.T) {
-	if os.Getenv("VKQUANT_TEST_VALIDATE") != "1" {
+	if !testenv.Validate() {
 		testenv.Missing(t, "the validation layer", "run make test")
 	}
 	// The shader declares Float64, which no device is opened with, and does not use it.

@@ -138,7 +138,7 @@ func load(t *testing.T, name string, opts Options) *Model {
 		}
 		log := &logbook{}
 		// The layer adds half to the time that shaders take to compile, so a quick run keeps it for the random models.
-		opts.Validate = os.Getenv("VKQUANT_TEST_VALIDATE") == "1" && (testenv.Full() || strings.HasPrefix(name, randomPrefix))
+		opts.Validate = testenv.Validate() && (testenv.Full() || strings.HasPrefix(name, randomPrefix))
 		opts.Logger = slog.New(log)
 		t.Cleanup(func() {
 			if len(log.warnings) > 0 {

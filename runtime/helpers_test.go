@@ -2,7 +2,6 @@ package runtime
 
 import (
 	"log/slog"
-	"os"
 	"slices"
 	"testing"
 
@@ -43,16 +42,12 @@ func tunable(t *testing.T, name string) *Device {
 func deviceAt(t *testing.T, name, tier string) *Device {
 	t.Helper()
 	if name == "gpu" {
-		if _, err := gpu.List(gpu.Options{}); err != nil {
-			testenv.Missing(t, "a Vulkan driver ("+err.Error()+")", "run the tests under tools/with-vulkan.sh")
-		}
+		testenv.NeedVulkan(gpu.List(gpu.Options{}))(t)
 	}
-	d := oracle.Must(Open(Options{
-		Device: name, Tier: tier, Validate: os.Getenv("VKQUANT_TEST_VALIDATE") == "1",
+	return oracle.Opened(Open(Options{
+		Device: name, Tier: tier, Validate: testenv.Validate(),
 		Logger: slog.New(slog.NewTextHandler(failing{t}, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}))(t)
-	t.Cleanup(func() { oracle.Must(0, d.Close())(t) })
-	return d
 }
 
 func load(t *testing.T, d *Device, b *graph.Builder, outputs ...graph.Value) *Session {

@@ -41,7 +41,7 @@ func TestAnONNXFileTrainsInMixedPrecisionAndFloat8(t *testing.T) {
 	trainer := start(t, d, openImported(t), Options{Criterion: crossEntropy(t, "logits", 5, "labels"), Rate: 0.02, Mixed: &Mixed{}, Float8: Tensorwise()})
 	expectLearning(t, trainer, inputs)
 	// The trained graph has neither the loss nor the labels.
-	logits := floats(oracle.Must(d.Run(t.Context(), oracle.Must(trainer.Graph(t.Context()))(t), tensors{"x": inputs["x"]}))(t)["logits"])
+	logits := oracle.Floats(oracle.Must(d.Run(t.Context(), oracle.Must(trainer.Graph(t.Context()))(t), tensors{"x": inputs["x"]}))(t)["logits"])
 	for i, label := range oracle.Must(inputs["labels"].Float32())(t) {
 		if row := logits[5*i:][:5]; slices.Index(row, slices.Max(row)) != int(label) {
 			t.Errorf("image %d has the logits %v and the label %v", i, row, label)

@@ -85,7 +85,7 @@ func TestLlamaFeedForward(t *testing.T) {
 					}
 					oracle.Must(0, err)(t)
 					for _, name := range []string{"y", "gate.weight", "up.weight", "y.weight"} {
-						dB := sqnr(floats(got[name]), floats(want[name]))
+						dB := sqnr(oracle.Floats(got[name]), oracle.Floats(want[name]))
 						if t.Logf("%s, %d tokens: %.1f dB", name, tokens, dB); !(dB > 20) {
 							t.Errorf("%s must be above 20 dB", name)
 						}
@@ -139,7 +139,7 @@ func TestFloat8ResultsAreTorchaos(t *testing.T) {
 			for _, recipe := range recipes {
 				near, prefix := agreement{least: 45}, kind+"/"+recipe.name+"/"
 				for name, got := range oracle.Must(results(t, d, g, recipe.make(), inputs))(t) {
-					near.check(t, prefix+name, floats(got), floats(want(t, prefix+name)))
+					near.check(t, prefix+name, oracle.Floats(got), oracle.Floats(want(t, prefix+name)))
 				}
 				t.Logf("%s/%s: at least %.1f dB", kind, recipe.name, near.worst)
 			}

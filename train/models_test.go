@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math"
-	"os"
 	"testing"
 
 	"github.com/vkquant/vkquant/gpu"
@@ -39,8 +38,8 @@ func labels(classes, step int, shape ...int) *tensor.Tensor {
 
 func filled(value float32, shape ...int) *tensor.Tensor {
 	t := named("", 0, shape...)
-	for i := range floats(t) {
-		floats(t)[i] = value
+	for i := range oracle.Floats(t) {
+		oracle.Floats(t)[i] = value
 	}
 	return t
 }
@@ -149,9 +148,7 @@ var ties = model{"ties", func(b *net) []graph.Value {
 }, func(step int) tensors { return tensors{"x": named(fmt.Sprint("x", step), 1, 1, 2, 4, 6)} }}
 
 func needVulkan(t *testing.T) {
-	if _, err := gpu.List(gpu.Options{}); err != nil {
-		testenv.Missing(t, "a Vulkan driver ("+err.Error()+")", "run the tests under tools/with-vulkan.sh")
-	}
+	testenv.NeedVulkan(gpu.List(gpu.Options{}))(t)
 }
 
 func open(t *testing.T, name string) *runtime.Device {
@@ -159,9 +156,7 @@ func open(t *testing.T, name string) *runtime.Device {
 	if name == "gpu" {
 		needVulkan(t)
 	}
-	d := oracle.Must(runtime.Open(runtime.Options{Device: name, Validate: os.Getenv("VKQUANT_TEST_VALIDATE") == "1"}))(t)
-	t.Cleanup(func() { oracle.Must(0, d.Close())(t) })
-	return d
+	return oracle.Opened(runtime.Open(runtime.Options{Device: name, Validate: testenv.Validate()}))(t)
 }
 
 func onDevices(t *testing.T, test func(t *testing.T, d *runtime.Device)) {

@@ -13,10 +13,10 @@ import (
 func expectGradients(t *testing.T, trainer *Trainer, m model, kind string, least float64) {
 	want, near := oracle.ReadTensors(t, resultsFile), agreement{least: least}
 	r := oracle.Must(trainer.Gradients(t.Context(), m.inputs(0)))(t)
-	near.check(t, "the loss", []float32{r.Loss}, floats(want(t, m.name+"/"+kind+"/loss")))
+	near.check(t, "the loss", []float32{r.Loss}, oracle.Floats(want(t, m.name+"/"+kind+"/loss")))
 	for _, name := range trainer.Weights() {
 		wanted := want(t, m.name+"/"+kind+"/"+name)
-		if near.check(t, name, floats(r.Gradients[name]), floats(wanted)); !slices.Equal(r.Gradients[name].Shape, wanted.Shape) {
+		if near.check(t, name, oracle.Floats(r.Gradients[name]), oracle.Floats(wanted)); !slices.Equal(r.Gradients[name].Shape, wanted.Shape) {
 			t.Errorf("%s has a gradient of shape %v, want %v", name, r.Gradients[name].Shape, wanted.Shape)
 		}
 	}
@@ -66,8 +66,8 @@ func TestStepsArePyTorchs(t *testing.T) {
 }
 
 func minus(a, b *tensor.Tensor) []float32 {
-	values := slices.Clone(floats(a))
-	for i, x := range floats(b) {
+	values := slices.Clone(oracle.Floats(a))
+	for i, x := range oracle.Floats(b) {
 		values[i] -= x
 	}
 	return values

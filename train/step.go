@@ -8,6 +8,7 @@ import (
 
 	"github.com/vkquant/vkquant/internal/autodiff"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )
 
@@ -148,7 +149,7 @@ func (p *plan) step(t *autodiff.Tape, operands []*ir.Node) {
 func (p *plan) checkData(inputs map[string]*tensor.Tensor, what string, bad func(float32) bool) error {
 	for _, in := range p.template.Inputs {
 		if t := inputs[in.Name]; t != nil && t.Format == ir.Float {
-			if i := slices.IndexFunc(floats(t), bad); i >= 0 {
+			if i := slices.IndexFunc(slab.Floats(t), bad); i >= 0 {
 				return fmt.Errorf("input %s has %s at element %d", in.Name, what, i)
 			}
 		}

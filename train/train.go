@@ -17,6 +17,7 @@ import (
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/lower"
 	"github.com/vkquant/vkquant/internal/minmax"
+	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/runtime"
 	"github.com/vkquant/vkquant/tensor"
 )
@@ -150,7 +151,7 @@ func (t *Trainer) Gradients(ctx context.Context, inputs map[string]*tensor.Tenso
 
 // run computes a batch, asking for stepOutput or finiteOutput as its verdict.
 func (t *Trainer) run(ctx context.Context, given map[string]*tensor.Tensor, verdict string) (Result, error) {
-	if err := t.plan.checkData(given, "a NaN", isNaN); err != nil {
+	if err := t.plan.checkData(given, "a NaN", codec.IsNaN); err != nil {
 		return Result{}, err
 	}
 	r := Result{Scale: 1, Outputs: map[string]*tensor.Tensor{}}
@@ -179,14 +180,12 @@ func (t *Trainer) run(ctx context.Context, given map[string]*tensor.Tensor, verd
 	if err := t.session.RunInto(ctx, inputs, outputs); err != nil {
 		return Result{}, err
 	}
-	r.Loss, r.Overflow = floats(loss)[0], floats(finite)[0] == 0
+	r.Loss, r.Overflow = slab.Floats(loss)[0], slab.Floats(finite)[0] == 0
 	if r.Overflow && t.scaler == nil {
 		return Result{}, t.explain(r.Loss, given)
 	}
 	return r, nil
 }
-
-func floats(t *tensor.Tensor) []float32 { return codec.View[float32](t.Data) }
 
 // explain returns the error for a batch whose loss or gradients are not finite.
 func (t *Trainer) explain(loss float32, inputs map[string]*tensor.Tensor) error {

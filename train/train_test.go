@@ -23,7 +23,7 @@ var infinity, notANumber = float32(math.Inf(1)), float32(math.NaN())
 // spoilt returns the inputs of a step, with one value of x replaced.
 func spoilt(m model, value float32) tensors {
 	inputs := m.inputs(0)
-	floats(inputs["x"])[3] = value
+	oracle.Floats(inputs["x"])[3] = value
 	return inputs
 }
 
@@ -79,9 +79,9 @@ func TestFrozenStatisticsAreThoseOfInference(t *testing.T) {
 	d, g := open(t, "cpu"), conv.build(t)
 	trainer := start(t, d, g, Options{FreezeStatistics: true})
 	got, want := oracle.Must(trainer.Step(t.Context(), conv.inputs(0)))(t), oracle.Must(d.Run(t.Context(), g, conv.inputs(0)))(t)
-	(&agreement{least: 100}).check(t, "the loss", []float32{got.Loss}, floats(want["loss"]))
+	(&agreement{least: 100}).check(t, "the loss", []float32{got.Loss}, oracle.Floats(want["loss"]))
 	if after := current(t, trainer); !reflect.DeepEqual(after["norm.mean"], constants(t, g)["norm.mean"]) {
-		t.Errorf("the mean became %v", floats(after["norm.mean"]))
+		t.Errorf("the mean became %v", oracle.Floats(after["norm.mean"]))
 	}
 }
 
@@ -92,8 +92,8 @@ func TestTrainedGraphGivesTheNextLossAndKeepsItsTypes(t *testing.T) {
 	first := oracle.Must(trainer.Step(t.Context(), inputs))(t)
 	trained := oracle.Must(trainer.Graph(t.Context()))(t)
 	got, next := oracle.Must(d.Run(t.Context(), trained, inputs))(t), oracle.Must(trainer.Step(t.Context(), inputs))(t)
-	(&agreement{least: 60}).check(t, "y", floats(got["y"]), floats(next.Outputs["y"]))
-	if format := constants(t, trained)["w"].Format; format.Code != tensor.BF16 || next.Loss >= first.Loss || floats(next.Outputs["loss"])[0] != next.Loss {
+	(&agreement{least: 60}).check(t, "y", oracle.Floats(got["y"]), oracle.Floats(next.Outputs["y"]))
+	if format := constants(t, trained)["w"].Format; format.Code != tensor.BF16 || next.Loss >= first.Loss || oracle.Floats(next.Outputs["loss"])[0] != next.Loss {
 		t.Errorf("w is %v, and the loss went from %v to %v", format, first.Loss, next.Loss)
 	}
 }
@@ -106,7 +106,7 @@ func TestAllowAndDenyChooseWhatRounds(t *testing.T) {
 	rounded := func(mixed *Mixed) (names []string) {
 		all := gradients(mixed)
 		for _, name := range []string{"first", "second", "last"} {
-			if !slices.ContainsFunc(floats(all[name+".weight"]), func(x float32) bool { return tensor.F16.Round(x) != x }) {
+			if !slices.ContainsFunc(oracle.Floats(all[name+".weight"]), func(x float32) bool { return tensor.F16.Round(x) != x }) {
 				names = append(names, name)
 			}
 		}

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
+	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/fake"
 	"github.com/vkquant/vkquant/internal/glob"
 	"github.com/vkquant/vkquant/internal/network"
@@ -92,7 +92,7 @@ func checkConstants(n *network.Network, weights []string) error {
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
-			if i := slices.IndexFunc(values, isNaN); i >= 0 {
+			if i := slices.IndexFunc(values, codec.IsNaN); i >= 0 {
 				return fmt.Errorf("element %d of %s is NaN", i, name)
 			}
 		}
@@ -122,8 +122,6 @@ func checkObservers(n *network.Network) error {
 	}
 	return nil
 }
-
-func isNaN(x float32) bool { return math.IsNaN(float64(x)) }
 
 // chooseWeights returns the constants of n that train, sorted.
 func chooseWeights(n *network.Network, opts Options) ([]string, error) {

@@ -82,9 +82,7 @@ func (a archive) read(t *testing.T, name string) *network.Network {
 
 func device(t *testing.T, name string) *runtime.Device {
 	t.Helper()
-	d := oracle.Must(runtime.Open(runtime.Options{Device: name, Threads: 1, Validate: os.Getenv("VKQUANT_TEST_VALIDATE") == "1"}))(t)
-	t.Cleanup(func() { oracle.Must(0, d.Close())(t) })
-	return d
+	return oracle.Opened(runtime.Open(runtime.Options{Device: name, Threads: 1, Validate: testenv.Validate()}))(t)
 }
 
 // check gives all the runs to one session.
