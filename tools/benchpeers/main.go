@@ -23,6 +23,7 @@ type bench struct {
 	tables                                           []string
 
 	execute  executor
+	launch   launcher
 	out, log io.Writer
 
 	files     []subject
@@ -32,15 +33,15 @@ type bench struct {
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := run(ctx, os.Args[1:], execute, os.Stdout, os.Stderr)
+	err := run(ctx, os.Args[1:], execute, launch, os.Stdout, os.Stderr)
 	if stop(); err != nil && !errors.Is(err, flag.ErrHelp) {
 		fmt.Fprintln(os.Stderr, "benchpeers:", err)
 		os.Exit(1)
 	}
 }
 
-func run(ctx context.Context, args []string, execute executor, out, log io.Writer) error {
-	b := &bench{execute: execute, out: out, log: log, bestFlash: map[work]string{}}
+func run(ctx context.Context, args []string, execute executor, launch launcher, out, log io.Writer) error {
+	b := &bench{execute: execute, launch: launch, out: out, log: log, bestFlash: map[work]string{}}
 	paths, err := b.parse(args)
 	if err != nil {
 		return err
@@ -56,7 +57,7 @@ func run(ctx context.Context, args []string, execute executor, out, log io.Write
 		return err
 	}
 	tables := map[string]func(context.Context) error{
-		"rates": b.rates, "start": b.start, "gemm": b.gemm, "schemes": b.schemes, "depth": b.deepDecode, "networks": b.networks,
+		"rates": b.rates, "start": b.start, "gemm": b.gemm, "schemes": b.schemes, "depth": b.deepDecode, "serving": b.serving, "networks": b.networks,
 	}
 	// One failure does not cost the other tables their turn.
 	for _, name := range b.tables {
@@ -74,7 +75,7 @@ func run(ctx context.Context, args []string, execute executor, out, log io.Write
 func (b *bench) parse(args []string) ([]string, error) {
 	flags := flag.NewFlagSet("benchpeers", flag.ContinueOnError)
 	flags.SetOutput(b.log)
-	flags.StringVar(&b.llama, "llama-bench", "", "the `path` of a llama-bench built for this processor")
+	flags.StringVar(&b.llama, "llama-bench", "", "the `path` of a llama-bench built for this processor, with llama-batched-bench beside it")
 	flags.StringVar(&b.vkquant, "vkquant", "vkquant", "the `path` of vkquant")
 	flags.StringVar(&b.python, "python", "", "the `path` of a Python that has PyTorch for the gemm table, and onnxruntime for the networks table")
 	flags.StringVar(&b.onnx, "onnx", "", "the `paths` of networks of images, with commas between, for the networks table")
@@ -85,7 +86,7 @@ func (b *bench) parse(args []string) ([]string, error) {
 	flags.IntVar(&b.rounds, "rounds", 3, "runs of each program for a row")
 	flags.IntVar(&b.depthRounds, "depth-rounds", 1, "the same for the depth table, where each run must fill the context")
 	flags.IntVar(&b.depth, "depth", 4096, "tokens of context in the depth table")
-	tables := flags.String("tables", "", "which of rates,start,gemm,schemes,depth,networks to run, in order (default: all that have their inputs)")
+	tables := flags.String("tables", "", "which of rates,start,gemm,schemes,depth,serving,networks to run, in order (default: all that have their inputs)")
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}
@@ -101,7 +102,7 @@ func (b *bench) parse(args []string) ([]string, error) {
 }
 
 func (b *bench) chooseTables(list string, files int) error {
-	all := []string{"rates", "start", "gemm", "schemes", "depth", "networks"}
+	all := []string{"rates", "start", "gemm", "schemes", "depth", "serving", "networks"}
 	lacks := func(table string) string {
 		switch {
 		case (table == "gemm" || table == "networks") && b.python == "":

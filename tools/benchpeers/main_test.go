@@ -1,12 +1,18 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
@@ -31,7 +37,7 @@ func (f *fakes) execute(_ context.Context, argv ...string) ([]byte, time.Duratio
 	case has("bench broken.gguf"):
 		return nil, 0, errors.New("broken.gguf is broken")
 	case has("vkquant info"):
-		out = `{"parameters":1e9,"context":1000,"max_context":8192,"weight_bytes":15e7,"cache_bytes":1e7,"weights":[
+		out = `{"parameters":1e9,"vocabulary":1000,"context":1000,"max_context":8192,"weight_bytes":15e7,"cache_bytes":1e7,"weights":[
 			{"name":"embed.weight","shape":[1,1],"format":"int4,group=32,sym,scale=f16","bytes":5e7},{"name":"head.weight"}]}`
 	case has("vkquant devices"):
 		out = `[{"id":"gpu:0","name":"Card","tiers":["dot"]},{"id":"cpu","name":"Chip","tiers":["wide","go"]}]`
@@ -43,12 +49,31 @@ func (f *fakes) execute(_ context.Context, argv ...string) ([]byte, time.Duratio
 		out = fmt.Sprintf(`{"prefill_tokens_per_s":%g,"decode_tokens_per_s":%g}`, 300*noise, noise*pick("-q fp8", 91, pick("-q int3", 99, 100)))
 	case has("vkquant run"):
 		out = `{"prompt_tokens":[1,2,3,4,5]}`
+	case has("llama-batched-bench"):
+		out = fmt.Sprintf(`{"speed_tg":%g,"speed":%g}`, pick("-fa on", 1, 2), pick("-fa on", 2e9, 1e9))
 	case argv[0] == "python":
 		out = `{"torch":"2.0","flops_per_s":100e9}`
 	default:
 		out, took = fmt.Sprintf(`[{"build_commit":"abc","n_prompt":512,"avg_ts":%g},{"avg_ts":%g}]`, pick("-fa on", 200, 150), pick("-fa on", 80, 95)), 2*took
 	}
 	return []byte(out), took, nil
+}
+
+// launch starts a server that remembers prompts, and cuts its replies short if the file says so.
+func (f *fakes) launch(_ context.Context, key string, argv ...string) (string, func(), error) {
+	var seen sync.Map
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var request struct {
+			Prompt json.RawMessage
+			Tokens int `json:"max_tokens"`
+		}
+		if json.NewDecoder(r.Body).Decode(&request) != nil || r.Header.Get("Authorization") != "Bearer "+key || slices.Contains(argv, "short.gguf") {
+			request.Tokens = 3
+		}
+		cached, _ := seen.Swap(string(request.Prompt), 127)
+		fmt.Fprintf(w, "data: {}\n\n"+`data: {"usage":{"completion_tokens":%d,"prompt_tokens_details":{"cached_tokens":%v}}}`+"\n\ndata: [DONE]\n\n", request.Tokens, cmp.Or(cached, any(0)))
+	}))
+	return server.URL, server.Close, nil
 }
 
 func (f *fakes) matching(part string) []string {
@@ -58,12 +83,12 @@ func (f *fakes) matching(part string) []string {
 func runFakes(t *testing.T, args string) (*fakes, string, error) {
 	var f fakes
 	var out strings.Builder
-	err := run(t.Context(), strings.Fields(args), f.execute, &out, io.Discard)
+	err := run(t.Context(), strings.Fields(args), f.execute, f.launch, &out, io.Discard)
 	return &f, out.String(), err
 }
 
 func TestTables(t *testing.T) {
-	f, out, err := runFakes(t, "-llama-bench llama -python python -model m -onnx n.onnx -threads 7 a.gguf")
+	f, out, err := runFakes(t, "-llama-bench llama-bench -python python -model m -onnx n.onnx -threads 7 a.gguf")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -100,6 +125,21 @@ func TestRunsAlternateWithTheSameThreads(t *testing.T) {
 	}
 	if err != nil || order != "vllvvllv" {
 		t.Errorf("the order was %s, with error %v", order, err)
+	}
+}
+
+func TestServingMeetsThePeerAtItsBest(t *testing.T) {
+	f, out, err := runFakes(t, "-llama-bench dir/llama-bench -tables serving -rounds 1 -threads 7 short.gguf a.gguf")
+	if err == nil || !strings.Contains(err.Error(), `"completion_tokens":3`) || strings.Contains(out, "| short") {
+		t.Errorf("replies that were too short gave %v", err)
+	}
+	for _, row := range []string{`\| a \| replies \| \S+ \| 2.0 \| off \| \S+ \| 1.3× \| yes`, `prompts and replies \| \S+ \| 2000000000 \| on \| 0.00× \| 1.3× \| \*\*no`} {
+		if !regexp.MustCompile(row).MatchString(out) {
+			t.Errorf("%s is not in\n%s", row, out)
+		}
+	}
+	if calls := f.matching("dir/llama-batched-bench -m a.gguf -dev none -t 7 -tb 7"); len(calls) != 2 || !strings.HasSuffix(calls[0], "-npp 128 -ntg 128 -npl 8") {
+		t.Errorf("the peer ran as %q", calls)
 	}
 }
 

@@ -177,6 +177,7 @@ func (b *bench) wallTime(ctx context.Context, name string, argv []string) conten
 type subject struct {
 	Name        string
 	Parameters  float64
+	Vocabulary  int
 	Context     int
 	MaxContext  int     `json:"max_context"`
 	WeightBytes float64 `json:"weight_bytes"`
