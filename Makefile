@@ -2,17 +2,24 @@
 export CGO_ENABLED = 0
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/vkquant
+VERSION = $(shell tools/version.sh)
 PYTHON_LINTERS := ruff==0.17.8 mypy==2.5.0
 GOLANGCI = $(shell tools/toolchain.sh linter)/bin/golangci-lint
 VENV := $(CACHE)/lint-$(firstword $(shell echo '$(PYTHON_LINTERS)' | cksum))
 SHADER_DIRS := ../shaders ../gpu/internal/driver/testdata
-PLATFORMS := darwin/arm64 windows/amd64
+PLATFORMS := linux/amd64 linux/arm64 darwin/arm64 windows/amd64
 CARDS := navi21 gfx1100
+# A ~ reaches make as it is if it was quoted, or if the shell does not expand one after an equals sign.
+LLAMA_PATH = $(if $(filter ~/%,$(firstword $(LLAMA_BENCH))),$(HOME)$(subst |~/,/,|$(LLAMA_BENCH)),$(LLAMA_BENCH))
 
-.PHONY: bench-peers build vulkan test test-full test-race test-arm64 lint generate shader-stats gpu-kit
+.PHONY: bench-peers build dist vulkan test test-full test-race test-arm64 test-glfw test-dist lint generate shader-stats gpu-kit
 
 build:
-	go build ./cmd/vkquant
+	go build -ldflags '-X main.version=$(VERSION)' ./cmd/vkquant
+
+# The archives of docs/installing.md, in dist/. PLATFORMS chooses some, and VERSION overrides the commit's version.
+dist:
+	@go -C tools run ./dist -version '$(VERSION)' -platforms '$(PLATFORMS)' .. ../dist
 
 # Runs a command on the tests' software driver: make vulkan ARGS="compare random:tiny -q int4". The device defaults to it.
 vulkan:
@@ -35,13 +42,23 @@ test-arm64: SKIP = /^go$$
 test-arm64:
 	GOOS=linux GOARCH=arm64 go test -count=1 -timeout 1h -skip '$(SKIP)' -exec "'$(CURDIR)/tools/with-qemu.sh'" ./cpu/internal/kernel ./cpu
 
+# The code behind the glfw tag. It installs Xvfb and X11's headers with apt, and needs micromamba for golangci-lint.
+test-glfw: export CGO_CFLAGS = -O0
+test-glfw:
+	tools/with-x11.sh tools/run-tests.sh -tags glfw ./glfw
+	CGO_ENABLED=1 $(GOLANGCI) run --allow-serial-runners --build-tags glfw ./glfw ./examples/window
+
+# Runs a real model outside the checkout, from an archive of the last commit and from a program that imports it.
+test-dist:
+	@tools/test-dist.sh
+
 # Needs micromamba for golangci-lint and the shader compiler, and Python for the linters of the oracle scripts.
 lint: $(VENV)/.complete
 	go mod tidy -diff
 	go vet ./...
 	GOARCH=arm64 go vet ./cpu/...
-	go vet -tags novulkan ./gpu/... ./cmd/...
-	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} go build -gcflags='all=-N -l' ./... || exit; done
+	go vet -tags novulkan ./gpu/... ./internal/collective/... ./cmd/...
+	for p in $(filter-out linux/%,$(PLATFORMS)); do GOOS=$${p%/*} GOARCH=$${p#*/} go build -gcflags='all=-N -l' ./... || exit; done
 	$(GOLANGCI) run ./...
 	cd tools && go vet ./... && go test ./... && $(GOLANGCI) run ./...
 	$(VENV)/bin/ruff check --no-cache tools
@@ -69,13 +86,13 @@ shader-stats:
 
 # One archive that tests and times a GPU, with no network or Go there. LLAMA_BENCH names a Vulkan llama-bench to carry.
 gpu-kit:
-	@tools/gpukit/pack.sh dist/gpu-kit.tar.gz "$(LLAMA_BENCH)"
+	@tools/gpukit/pack.sh dist/gpu-kit.tar.gz "$(LLAMA_PATH)"
 
 # The table of docs/performance.md: make bench-peers LLAMA_BENCH=DIR/llama-bench FILES="a.gguf b.gguf" ARGS="-threads 2"
 bench-peers:
 	@go build -o "$(CACHE)/bin/vkquant" ./cmd/vkquant
 	@go -C tools build -o "$(CACHE)/bin/benchpeers" ./benchpeers
-	@"$(CACHE)/bin/benchpeers" -vkquant "$(CACHE)/bin/vkquant" -llama-bench "$(LLAMA_BENCH)" $(ARGS) $(FILES)
+	@"$(CACHE)/bin/benchpeers" -vkquant "$(CACHE)/bin/vkquant" -llama-bench "$(LLAMA_PATH)" $(ARGS) $(FILES)
 
 $(VENV)/.complete:
 	python3 -m venv --clear $(VENV)

@@ -64,10 +64,10 @@ carry_llama() {
 
 [ -z "$llama" ] || carry_llama
 carry_loader || say "apt gave no Vulkan loader to carry, so the target needs its own libvulkan.so.1"
-version=$(git -C "$root" describe --always --dirty 2>/dev/null || echo unknown)
+version=$("$root/tools/version.sh")
 export CGO_ENABLED=0
-go -C "$root" build -trimpath -ldflags '-s -w' -o "$kit/vkquant" ./cmd/vkquant
-go -C "$root/tools" build -trimpath -ldflags "-s -w -X main.version=$version" -o "$kit/run" ./gpukit
+go -C "$root" build -trimpath -ldflags "-s -w -X main.version=$version" -o "$kit/vkquant" ./cmd/vkquant
+go -C "$root/tools" build -trimpath -ldflags "-s -w -X main.version=${version:-unknown}" -o "$kit/run" ./gpukit
 cp "$root/tools/gpukit/peer_torch.py" "$root/LICENSE" "$kit/"
 cp "$root/docs/gpu-kit.md" "$kit/README.md"
 
