@@ -26,7 +26,7 @@ var layers = [][]string{
 	{"quant"},
 	{"internal/fake", "internal/ir"},
 	{"internal/excerpt", "internal/graphfile", "internal/shadow", "internal/stopwatch"},
-	{"cpu/reference"},
+	{"internal/reference"},
 	{"internal/autodiff", "internal/onnx"},
 	{"internal/lower", "internal/rewrite"},
 	{"internal/saved"},

@@ -8,11 +8,11 @@ import (
 	"testing"
 
 	"github.com/vkquant/vkquant/cpu/internal/kernel"
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/bound"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/conformance"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/reference"
 	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/quant"
 	"github.com/vkquant/vkquant/tensor"

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/bound"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
+	"github.com/vkquant/vkquant/internal/reference"
 	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/internal/testenv"
 	"github.com/vkquant/vkquant/quant"

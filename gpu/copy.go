@@ -3,9 +3,9 @@ package gpu
 import (
 	"slices"
 
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/reference"
 )
 
 // The MODE of copy.comp.

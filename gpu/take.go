@@ -3,8 +3,8 @@ package gpu
 import (
 	"math"
 
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/reference"
 )
 
 func (c *compiler) take(s *ir.Step, op ir.Take) kernel {

@@ -10,11 +10,12 @@ import (
 	"sync"
 
 	"github.com/vkquant/vkquant/internal/conformance"
+	"github.com/vkquant/vkquant/internal/ir"
 )
 
-// Tester is a device opened for a self-test, with no first-use check and so with every tier that the driver offers.
+// tester is a device opened for a self-test, with no first-use check and so with every tier that the driver offers.
 // Its tiers share their pipelines. It serves one goroutine.
-type Tester struct {
+type tester struct {
 	*device
 	opts Options
 
@@ -22,9 +23,9 @@ type Tester struct {
 	messages []string // from the validation layer
 }
 
-// OpenTester opens the device at an index of List.
-func OpenTester(index int, opts Options) (t *Tester, err error) {
-	t = &Tester{opts: opts}
+// OpenTester is Open for package runtime's self-test.
+func OpenTester(index int, opts Options) (_ ir.Device, err error) {
+	t := &tester{opts: opts}
 	opts.onMessage = func(message string) {
 		t.heard.Lock()
 		defer t.heard.Unlock()
@@ -37,10 +38,10 @@ func OpenTester(index int, opts Options) (t *Tester, err error) {
 }
 
 // Driver names the driver and its version.
-func (t *Tester) Driver() string { return strings.TrimSpace(t.DriverName + " " + t.DriverVersion) }
+func (t *tester) Driver() string { return strings.TrimSpace(t.DriverName + " " + t.DriverVersion) }
 
 // complaint returns the first of the validation layer's messages since the last call.
-func (t *Tester) complaint() (err error) {
+func (t *tester) complaint() (err error) {
 	t.heard.Lock()
 	defer t.heard.Unlock()
 	if len(t.messages) > 0 {
@@ -53,7 +54,7 @@ func (t *Tester) complaint() (err error) {
 // Test runs cases as the device would with that tier forced, and replaces what is remembered of the tier.
 // It reports each case, then a failure for each of the tier's shaders that none of them reached.
 // An error means that it could not go on.
-func (t *Tester) Test(ctx context.Context, tier string, cases []conformance.Case, report func(conformance.Result)) (err error) {
+func (t *tester) Test(ctx context.Context, tier string, cases []conformance.Case, report func(conformance.Result)) (err error) {
 	if t.tiers, err = allowedTiers(&t.Adapter, tier); err != nil {
 		return err
 	}
@@ -86,4 +87,4 @@ func (t *Tester) Test(ctx context.Context, tier string, cases []conformance.Case
 }
 
 // Close also reports what the validation layer says of the closing.
-func (t *Tester) Close() error { return cmp.Or(t.device.Close(), t.complaint()) }
+func (t *tester) Close() error { return cmp.Or(t.device.Close(), t.complaint()) }

@@ -13,16 +13,16 @@ import (
 	"github.com/vkquant/vkquant/internal/testenv"
 )
 
-func openTester(t *testing.T, opts Options) *Tester {
+func openTester(t *testing.T, opts Options) *tester {
 	offered(t, tierSubgroup)
 	opts.Validate = testenv.Validate()
-	tester, err := OpenTester(0, opts)
+	d, err := OpenTester(0, opts)
 	check(t, err)
-	t.Cleanup(func() { check(t, tester.Close()) })
-	return tester
+	t.Cleanup(func() { check(t, d.Close()) })
+	return d.(*tester)
 }
 
-func failures(t *testing.T, tester *Tester, tier string, cases []conformance.Case) (failed []conformance.Result) {
+func failures(t *testing.T, tester *tester, tier string, cases []conformance.Case) (failed []conformance.Result) {
 	check(t, tester.Test(t.Context(), tier, cases, func(r conformance.Result) {
 		if r.Err != nil {
 			failed = append(failed, r)

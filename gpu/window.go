@@ -5,9 +5,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/reference"
 )
 
 // The MODE of slide.comp.

@@ -145,7 +145,7 @@ func allocatesNothing(t *testing.T, m *Model) {
 func TestAPromptComputesAndReadsOnlyWhatItNeeds(t *testing.T) {
 	m := load(t, "random:tiny", Options{Scheme: "int4,act=int8"})
 	s := spyOn(m, 64, false)
-	_, _, err := m.Bench(t.Context(), BenchOptions{Prefill: 20, Repeats: 1})
+	_, err := m.Bench(t.Context(), BenchOptions{Prefill: 20, Repeats: 1})
 	must(t, err)
 	equal(t, s.bytesRead, []int{0, 0, 4, 0, 0, 4})
 

@@ -20,7 +20,12 @@ type BenchOptions struct {
 	Repeats int
 }
 
-// Bench returns the time of each repeat of two tests, which follow llama-bench's.
+// Timings has the time of each repeat of a test.
+type Timings struct {
+	Prefill, Decode []time.Duration
+}
+
+// Bench times two tests, which follow llama-bench's.
 //
 // Prefill takes a prompt of random tokens to the last one's logits, after one pass to warm up. Only the index of their
 // greatest leaves the device.
@@ -28,39 +33,39 @@ type BenchOptions struct {
 // Decode is greedy, from one random token, after two tokens to warm up. Every step computes logits, as in llama-bench.
 // But that feeds random tokens, chooses none, and waits for each step before it submits the next. This runs as
 // [Model.Generate] does: the device chooses each token, and a GPU is given the next step before the last is read.
-func (m *Model) Bench(ctx context.Context, opts BenchOptions) (prefill, decode []time.Duration, err error) {
+func (m *Model) Bench(ctx context.Context, opts BenchOptions) (times Timings, err error) {
 	if err := m.checkBench(opts); err != nil {
-		return nil, nil, err
+		return times, err
 	}
 	ids := m.randomTokens(opts.Depth + max(opts.Prefill, opts.Decode))
 	held, fresh := ids[:opts.Depth], ids[opts.Depth:]
 	if m.IsEncoder() {
-		prefill, err = timePasses(opts.Repeats, fresh, len(fresh), nil, func(ids []int) error { return m.prefill(ctx, ids) })
-		return prefill, nil, err
+		times.Prefill, err = timePasses(opts.Repeats, fresh, len(fresh), nil, func(ids []int) error { return m.prefill(ctx, ids) })
+		return times, err
 	}
 	s := m.engine.Start(len(ids))
 	defer s.Close()
 	// The pool grows now, since that would discard the programs that a warm-up compiled.
 	if err := s.Reserve(ctx, len(ids)); err != nil {
-		return nil, nil, err
+		return times, err
 	}
 	if err := s.Feed(ctx, held); err != nil {
-		return nil, nil, err
+		return times, err
 	}
 	rewind := func(room int) func() error {
 		return func() error { return s.Rewind(ctx, opts.Depth, room) }
 	}
-	prefill, err = timePasses(opts.Repeats, fresh[:opts.Prefill], opts.Prefill, rewind(opts.Prefill), func(ids []int) error {
+	times.Prefill, err = timePasses(opts.Repeats, fresh[:opts.Prefill], opts.Prefill, rewind(opts.Prefill), func(ids []int) error {
 		_, _, err := s.Next(ctx, ids, false)
 		return err
 	})
 	if err != nil {
-		return nil, nil, err
+		return times, err
 	}
-	decode, err = timePasses(opts.Repeats, fresh[:opts.Decode], min(opts.Decode, 2), rewind(opts.Decode), func(ids []int) error {
+	times.Decode, err = timePasses(opts.Repeats, fresh[:opts.Decode], min(opts.Decode, 2), rewind(opts.Decode), func(ids []int) error {
 		return decodeSteps(ctx, s, ids)
 	})
-	return prefill, decode, err
+	return times, err
 }
 
 func (m *Model) checkBench(opts BenchOptions) error {
@@ -100,9 +105,15 @@ func timePasses(repeats int, ids []int, warmUp int, reset func() error, pass fun
 	return times[1:], nil
 }
 
+// ProfileOptions says what [Model.Profile] times.
+type ProfileOptions struct {
+	// Prefill and Decode count tokens. A count of 0 leaves its phase out.
+	Prefill, Decode int
+}
+
 // Profile times each kernel in the phases "prefill" and "decode", which are those of [Model.Bench].
-// A count of 0 leaves its phase out.
-func (m *Model) Profile(ctx context.Context, prefill, decode int) (*runtime.Profile, error) {
+func (m *Model) Profile(ctx context.Context, opts ProfileOptions) (*runtime.Profile, error) {
+	prefill, decode := opts.Prefill, opts.Decode
 	if prefill < 0 || decode < 0 || prefill == 0 && decode == 0 {
 		return nil, errors.New("a profile needs at least 1 token to prefill or decode, and no negative count")
 	}

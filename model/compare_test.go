@@ -200,7 +200,7 @@ func TestCompareCoversLongPromptsAndReportsProgress(t *testing.T) {
 
 func TestProfileCountsAModelsWork(t *testing.T) {
 	m := load(t, "random:tiny", Options{Scheme: "int8,act=none"})
-	p, err := m.Profile(t.Context(), 20, 3)
+	p, err := m.Profile(t.Context(), ProfileOptions{Prefill: 20, Decode: 3})
 	must(t, err)
 	// Four heads of 16 see 20·21/2 pairs in the prompt, and 1+2+3 in decoding. Keys and values are 32 f16 each.
 	want := map[string][2]int64{
@@ -215,6 +215,6 @@ func TestProfileCountsAModelsWork(t *testing.T) {
 	if len(want) > 0 || len(p.Runs) != 4 || p.DispatchesPerToken != float64(len(p.Runs[3].Steps)) || p.Ceilings.BytesPerSecond <= 0 {
 		t.Errorf("%v not found in %d runs, with %v dispatches a token", want, len(p.Runs), p.DispatchesPerToken)
 	}
-	_, err = m.Profile(t.Context(), 0, 0)
+	_, err = m.Profile(t.Context(), ProfileOptions{})
 	wantError(t, err, "at least 1 token")
 }

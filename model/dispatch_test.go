@@ -24,7 +24,7 @@ func TestWhatADecodedTokenCostsAGPU(t *testing.T) {
 	for _, r := range runs {
 		t.Run(r.shape+"/"+r.scheme, func(t *testing.T) {
 			m := load(t, fmt.Sprintf("random:%s,layers=%d", r.shape, layers), Options{Device: "gpu", Scheme: r.scheme, Context: 512})
-			p, err := m.Profile(t.Context(), 0, r.tokens)
+			p, err := m.Profile(t.Context(), ProfileOptions{Decode: r.tokens})
 			must(t, err)
 			if p.DispatchesPerToken > 6*layers+6 {
 				t.Errorf("a token takes %v dispatches", p.DispatchesPerToken)

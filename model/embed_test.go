@@ -163,7 +163,7 @@ func TestEachKindOfModelRefusesTheOthersWork(t *testing.T) {
 	wantError(t, m.Logits(ctx, []int{1}, func(int, []float32) error { return nil }), "is an encoder")
 	_, err = Evaluate(ctx, dir, strings.Repeat("the sky ", 50), EvalOptions{Options: Options{Device: "cpu"}})
 	wantError(t, err, "is an encoder")
-	_, _, err = m.Bench(ctx, BenchOptions{Decode: 1, Repeats: 1})
+	_, err = m.Bench(ctx, BenchOptions{Decode: 1, Repeats: 1})
 	wantError(t, err, "encoder", "must be 0")
 	_, err = m.Compare(ctx, CompareOptions{Decode: 1})
 	wantError(t, err, "encoder", "must be 0")

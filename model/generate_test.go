@@ -103,7 +103,7 @@ func TestWhereRepliesEnd(t *testing.T) {
 
 func TestAnEndTokenMayBeNamedInAnyFile(t *testing.T) {
 	dir := folder(t, "llama", keys{"eos_token_id": 5})
-	editJSON(t, filepath.Join(dir, "generation_config.json"), keys{"eos_token_id": []int{6, 7}})
+	editJSON(t, filepath.Join(dir, "generation_config.json"), keys{"eos_token_id": []any{6, nil, 7}})
 	editJSON(t, filepath.Join(dir, "tokenizer_config.json"), keys{"eos_token": keys{"content": "<|end|>"}})
 	equal(t, load(t, dir, Options{}).text.ends, []int{5, 6, 7, secondEOS})
 }

@@ -51,7 +51,7 @@ type Model struct {
 // Info describes the model. Its device can change after [ErrDeviceLost], if the choice was "auto".
 func (m *Model) Info() Info {
 	info := m.info
-	info.Device, info.Weights = m.device.Info().ID, slices.Clone(info.Weights)
+	info.Device, info.Weights, info.Shards = m.device.Info().ID, slices.Clone(info.Weights), slices.Clone(info.Shards)
 	for i, w := range info.Weights {
 		info.Weights[i].Shape = slices.Clone(w.Shape)
 	}

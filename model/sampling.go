@@ -97,12 +97,20 @@ func (g generation) settings(s Sampling) sample.Settings {
 	}
 }
 
-// oneOrMany is a JSON list, or a single value that stands for a list of one.
+// oneOrMany is a JSON list, or a single value that stands for a list of one. A null is no value.
 type oneOrMany[T any] []T
 
 func (l *oneOrMany[T]) UnmarshalJSON(data []byte) error {
-	if data[0] != '[' && string(data) != "null" {
+	if data[0] != '[' {
 		data = slices.Concat([]byte("["), data, []byte("]"))
 	}
-	return json.Unmarshal(data, (*[]T)(l))
+	var values []*T
+	*l = nil
+	err := json.Unmarshal(data, &values)
+	for _, value := range values {
+		if value != nil {
+			*l = append(*l, *value)
+		}
+	}
+	return err
 }

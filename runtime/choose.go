@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/vkquant/vkquant/cpu"
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/gpu"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/reference"
 	"github.com/vkquant/vkquant/internal/split"
 )
 

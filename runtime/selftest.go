@@ -56,7 +56,7 @@ func SelfTest(ctx context.Context, opts Options, progress func(done, total int))
 		return nil, err
 	}
 	defer d.Close()
-	if t, ok := d.inner.(*gpu.Tester); ok {
+	if t, ok := d.inner.(tester); ok {
 		return selfTest(ctx, t, d.Info(), conformance.Tour(), progress)
 	}
 	// Nothing is compiled here, so there is time for the whole sample that the tests run.

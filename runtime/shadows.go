@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/excerpt"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/reference"
 	"github.com/vkquant/vkquant/internal/shadow"
 	"github.com/vkquant/vkquant/tensor"
 )

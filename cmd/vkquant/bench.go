@@ -52,7 +52,7 @@ func (c *benchCommand) Run(a *app) error {
 	if c.Prefill > 0 {
 		c.Decode = a.decodeSteps(m, c.Decode)
 	}
-	prefill, decode, err := m.Bench(ctx, model.BenchOptions{Prefill: c.Prefill, Decode: c.Decode, Depth: c.Depth, Repeats: c.Repeats})
+	timings, err := m.Bench(ctx, model.BenchOptions{Prefill: c.Prefill, Decode: c.Decode, Depth: c.Depth, Repeats: c.Repeats})
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func (c *benchCommand) Run(a *app) error {
 		name   string
 		tokens int
 		times  []time.Duration
-	}{{"prefill", c.Prefill, prefill}, {"decode", c.Decode, decode}} {
+	}{{"prefill", c.Prefill, timings.Prefill}, {"decode", c.Decode, timings.Decode}} {
 		result[test.name+"_tokens"], result[test.name+"_tokens_per_s"], result[test.name+"_stddev"] = test.tokens, nil, nil
 		if test.tokens == 0 {
 			continue

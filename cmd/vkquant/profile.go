@@ -77,7 +77,7 @@ func (c *profileCommand) profile(ctx context.Context, a *app, of *subject) (p *r
 	if c.Prefill > 0 {
 		c.Decode = a.decodeSteps(m, c.Decode)
 	}
-	return m.Profile(ctx, c.Prefill, c.Decode)
+	return m.Profile(ctx, model.ProfileOptions{Prefill: c.Prefill, Decode: c.Decode})
 }
 
 // loadToTime loads a model with the context that the tokens to be timed need.

@@ -3,8 +3,8 @@ package conformance
 import (
 	"fmt"
 
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/reference"
 	"github.com/vkquant/vkquant/tensor"
 )
 

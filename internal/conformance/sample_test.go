@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/vkquant/vkquant/cpu/reference"
+	"github.com/vkquant/vkquant/internal/reference"
 )
 
 // distinct counts the different choices that rows make on some axes.

@@ -7,7 +7,7 @@ import (
 	"github.com/vkquant/vkquant/tensor"
 )
 
-// Op is one of the structs in this file or array.go. Package cpu/reference defines their arithmetic.
+// Op is one of the structs in this file or array.go. Package internal/reference defines their arithmetic.
 // Values are f32, and a row is a value's last axis, unless an op says otherwise.
 type Op interface {
 	infer(in []*Node) (Type, error)

@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 	"weak"
 
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/network"
+	"github.com/vkquant/vkquant/internal/reference"
 	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )

@@ -6,9 +6,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/reference"
 	"github.com/vkquant/vkquant/internal/slab"
 	"github.com/vkquant/vkquant/tensor"
 )

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
+	"github.com/vkquant/vkquant/internal/reference"
 	"github.com/vkquant/vkquant/internal/testenv"
 	"github.com/vkquant/vkquant/internal/textfile"
 	"github.com/vkquant/vkquant/tensor"

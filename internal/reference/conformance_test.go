@@ -3,9 +3,9 @@ package reference_test
 import (
 	"testing"
 
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/conformance"
 	"github.com/vkquant/vkquant/internal/conformance/conformancetest"
+	"github.com/vkquant/vkquant/internal/reference"
 )
 
 // Against itself the reference passes trivially, but the known faults have right values of their own.

@@ -3,8 +3,8 @@ package reference_test
 import (
 	"testing"
 
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/conformance/conformancetest"
+	"github.com/vkquant/vkquant/internal/reference"
 )
 
 func TestTiming(t *testing.T) {

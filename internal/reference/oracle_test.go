@@ -5,10 +5,10 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/vkquant/vkquant/cpu/reference"
 	"github.com/vkquant/vkquant/internal/bound"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/oracle"
+	"github.com/vkquant/vkquant/internal/reference"
 	"github.com/vkquant/vkquant/tensor"
 )
 
