@@ -14,7 +14,7 @@ type Activity struct {
 	DeviceBytes int64
 }
 
-// Activity returns the model's load, after any step in progress.
+// Activity returns the model's load as of its last step, without waiting for one in progress.
 func (m *Model) Activity() Activity {
 	bytes, s := m.session.Bytes(), m.engine.Stats()
 	return Activity{

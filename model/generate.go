@@ -27,7 +27,7 @@ type Request struct {
 
 	// MaxTokens bounds the reply. The default is the model's max_new_tokens, or else the rest of the context.
 	MaxTokens int
-	// Stop lists strings that end the reply. They are never part of its text.
+	// Stop lists strings that end the reply. They are never part of its text, and may spell special tokens.
 	Stop []string
 	// IgnoreEnd goes on past the model's end tokens, as a test of load needs.
 	IgnoreEnd bool
@@ -95,7 +95,7 @@ func (m *Model) newGenerator(req Request) (g *generator, err error) {
 		return nil, err
 	}
 	req.MaxTokens = cmp.Or(req.MaxTokens, t.generation.MaxTokens, m.info.Context)
-	g = &generator{req: req, ends: t.ends, decoder: t.tokenizer.NewStream(true)}
+	g = &generator{req: req, ends: t.ends, tokenizer: t.tokenizer, decoder: t.tokenizer.NewStream(true)}
 	g.stopper.Stops = slices.Concat(req.Stop, t.generation.Stops)
 	if req.IgnoreEnd {
 		g.ends = nil
@@ -150,9 +150,12 @@ type generator struct {
 	ends    []int
 	limit   int             // on the prompt and the reply together
 	sampler *sample.Sampler // nil if the device's ArgMax is the choice
-	decoder *tokenizer.Stream
-	stopper sample.Stopper
-	text    strings.Builder
+
+	tokenizer *tokenizer.Tokenizer
+	decoder   *tokenizer.Stream
+	stopper   sample.Stopper
+	hidden    []string // special tokens that only the stopper was to see
+	text      strings.Builder
 }
 
 func (g *generator) run(c *engine.Continuation) (err error) {
@@ -202,7 +205,7 @@ func (g *generator) emit(id int) error {
 	}
 	var piece string
 	if g.Finish != FinishEnd {
-		piece = g.decoder.Next(id)
+		piece = g.decoder.Next(id) + g.spellForStops(id)
 	}
 	if g.Finish != "" {
 		piece += g.decoder.Flush()
@@ -213,9 +216,24 @@ func (g *generator) emit(id int) error {
 	} else if g.Finish != "" {
 		piece += g.stopper.Flush()
 	}
+	for _, special := range g.hidden {
+		piece = strings.ReplaceAll(piece, special, "")
+	}
 	g.text.WriteString(piece)
 	if piece == "" || g.req.Stream == nil {
 		return nil
 	}
 	return g.req.Stream(piece)
+}
+
+// spellForStops returns the text of a special token that is part of a stop string.
+func (g *generator) spellForStops(id int) string {
+	special := g.tokenizer.Special(id)
+	if special == "" || !slices.ContainsFunc(g.stopper.Stops, func(stop string) bool { return strings.Contains(stop, special) }) {
+		return ""
+	}
+	if !slices.Contains(g.hidden, special) {
+		g.hidden = append(g.hidden, special)
+	}
+	return special
 }

@@ -101,6 +101,16 @@ func TestWhereRepliesEnd(t *testing.T) {
 	}
 }
 
+func TestAStopStringMaySpellASpecialToken(t *testing.T) {
+	m := load(t, testenv.Data(t, "models/llama"), Options{})
+	for stop, want := range map[string]int{"<s>": 1, "<s><s>": 2, "<s>user": 4, "s": 4} {
+		reply := generate(t, m, Request{Prompt: "a", MaxTokens: 4, Stop: []string{stop}, Sampling: Sampling{LogitBias: map[int]float64{bos: 100}}})
+		if reply.Text != "" || len(reply.Tokens) != want || (reply.Finish == FinishStop) != (want < 4) {
+			t.Errorf("%q gave %+v", stop, reply)
+		}
+	}
+}
+
 func TestAnEndTokenMayBeNamedInAnyFile(t *testing.T) {
 	dir := folder(t, "llama", keys{"eos_token_id": 5})
 	editJSON(t, filepath.Join(dir, "generation_config.json"), keys{"eos_token_id": []any{6, nil, 7}})

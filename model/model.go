@@ -60,6 +60,7 @@ func (m *Model) Info() Info {
 
 // Logits runs one forward pass over tokens, and visits in order the logits that follow each position.
 // The slice is valid only during the visit. An error from visit ends the call and is returned.
+// In a full KV cache calls wait for each other, so a visit must not wait for another call of the model.
 func (m *Model) Logits(ctx context.Context, tokens []int, visit func(position int, logits []float32) error) error {
 	if err := cmp.Or(m.needDecoder(), m.checkTokens(tokens, 0)); err != nil {
 		return err
@@ -67,7 +68,10 @@ func (m *Model) Logits(ctx context.Context, tokens []int, visit func(position in
 	if visit == nil {
 		return errors.New("there is no function to visit the logits")
 	}
-	s := m.engine.Start(len(tokens))
+	s, err := m.engine.Admit(ctx, len(tokens))
+	if err != nil {
+		return err
+	}
 	defer s.Close()
 	return s.Score(ctx, tokens, visit)
 }

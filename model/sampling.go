@@ -32,7 +32,8 @@ type Sampling struct {
 	PresencePenalty, FrequencyPenalty float64
 	// LogitBias adds from -100 to 100 to the logits of some ids.
 	LogitBias map[int]float64
-	// Seed makes a reply repeatable on one device, and on any that gives the same logits. The default is random.
+	// Seed makes a reply repeatable wherever the logits are the same. A GPU's vary a little with the batch and with what
+	// was cached, and the CPU's do not. The default is random.
 	Seed *uint64
 }
 

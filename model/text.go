@@ -70,6 +70,9 @@ func (t *Tokenizer) Decode(ids []int) string { return t.inner.Decode(ids, false)
 // Bytes returns what a token adds in the middle of a text, which may be only a part of a character.
 func (t *Tokenizer) Bytes(id int) []byte { return t.inner.Bytes(id) }
 
+// IsSpecial reports whether a token is a marker, such as the end of a turn. A reply's text leaves those out.
+func (t *Tokenizer) IsSpecial(id int) bool { return t.inner.Special(id) != "" }
+
 // text is what a model needs to read and write text. A fault in its files is kept for the calls that need them.
 type text struct {
 	tokenizer  *tokenizer.Tokenizer

@@ -209,6 +209,7 @@ func (d *Device) disconnect() error {
 	for s := range d.sessions {
 		s.stateLost = s.stateLost || s.buffers != nil && len(s.stateRows)+len(s.variables) > 0
 		s.programs, s.buffers = nil, nil
+		s.measure()
 	}
 	inner := d.inner
 	d.inner = nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/vkquant/vkquant/graph"
 	"github.com/vkquant/vkquant/internal/ir"
@@ -23,6 +24,7 @@ type Session struct {
 	noFuse   bool
 
 	buffers   map[binding]ir.Buffer // nil while not loaded
+	bytes     atomic.Int64          // theirs, when they were last measured
 	stateRows map[string]int
 	variables map[string]*ir.Node // those that have been uploaded
 	stateLost bool                // the device was lost, and this session's caller has not been told
@@ -148,6 +150,7 @@ func (s *Session) load(ctx context.Context) error {
 
 // uploadAll copies to the device what g reads and the session does not yet hold.
 func (s *Session) uploadAll(ctx context.Context, g *ir.Graph) error {
+	defer s.measure()
 	for _, n := range g.Nodes {
 		for i, in := range n.Inputs {
 			if err := s.upload(ctx, in, n.Use(i)); err != nil {
@@ -229,6 +232,7 @@ func (s *Session) unload() error {
 		errs = append(errs, b.Close())
 	}
 	s.buffers = nil
+	s.measure()
 	return errors.Join(errs...)
 }
 
@@ -239,6 +243,7 @@ func (s *Session) GrowState(ctx context.Context, rows int) error {
 }
 
 func (s *Session) growState(rows int) error {
+	defer s.measure()
 	for _, name := range slices.Sorted(maps.Keys(s.stateRows)) { // in the same order on every rank
 		b := s.buffers[binding{name, ir.Plain}]
 		if b == nil || s.stateRows[name] >= rows {
@@ -252,15 +257,24 @@ func (s *Session) growState(rows int) error {
 	return nil
 }
 
-// Bytes returns the device memory that the session's parameters and state take.
+// Bytes returns the device memory that the session's parameters and state take. It does not wait for a run in progress.
 func (s *Session) Bytes() int64 {
-	s = s.lock()
-	defer s.device.mu.Unlock()
+	if s == nil || s.device == nil {
+		return 0
+	}
+	if s.device.mu.TryLock() {
+		defer s.device.mu.Unlock()
+		s.measure()
+	}
+	return s.bytes.Load()
+}
+
+func (s *Session) measure() {
 	var total int64
 	for _, b := range s.buffers {
 		total += int64(b.Bytes())
 	}
-	return total
+	s.bytes.Store(total)
 }
 
 // Close frees what the session holds on its device.

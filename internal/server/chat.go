@@ -11,8 +11,16 @@ import (
 )
 
 func (s *Server) chat(ctx context.Context, w *response, f *fields) error {
-	c := completion{settings: s.takeSettings(f), format: format{"chatcmpl-", "chat.completion", "chat.completion.chunk", chatChoice}}
-	c.prompts = []prompt{{input: input{field: "messages"}, messages: takeMessages(f)}}
+	c := completion{settings: s.takeSettings(f), format: format{
+		idPrefix: "chatcmpl-", whole: "chat.completion", chunk: "chat.completion.chunk", choice: chatChoice,
+		opening: object{"delta": object{"role": "assistant", "content": ""}},
+	}}
+	messages, bytes := takeMessages(f), 0
+	for _, m := range messages {
+		bytes += len(m.Role) + len(m.Content)
+	}
+	s.checkBytes(f, "messages", bytes)
+	c.prompts = []prompt{{input: input{field: "messages"}, messages: messages}}
 
 	older, newer := number(f, "max_tokens", 1, math.MaxInt), number(f, "max_completion_tokens", 1, math.MaxInt)
 	if c.request.MaxTokens = or(newer, or(older, 0)); older != nil && *older != c.request.MaxTokens {
@@ -86,14 +94,11 @@ func contentText(m *fields, content json.RawMessage) (text string) {
 	return strings.Join(texts, "\n")
 }
 
-func chatChoice(p piece, stream, begins bool) object {
+func chatChoice(p piece, stream bool) object {
 	fields := object{"message": object{"role": "assistant", "content": p.text, "refusal": nil}}
 	if stream {
 		delta := object{}
-		if fields = (object{"delta": delta}); begins {
-			delta["role"] = "assistant"
-		}
-		if begins || p.text != "" {
+		if fields = (object{"delta": delta}); p.text != "" {
 			delta["content"] = p.text
 		}
 	}

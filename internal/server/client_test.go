@@ -232,6 +232,18 @@ func TestEchoScoresWhatAReplyWouldHave(t *testing.T) {
 	}
 }
 
+// Evaluation harnesses ask for one token, and drop the last score whatever that token was.
+func TestACompletionScoresEveryTokenThatItCounts(t *testing.T) {
+	f := startLlama(t)
+	params := openai.CompletionNewParams{Echo: openai.Bool(true), MaxTokens: openai.Int(2), Logprobs: openai.Int(0)}
+	params.Prompt.OfString = openai.String("ab")
+	for id, offsets := range map[int][]int64{eos: {0, 0, 1, 2}, bos: {0, 0, 1, 2, 2}} {
+		params.LogitBias = map[string]int64{fmt.Sprint(id): 100}
+		c := f.complete(params)
+		same(t, []any{c.Choices[0].Text, c.Choices[0].Logprobs.TextOffset, int(c.Usage.TotalTokens)}, []any{"ab", offsets, len(offsets)})
+	}
+}
+
 func TestEveryFormOfPrompt(t *testing.T) {
 	f, want := startLlama(t), oracle(t).Chat
 	var ids []int64

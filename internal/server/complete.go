@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -33,8 +32,12 @@ type prompt struct {
 // format is what differs between the responses of the two routes.
 type format struct {
 	idPrefix, whole, chunk string
-	// choice returns the fields that hold a piece. For a stream, begins marks a reply's first.
-	choice func(p piece, stream, begins bool) object
+	// choice returns the fields that hold a piece.
+	choice func(p piece, stream bool) object
+	// opening, if not nil, has the fields with which a stream begins each choice.
+	opening object
+	// scoresAll says that end tokens and stop strings have scores too, so that there is one for each token of the usage.
+	scoresAll bool
 }
 
 // piece is a part of a reply, or the whole of it.
@@ -51,7 +54,6 @@ type choice struct {
 	prompt prompt
 	// unsent is what the client has not been given: for a response that is not a stream, everything.
 	unsent piece
-	begun  bool
 	reply  model.Reply
 }
 
@@ -64,20 +66,26 @@ func (s *Server) complete(ctx context.Context, w *response, c completion) error 
 	if c.streamUsage {
 		head["usage"] = nil
 	}
-	flush := func(ch *choice) error {
-		if !c.stream {
-			return nil
-		}
-		return w.event(with(head, object{"choices": []object{c.render(ch)}}))
-	}
-
 	var choices []*choice
 	for i := range len(c.prompts) * c.n {
 		choices = append(choices, &choice{index: i, prompt: c.prompts[i/c.n]})
 	}
-	err := s.each(ctx, len(choices), func(ctx context.Context, i int) error {
+	send := func(fields object) error { return w.event(with(head, object{"choices": []object{fields}})) }
+	// OpenAI's Python client needs the choices to begin in order, and with no content.
+	open := sync.OnceValue(func() (err error) {
+		for i := 0; c.format.opening != nil && i < len(choices) && err == nil; i++ {
+			err = send(with(emptyChoice(i), c.format.opening))
+		}
+		return err
+	})
+	err := s.queue.each(ctx, len(choices), func(ctx context.Context, i int, held *slot) error {
 		waited := time.Since(began)
-		err := s.answer(ctx, c, choices[i], flush)
+		err := s.answer(ctx, c, choices[i], func(ch *choice) error {
+			if !c.stream {
+				return nil
+			}
+			return held.lendDuring(ctx, func() error { return cmp.Or(open(), send(c.render(ch))) })
+		})
 		s.metrics.countReply(choices[i].reply, waited)
 		return err
 	})
@@ -99,28 +107,6 @@ func (s *Server) complete(ctx context.Context, w *response, c completion) error 
 		}
 	}
 	return w.data([]byte("[DONE]"))
-}
-
-// each does count pieces of work at once, as slots come free. The first to fail ends the others.
-func (s *Server) each(ctx context.Context, count int, do func(ctx context.Context, i int) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	var workers sync.WaitGroup
-	for i := 0; i < count && ctx.Err() == nil && s.queue.acquire(ctx) == nil; i++ {
-		workers.Go(func() {
-			defer s.queue.release()
-			defer func() { // net/http guards only its own goroutines
-				if p := recover(); p != nil {
-					cancel(fmt.Errorf("internal error: %v", p))
-				}
-			}()
-			if err := do(ctx, i); err != nil {
-				cancel(err)
-			}
-		})
-	}
-	workers.Wait()
-	return context.Cause(ctx)
 }
 
 // answer makes one reply, and calls flush whenever it has grown.
@@ -158,9 +144,15 @@ func (s *Server) answer(ctx context.Context, c completion, ch *choice, flush fun
 	if !c.stream {
 		ch.unsent.text += ch.reply.Text
 	}
-	// The scores that are left are of tokens that showed no text. An end token and a stop string are no part of a reply.
+	if ch.prompt.echo && scorer != nil {
+		ch.reply.CachedTokens = 0 // scoring computed them all
+	}
 	if ch.unsent.finish = "stop"; ch.reply.Finish == model.FinishLength || ch.reply.Finish == model.FinishContext {
-		ch.unsent.finish, ch.unsent.scores = "length", scorer.drain(ch.unsent.scores)
+		ch.unsent.finish = "length"
+	}
+	// The scores that are left are of tokens that showed no text. An end token and a stop string are no part of a chat's reply.
+	if ch.unsent.finish == "length" || c.format.scoresAll {
+		ch.unsent.scores = scorer.drain(ch.unsent.scores)
 	}
 	return flush(ch)
 }
@@ -168,12 +160,16 @@ func (s *Server) answer(ctx context.Context, c completion, ch *choice, flush fun
 // render returns what is unsent of a choice, which is then sent.
 func (c completion) render(ch *choice) object {
 	p := ch.unsent
-	fields := with(object{"index": ch.index, "finish_reason": nil, "logprobs": nil}, c.format.choice(p, c.stream, !ch.begun))
+	fields := with(emptyChoice(ch.index), c.format.choice(p, c.stream))
 	if p.finish != "" {
 		fields["finish_reason"] = p.finish
 	}
-	ch.unsent, ch.begun = piece{scores: p.scores[:0]}, true
+	ch.unsent = piece{scores: p.scores[:0]}
 	return fields
+}
+
+func emptyChoice(index int) object {
+	return object{"index": index, "finish_reason": nil, "logprobs": nil}
 }
 
 // usage counts each prompt once, as OpenAI does, and as cached only what none of its replies had to compute.

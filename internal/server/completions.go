@@ -9,7 +9,9 @@ import (
 
 func (s *Server) completions(ctx context.Context, w *response, f *fields) error {
 	const defaultTokens = 16 // as at OpenAI
-	c := completion{settings: s.takeSettings(f), format: format{"cmpl-", "text_completion", "text_completion", textChoice}}
+	c := completion{settings: s.takeSettings(f), format: format{
+		idPrefix: "cmpl-", whole: "text_completion", chunk: "text_completion", choice: textChoice, scoresAll: true,
+	}}
 	c.request.MaxTokens, c.top = or(number(f, "max_tokens", 0, math.MaxInt), defaultTokens), number(f, "logprobs", 0, maxTop)
 	c.silent = c.request.MaxTokens == 0
 	inputs, echo := s.takeInputs(f, "prompt", maxChoices/c.n), f.flag("echo")
@@ -34,7 +36,7 @@ func (s *Server) completions(ctx context.Context, w *response, f *fields) error 
 	return s.complete(ctx, w, c)
 }
 
-func textChoice(p piece, _, _ bool) object {
+func textChoice(p piece, _ bool) object {
 	if p.scores == nil {
 		return object{"text": p.text}
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"math"
 	"net/http"
 	"reflect"
 	"slices"
@@ -86,7 +87,11 @@ func number[T int | int64 | float64](f *fields, name string, least, most T) *T {
 	if _, ok := any(value).(float64); ok {
 		kind = "a number"
 	}
-	if !f.take(name, &value, kind) {
+	// A client whose numbers are all floats writes 5 as 5.0.
+	raw, float := f.raw(name), 0.0
+	if json.Unmarshal(raw, &float) == nil && float64(T(float)) == float && math.Abs(float) < 1<<53 {
+		value = T(float)
+	} else if !f.decode(name, raw, &value, kind) {
 		return nil
 	}
 	if value < least || value > most {

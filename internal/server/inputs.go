@@ -12,6 +12,14 @@ type input struct {
 	tokens []int
 }
 
+// checkBytes refuses a text that no context could hold, without the seconds and the memory that tokenizing it would take.
+func (s *Server) checkBytes(f *fields, field string, bytes int) {
+	const bytesPerToken = 64
+	if most := bytesPerToken * s.info.Context; bytes > most {
+		f.fail(field, "context_length_exceeded", "has %d bytes, and the limit for a context of %d tokens is %d", bytes, s.info.Context, most)
+	}
+}
+
 // takeInputs reads a field that is a text, a list of ids, or a list of either.
 func (s *Server) takeInputs(f *fields, name string, most int) []input {
 	const kinds = "a string, a list of token ids, or a list of either"
@@ -36,6 +44,7 @@ func (s *Server) takeInputs(f *fields, name string, most int) []input {
 		}
 		if item[0] == '"' {
 			f.decode(in.field, item, &in.text, kinds)
+			s.checkBytes(f, in.field, len(in.text))
 			continue
 		}
 		var ids []*int

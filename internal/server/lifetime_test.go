@@ -75,7 +75,7 @@ func TestAClientThatDoesNotReadIsClosedAndStallsNobody(t *testing.T) {
 		return text
 	}}
 	for _, patience := range []time.Duration{time.Hour, time.Second} {
-		f := start(t, m, Config{}, func(d *timeouts) { d.write = patience })
+		f := start(t, m, Config{Parallel: 1, Queue: 1}, func(d *timeouts) { d.write = patience })
 		flood.Store(true)
 		r, err := f.open(t.Context(), "/v1/completions", streamBody)
 		must(t, err)
@@ -85,7 +85,7 @@ func TestAClientThatDoesNotReadIsClosedAndStallsNobody(t *testing.T) {
 			must(t, r.Body.Close())
 		}
 		eventually(t, "the client to be dropped", func() bool { return f.metric("disconnects_total") == 1 })
-		same(t, f.metric("cache_pages_held"), 0)
+		same(t, []int{f.metric("cache_pages_held"), len(f.queue.slots)}, []int{0, 0})
 		must(t, r.Body.Close())
 	}
 }

@@ -44,7 +44,9 @@ func newScorer(tokenizer *model.Tokenizer, top int, prompt string) *scorer {
 
 func (s *scorer) observe(id int, logits []float32) error {
 	one := s.score(id, logits)
-	one.offset, s.offset = s.offset, s.offset+characters(one.bytes)
+	if one.offset = s.offset; !s.tokenizer.IsSpecial(id) { // which has no text in a reply
+		s.offset += characters(one.bytes)
+	}
 	s.held = append(s.held, one)
 	return nil
 }

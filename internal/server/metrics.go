@@ -58,6 +58,8 @@ func (m *metrics) serve(_ context.Context, w *response, r *http.Request) error {
 func (m *metrics) countReply(reply model.Reply, waited time.Duration) {
 	if len(reply.Tokens) > 0 {
 		m.firstToken.Observe((waited + reply.PrefillTime).Seconds())
+	}
+	if len(reply.Tokens) > 0 || reply.Finish != "" {
 		m.promptTokens.Add(float64(len(reply.PromptTokens)))
 		m.cachedTokens.Add(float64(reply.CachedTokens))
 		m.completionTokens.Add(float64(len(reply.Tokens)))

@@ -3,9 +3,12 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // queue bounds the requests in the server, and the replies and vectors that the model works on at once.
@@ -31,6 +34,55 @@ func (q *queue) acquire(ctx context.Context) error {
 }
 
 func (q *queue) release() { <-q.slots }
+
+// each does count pieces of work at once, as slots come free. The first to fail ends the others.
+func (q *queue) each(ctx context.Context, count int, do func(ctx context.Context, i int, held *slot) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	var workers sync.WaitGroup
+	for i := 0; i < count && ctx.Err() == nil && q.acquire(ctx) == nil; i++ {
+		workers.Go(func() {
+			held := &slot{queue: q}
+			defer held.release()
+			defer func() { // net/http guards only its own goroutines
+				if p := recover(); p != nil {
+					cancel(fmt.Errorf("internal error: %v", p))
+				}
+			}()
+			if err := do(ctx, i, held); err != nil {
+				cancel(err)
+			}
+		})
+	}
+	workers.Wait()
+	return context.Cause(ctx)
+}
+
+// slot is one that has been acquired.
+type slot struct {
+	queue *queue
+	lost  bool // it was lent, and never came back
+}
+
+func (s *slot) release() {
+	if !s.lost {
+		s.queue.release()
+	}
+}
+
+// lendDuring lets others have the slot if a write stalls, so that clients that do not read cannot idle the model.
+func (s *slot) lendDuring(ctx context.Context, write func() error) error {
+	const stalled = 100 * time.Millisecond
+	lend := time.AfterFunc(stalled, s.queue.release)
+	err := write()
+	if !lend.Stop() {
+		if err == nil {
+			err = s.queue.acquire(ctx)
+		}
+		s.lost = err != nil
+	}
+	return err
+}
 
 // queued admits a request for the model, and then reads its body, whatever type that claims to have.
 func (s *Server) queued(h func(ctx context.Context, w *response, body *fields) error) handler {

@@ -31,7 +31,7 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		`"modalities": ["audio"]`, `"reasoning_effort": "low"`, `"temprature": 1`, `"model": 4`, `"user": 4`, `"stream": "yes"`,
 		`"temperature": 2.5`, `"temperature": "1"`, `"temperature": 1e999`, `"top_p": -0.1`, `"top_k": -2`, `"min_p": 2`, `"repetition_penalty": 0`,
 		`"n": 0`, `"n": 129`, `"n": 1.5`, `"seed": 1e30`, `"presence_penalty": 2.1`, `"frequency_penalty": -3`, `"max_completion_tokens": 0`,
-		`"stop": ""`, `"stop": [null]`, `"stop": 4`, `"logprobs": 3`, `"top_logprobs": 2`, `"top_logprobs": 21`, `"stream_options": true`,
+		`"stop": [4]`, `"stop": 4`, `"logprobs": 3`, `"top_logprobs": 2`, `"top_logprobs": 21`, `"stream_options": true`,
 		`"logit_bias": {"264": 1}`, `"logit_bias": {"a": 1}`, `"logit_bias": {"1": 101}`, `"logit_bias": [1]`,
 	} {
 		cases[chatWith(field)] = strings.Split(field, `"`)[1]
@@ -64,7 +64,7 @@ func TestDefaultsAndNullsAskForNothing(t *testing.T) {
 		"/v1/chat/completions": `{"messages": [{"role": "assistant", "content": "", "refusal": null, "tool_calls": [], "annotations": []}, {"role": "user", "content": []}],
 			"max_tokens": 1, "tools": [], "tool_choice": "none", "response_format": { "type": "text" }, "store": false, "stop": null, "seed": null, "n": null,
 			"logprobs": false, "top_logprobs": 0, "logit_bias": {}, "audio": null, "newer_than_us": null, "stream_options": null, "metadata": {"a": "b"}, "top_k": -1}`,
-		"/v1/completions": "\ufeff" + `{"prompt": "a", "best_of": 1.0, "suffix": null, "echo": false, "logprobs": null, "stop": []}`,
+		"/v1/completions": "\ufeff" + `{"prompt": "a", "best_of": 1.0, "suffix": null, "echo": false, "logprobs": null, "stop": "", "max_tokens": 2.0, "seed": 1e3}`,
 	} {
 		if a := f.call(path, body); a.status != http.StatusOK || a.header.Get("Content-Type") != "application/json" {
 			t.Errorf("%s gave %d and %s", path, a.status, a.body)
@@ -73,13 +73,14 @@ func TestDefaultsAndNullsAskForNothing(t *testing.T) {
 }
 
 func TestTheFormOfAStream(t *testing.T) {
-	a := startLlama(t).call("/v1/chat/completions", chatWith(`"stream": true, "stream_options": {"include_usage": true}`))
+	a := startLlama(t).call("/v1/chat/completions", chatWith(`"stream": true, "n": 2, "logit_bias": {"257": 100}, "stream_options": {"include_usage": true}`))
 	events := strings.Split(a.body, "\n\n")
-	if same(t, a.header.Get("Content-Type"), "text/event-stream"); len(events) != 5 {
+	if same(t, a.header.Get("Content-Type"), "text/event-stream"); len(events) != 7 {
 		t.Fatalf("the events are %q", events)
 	}
-	for i, part := range []string{`"role":"assistant"},"finish_reason":null`, `"delta":{},"finish_reason":"length"`, `data: {"choices":[],`, "data: [DONE]"} {
-		if !strings.Contains(events[i], part) || strings.Contains(events[i], `"usage":null`) != (i < 2) {
+	const opening, end = `"delta":{"content":"","role":"assistant"},"finish_reason":null,"index":`, `"delta":{},"finish_reason":"stop"`
+	for i, part := range []string{opening + "0", opening + "1", end, end, `data: {"choices":[],`, "data: [DONE]"} {
+		if !strings.Contains(events[i], part) || strings.Contains(events[i], `"usage":null`) != (i < 4) {
 			t.Errorf("event %d is %s, want %s in it", i, events[i], part)
 		}
 	}
@@ -102,6 +103,15 @@ func TestLimitsOfBodyAndContext(t *testing.T) {
 	} {
 		if a := f.call(c.path, c.body); a.status != c.status || a.Error.Code != c.code {
 			t.Errorf("%.80s to %s gave %d and %.200s, want %d", c.body, c.path, a.status, a.body, c.status)
+		}
+	}
+}
+
+func TestAHugeTextIsRefusedByItsBytes(t *testing.T) {
+	f, huge := start(t, loadModel(t, llama, model.Options{Context: 32}), Config{}), strings.Repeat("a", 2049)
+	for path, body := range map[string]string{"/v1/completions": `{"prompt": %q}`, "/v1/chat/completions": `{"messages": [{"role": "user", "content": %q}]}`} {
+		if e := f.call(path, fmt.Sprintf(body, huge)).Error; e.Code != "context_length_exceeded" || !strings.Contains(e.Message, "is 2048") {
+			t.Errorf("%s gave %+v", path, e)
 		}
 	}
 }

@@ -53,10 +53,10 @@ func takeStops(f *fields) (stops []string) {
 	if value != nil && value[0] == '"' {
 		value = slices.Concat([]byte("["), value, []byte("]"))
 	}
-	if f.decode("stop", value, &stops, "a string or a list of strings"); slices.Contains(stops, "") || len(stops) > maxStops {
-		f.fail("stop", "invalid_value", "must have at most %d strings, and no empty one", maxStops)
+	if f.decode("stop", value, &stops, "a string or a list of strings"); len(stops) > maxStops {
+		f.fail("stop", "invalid_value", "must have at most %d strings", maxStops)
 	}
-	return stops
+	return slices.DeleteFunc(stops, func(stop string) bool { return stop == "" })
 }
 
 func (s *Server) takeBias(f *fields) map[int]float64 {

@@ -65,6 +65,11 @@ def check_chat(client: openai.OpenAI) -> None:
     *chunks, last = [ChatCompletionChunk.model_validate(chunk.to_dict()) for chunk in stream]
     expect("a stream", "".join(chunk.choices[0].delta.content or "" for chunk in chunks), text)
     expect("its usage", last.usage and last.usage.total_tokens, whole.usage.total_tokens)
+    hello: Any = [{"role": "user", "content": "Hello"}]
+    with client.chat.completions.stream(model=CHAT, messages=hello, n=3, max_tokens=8, logprobs=True) as helper:
+        choices: Any = helper.until_done().current_completion_snapshot.choices
+    spelt = ["".join(one.token for one in choice.logprobs.content) for choice in choices]
+    expect("three choices in a stream", spelt, [choices[0].message.content] * 3)
     expect("prefix reuse", ask().usage.prompt_tokens_details.cached_tokens > 0, True)
     expect("a stop string", ask(stop="Paris").choices[0].message.content, text[: text.index("Paris")])
 

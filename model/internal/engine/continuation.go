@@ -82,9 +82,10 @@ func (s *Sequence) Continue(ctx context.Context, job Job) *Continuation {
 
 // Next returns one more token. Until it has one it makes steps, or waits for those that others make.
 func (c *Continuation) Next() (Choice, error) {
+	var freed <-chan struct{}
 	for c.ctx.Err() == nil {
 		turn := c.sequence.engine.turn
-		if len(c.choices) > 0 {
+		if len(c.choices) > 0 || freed != nil {
 			turn = nil
 		}
 		select {
@@ -94,20 +95,25 @@ func (c *Continuation) Next() (Choice, error) {
 			}
 			return choice, nil
 		case turn <- struct{}{}:
-			c.lead()
+			freed = c.lead()
+		case <-freed:
+			freed = nil
 		case <-c.ctx.Done():
 		}
 	}
 	return Choice{}, c.ctx.Err()
 }
 
-// lead spends a turn that it has been given.
-func (c *Continuation) lead() {
+// lead spends a turn that it has been given. If no step can be made while an admitted sequence is open, it says what to wait for.
+func (c *Continuation) lead() (freed <-chan struct{}) {
 	e := c.sequence.engine
 	defer e.unlock()
 	if len(c.choices) == 0 && !c.retired {
-		e.advance(c)
+		if e.advance(c); len(e.parts) == 0 && e.admitted > 0 {
+			return e.nextClose()
+		}
 	}
+	return nil
 }
 
 // Close returns once the continuation has given up its pages, which is after any step in progress.

@@ -21,6 +21,9 @@ type pool struct {
 	kept   int // Config.KeptPool
 	// refused, if not 0, is a size that the device could not give. Asking costs its programs, so that waits until a sequence closes.
 	refused int
+	// admitted counts the open sequences from Admit, and closing is nextClose's.
+	admitted int
+	closing  chan struct{}
 }
 
 func pagesFor(tokens int) int { return codec.CeilDiv(tokens, ir.PageSize) }

@@ -165,7 +165,7 @@ func (e *Engine) catchUp(c *Continuation) (waits bool) {
 }
 
 // secure gives c pages for all its text. If the pool is full, it takes those of paused continuations and then of younger
-// ones, which compute their text again when there is room. Failing that, c waits for an older one, if there is any.
+// ones, which compute their text again when there is room. Failing that, c waits for an older one or an admitted sequence, if there is any.
 func (e *Engine) secure(c *Continuation, younger []*Continuation) bool {
 	for {
 		err := e.extend(c.ctx, c.sequence, len(c.text))
@@ -177,7 +177,7 @@ func (e *Engine) secure(c *Continuation, younger []*Continuation) bool {
 			return false
 		}
 		victim := cmp.Or(lastWithPages(e.open, true), lastWithPages(younger, false))
-		if victim == nil && len(e.parts) == 0 {
+		if victim == nil && len(e.parts) == 0 && e.admitted == 0 {
 			e.retire(c, err)
 		}
 		if victim == nil {

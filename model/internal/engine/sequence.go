@@ -21,6 +21,8 @@ type Sequence struct {
 	limit   int // pages
 	losses  int // the engine's count when it was last empty
 	batch   batch
+
+	admitted bool // by Admit
 }
 
 // Start opens an empty sequence that will take at most limit tokens, and computes them all itself.
@@ -56,6 +58,13 @@ func (s *Sequence) Close() {
 func (e *Engine) close(s *Sequence) {
 	e.release(s)
 	e.demand, e.refused, s.limit = e.demand-s.limit, 0, 0
+	if s.admitted {
+		s.admitted, e.admitted = false, e.admitted-1
+	}
+	if e.closing != nil {
+		close(e.closing)
+		e.closing = nil
+	}
 }
 
 // Rewind cuts a sequence from Start back to its first tokens, and leaves it pages for room more.

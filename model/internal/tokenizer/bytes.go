@@ -6,6 +6,14 @@ import (
 	"unicode/utf8"
 )
 
+// Special returns how a special token is spelt, or "" for any other.
+func (t *Tokenizer) Special(id int) string {
+	if !t.special[id] {
+		return ""
+	}
+	return t.tokens[id]
+}
+
 // Bytes returns what a token adds in the middle of a text. Unlike a Stream it keeps the parts of a character.
 func (t *Tokenizer) Bytes(id int) []byte {
 	if id < 0 || id >= t.Size() {
