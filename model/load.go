@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"runtime/debug"
 	"strings"
 	"sync"
@@ -68,7 +67,7 @@ func newLoader(ctx context.Context, name string, opts Options) (*loader, error) 
 		return nil, err
 	}
 	name = cmp.Or(name, Default)
-	shards, err := findShards(name)
+	shards, err := findShards(name, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -77,13 +76,15 @@ func newLoader(ctx context.Context, name string, opts Options) (*loader, error) 
 		if r.scheme != (quant.Scheme{}) || r.method != "" || r.skip != nil || r.calibrates() {
 			return nil, fmt.Errorf("%s holds shards, which are already quantized: it takes no scheme, method, skips or calibration", name)
 		}
-		files = filepath.Join(shards.dir, shardFolder(shards.first, shards.ranks))
+		files = shards.folder()
 	}
 	c, err := openCheckpoint(ctx, files, opts)
 	if err != nil {
 		return nil, err
 	}
-	if c.name = name; opts.GPULayers > c.layers.Size {
+	// Where the option cannot apply it stays, for the runtime to refuse.
+	oneGPU := !opts.TensorParallel && !strings.Contains(opts.Device, ",") && (opts.Device == "auto" || strings.HasPrefix(opts.Device, "gpu"))
+	if c.name = name; oneGPU && opts.GPULayers > c.layers.Size {
 		opts.GPULayers = 0
 	}
 	if err := r.fitContext(c); err != nil {

@@ -55,7 +55,11 @@ func (l *loader) schemeThatFits(n *net, device runtime.Info) []string {
 		r := n.recipe
 		r.scheme, _ = quant.ParseScheme(name)
 		if other, err := newNet(l.config, l.set, r); err == nil && other.shares(device, l.opts.GPULayers).fit(n.context) {
-			return []string{fmt.Sprintf("the scheme %s (%s)", name, formatBytes(other.memoryBytes(n.context, device)))}
+			size := formatBytes(other.memoryBytes(n.context, device))
+			if device.Parts != nil {
+				size += " in all"
+			}
+			return []string{fmt.Sprintf("the scheme %s (%s)", name, size)}
 		}
 	}
 	return nil
@@ -64,6 +68,9 @@ func (l *loader) schemeThatFits(n *net, device runtime.Info) []string {
 // splitsThatFit gives the most layers that a GPU holds, and the fewest such GPUs that hold all.
 func (l *loader) splitsThatFit(n *net, device, gpu runtime.Info) (ways []string) {
 	const mostDevices = 8
+	if l.opts.GPULayers > 0 && device.Parts != nil {
+		gpu = device.Parts[0] // though it may be the CPU that is full
+	}
 	if !strings.HasPrefix(gpu.ID, "gpu") {
 		return nil
 	}

@@ -107,7 +107,9 @@ func withCode(s quant.Scheme, code tensor.DType) string {
 func (n *net) budgetScheme() string {
 	var counts [tensor.Int8 + 1]int64
 	for _, w := range n.weights {
-		counts[n.plan.formats[w.Name].Code] += w.count()
+		if code := n.plan.formats[w.Name].Code; code <= tensor.Int8 { // a shard's plan also lists what stayed float
+			counts[code] += w.count()
+		}
 	}
 	text := withCode(n.scheme, tensor.DType(1+slices.Index(counts[1:], slices.Max(counts[1:]))))
 	for word := range strings.SplitSeq(n.resolved.String(), ",") {

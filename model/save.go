@@ -146,10 +146,7 @@ func (s saver) fit(l *loader, n *net, out *atomicfile.Dir) (*export.Model, error
 	for _, shard := range m.Shards(s.shardBytes) {
 		need += shard.Bytes
 	}
-	if free, ok := s.freeSpace(out.Path()); ok && free < need {
-		return nil, out.Explain(fmt.Errorf("it needs %s, and its disk has %s free", formatBytes(need), formatBytes(free)))
-	}
-	return m, nil
+	return m, checkRoom(out, need, s.freeSpace)
 }
 
 // writeFolder writes the shards and then the other files, and lists them all in saved.

@@ -33,10 +33,17 @@ func listFiles(names []string, contents map[string][]byte) string {
 
 func digest(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
+func checkFolderName(dir string) error {
+	if ext := strings.ToLower(filepath.Ext(dir)); slices.Contains([]string{".gguf", ".safetensors", ".onnx"}, ext) {
+		return fmt.Errorf("cannot write %s: a model is saved as a folder, so give a name without %s", dir, ext)
+	}
+	return nil
+}
+
 // openTarget starts the folder to which source is saved.
 func openTarget(source, dir string) (*atomicfile.Dir, error) {
-	if ext := strings.ToLower(filepath.Ext(dir)); slices.Contains([]string{".gguf", ".safetensors", ".onnx"}, ext) {
-		return nil, fmt.Errorf("cannot write %s: a model is saved as a folder, so give a name without %s", dir, ext)
+	if err := checkFolderName(dir); err != nil {
+		return nil, err
 	}
 	return atomicfile.NewDir(hub.ExpandHome(dir), atomicfile.DirOptions{Last: configName, Replaceable: func(dir string) error {
 		if holds(dir, hub.ExpandHome(source)) {
@@ -44,6 +51,13 @@ func openTarget(source, dir string) (*atomicfile.Dir, error) {
 		}
 		return checkOurs(dir)
 	}})
+}
+
+func checkRoom(out *atomicfile.Dir, need int64, freeSpace func(dir string) (int64, bool)) error {
+	if free, ok := freeSpace(out.Path()); ok && free < need {
+		return out.Explain(fmt.Errorf("it needs %s, and its disk has %s free", formatBytes(need), formatBytes(free)))
+	}
+	return nil
 }
 
 // holds reports whether source, or a file in it, lies in dir once links are followed.
@@ -76,6 +90,9 @@ func checkOurs(dir string) error {
 		listed := slices.ContainsFunc(ours, func(file string) bool {
 			return file == name && e.Type().IsRegular() || strings.HasPrefix(file, name+"/")
 		})
+		if _, ranks := parseShardFolder(name); ranks > 0 {
+			return fmt.Errorf("it holds shards for %d ranks: name a new or empty folder", ranks)
+		}
 		if err == nil && name != "." && !listed {
 			return fmt.Errorf("it holds %q, which vkquant did not write: name a new or empty folder", name)
 		}

@@ -5,11 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"github.com/vkquant/vkquant/internal/collective"
 	"github.com/vkquant/vkquant/internal/format/safetensors"
 	"github.com/vkquant/vkquant/internal/ir"
 	"github.com/vkquant/vkquant/internal/split"
@@ -49,24 +49,49 @@ type shardSet struct {
 	files        []*safetensors.File
 }
 
-// findShards returns nil if a model's name is not such a folder.
-func findShards(name string) (*shardSet, error) {
-	s := &shardSet{dir: filepath.Clean(hub.ExpandHome(name))}
-	parse := func(folder string) bool {
-		_, err := fmt.Sscanf(folder, shardPattern, &s.first, &s.ranks)
-		return err == nil && folder == shardFolder(s.first, s.ranks)
+// parseShardFolder gives no ranks for any other name.
+func parseShardFolder(folder string) (rank, ranks int) {
+	if _, err := fmt.Sscanf(folder, shardPattern, &rank, &ranks); err != nil || folder != shardFolder(rank, ranks) || rank < 0 || rank >= ranks {
+		return 0, 0
 	}
-	if _, err := os.Stat(filepath.Join(s.dir, configName)); err == nil && parse(filepath.Base(s.dir)) {
-		return nil, fmt.Errorf("%s is one rank's shard: name the folder that holds it", name)
-	} else if err == nil {
+	return rank, ranks
+}
+
+// findShards returns nil if a model's name is not such a folder.
+func findShards(name string, opts Options) (*shardSet, error) {
+	s := &shardSet{dir: filepath.Clean(hub.ExpandHome(name))}
+	if _, err := os.Stat(filepath.Join(s.dir, configName)); err == nil {
+		if _, ranks := parseShardFolder(filepath.Base(s.dir)); ranks > 0 {
+			return nil, fmt.Errorf("%s is one rank's shard: name the folder that holds it", name)
+		}
 		return nil, nil
 	}
 	entries, _ := os.ReadDir(s.dir) // it may be a file or an id
-	if slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return parse(e.Name()) }) {
-		return s, nil
+	for _, e := range entries {
+		switch rank, ranks := parseShardFolder(e.Name()); {
+		case s.ranks == 0:
+			s.first, s.ranks = rank, ranks
+		case ranks > 0 && ranks != s.ranks:
+			return nil, fmt.Errorf("%s holds shards for both %d and %d ranks: move one set to a folder of its own", name, s.ranks, ranks)
+		}
 	}
-	return nil, nil
+	if s.ranks == 0 {
+		return nil, nil
+	}
+	if opts.TensorParallel {
+		world, err := collective.World()
+		if err != nil {
+			return nil, err
+		}
+		if world.Size() == s.ranks {
+			s.first = world.Rank() // another rank's folder here may be left from an earlier set
+		}
+	}
+	return s, nil
 }
+
+// folder returns the one whose config and tokenizer are read.
+func (s *shardSet) folder() string { return filepath.Join(s.dir, shardFolder(s.first, s.ranks)) }
 
 // choose picks the shards that a device needs, and returns their ranks.
 func (s *shardSet) choose(device runtime.Info, opts Options) ([]int, error) {
@@ -76,14 +101,9 @@ func (s *shardSet) choose(device runtime.Info, opts Options) ([]int, error) {
 			ranks = append(ranks, rank)
 		}
 	}
-	found := func(rank int) bool {
-		_, err := os.Stat(filepath.Join(s.dir, shardFolder(rank, len(device.Parts))))
-		return err == nil
-	}
-	if opts.GPULayers > 0 || len(device.Parts) != s.ranks && !slices.ContainsFunc(ranks, found) {
+	if opts.GPULayers > 0 || len(device.Parts) != s.ranks {
 		return nil, fmt.Errorf("%s holds shards for %d ranks: run it with mpirun -n %[2]d and --tensor-parallel, or on a list of %[2]d devices", s.dir, s.ranks)
 	}
-	s.ranks = len(device.Parts)
 	return ranks, nil
 }
 

@@ -128,12 +128,17 @@ func TestATooLargeModelNamesTheSplitsThatFit(t *testing.T) {
 	small.ID, small.Memory = "gpu:1", 3e9
 	_, err = loadAs(t, "random:llama3-8b", opts, runtime.Info{ID: "gpu:0,gpu:1", Kind: "discrete", Parts: []runtime.Info{card, small}}, 0)
 	wantError(t, err, "a part of random:llama3-8b needs 4.4 GB", "gpu:1 has 3 GB free", "the scheme int4", "among 3 such GPUs")
+
+	opts.Device, opts.GPULayers = "auto", 2
+	_, err = loadAs(t, "random:llama3-8b", opts, runtime.Info{ID: "gpu:0,cpu", Kind: "discrete", Parts: []runtime.Info{card, {ID: "cpu", Memory: 6e9}}}, 0)
+	wantError(t, err, "cpu has 6 GB free", "GB in all)", "(--gpu-layers 32)")
 }
 
 func TestSplitsThatCannotBeAreRefused(t *testing.T) {
 	for want, opts := range map[string]Options{
 		"not both":            {Device: "cpu,cpu", GPULayers: 1},
 		"need the device":     {Device: "cpu", GPULayers: 1},
+		"gpu or gpu:N":        {Device: "cpu", GPULayers: 99},
 		"must be positive":    {GPULayers: -1},
 		"must be gpu:N":       {Device: "auto,cpu"},
 		`unknown device ""`:   {Device: "cpu,"},
@@ -165,11 +170,14 @@ func TestShardsThatDoNotFitAreRefused(t *testing.T) {
 		must(t, os.WriteFile(filepath.Join(dir, file), []byte(strings.Replace(string(data), old, with, 1)), 0o600))
 		return dir
 	}
+	mixed := edited("rank-0-of-2/config.json", "", "")
+	must(t, os.Mkdir(filepath.Join(mixed, "rank-0-of-3"), 0o700))
 	const second = "rank-1-of-2/model.safetensors"
 	for want, c := range map[string]struct {
 		name string
 		Options
 	}{
+		"for both 2 and 3":      {mixed, two},
 		"shards for 2 ranks":    {sample, Options{Device: "cpu"}},
 		"on a list of 2":        {sample, Options{Device: "cpu,cpu,cpu"}},
 		"already quantized":     {sample, Options{Device: "cpu,cpu", Scheme: "int8"}},

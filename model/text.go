@@ -25,6 +25,9 @@ func LoadTokenizer(ctx context.Context, name string, opts Options) (*Tokenizer, 
 	if strings.HasPrefix(name, randomPrefix) {
 		return nil, noTokenizer(name)
 	}
+	if shards, _ := findShards(cmp.Or(name, Default), opts); shards != nil { // one rank's folder has a tokenizer too
+		name = shards.folder()
+	}
 	repo, err := openRepo(ctx, cmp.Or(name, Default), opts)
 	if err != nil {
 		return nil, err

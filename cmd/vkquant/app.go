@@ -86,10 +86,8 @@ func (s shared) start(c *console, command *kong.Context) (a *app, err error) {
 		return nil, err
 	}
 	a = &app{shared: s, console: c}
-	if s.TensorParallel {
-		if err := a.join(); err != nil {
-			return nil, err
-		}
+	if err := a.join(command); err != nil {
+		return nil, err
 	}
 	if !isNetwork(modelName(command)) { // whose calibration is a file of its own inputs
 		a.sample, err = readCalibration(a, s.Calibration)
@@ -99,6 +97,9 @@ func (s shared) start(c *console, command *kong.Context) (a *app, err error) {
 
 // exit ends the process with the status that a command's result calls for.
 func exit(c *console, err error) {
+	if err == nil {
+		err = collective.Finalize()
+	}
 	status := 0
 	if errors.Is(err, errDiffers) {
 		status = exitDiffers

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"slices"
 
 	"github.com/alecthomas/kong"
 
+	"github.com/vkquant/vkquant/internal/collective"
 	"github.com/vkquant/vkquant/model"
 )
 
@@ -44,7 +46,11 @@ type commandLine struct {
 
 func main() {
 	c := newConsole(os.Stdin, os.Stdout, os.Stderr)
-	exit(c, execute(c, os.Args[1:]))
+	err := execute(c, os.Args[1:])
+	if slices.Contains(os.Args[1:], "--tensor-parallel") && err != nil {
+		_, _ = collective.World() // only a rank that has joined can end the others, which wait for it
+	}
+	exit(c, err)
 }
 
 func execute(c *console, args []string) (err error) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/collective"
+	"github.com/vkquant/vkquant/internal/split"
 	"github.com/vkquant/vkquant/model"
 )
 
@@ -37,13 +38,39 @@ func (s shared) checkSplit(command *kong.Context) error {
 }
 
 // join meets the job's other ranks. All but rank 0 then print nothing, unless they fail.
-func (a *app) join() (err error) {
-	if a.world, err = collective.World(); err != nil || a.leads() {
+func (a *app) join(command *kong.Context) (err error) {
+	if !a.TensorParallel {
+		if ranks := cmp.Or(os.Getenv("PMI_SIZE"), "1"); ranks != "1" && os.Getenv("PMI_RANK") == "0" {
+			a.say("there is no --tensor-parallel, so each of mpirun's " + ranks + " ranks works alone, and only the first has standard input")
+		}
+		return nil
+	}
+	if a.world, err = collective.World(); err != nil {
+		return err
+	}
+	world, err := split.Meet(context.Background(), a.world)
+	if err == nil {
+		err = world.Alike(context.Background(), outline(command))
+	}
+	if err != nil || a.leads() {
 		return err
 	}
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	a.console = newConsole(null, null, null)
 	return err
+}
+
+// outline names a command and those of its flags that decide which exchanges the ranks make. Their values may be paths,
+// which can differ.
+func outline(command *kong.Context) string {
+	var flags []string
+	for _, part := range command.Path {
+		if part.Flag != nil && !slices.Contains([]string{"device", "threads", "tier", "untuned", "validate", "shader-dir"}, part.Flag.Name) {
+			flags = append(flags, part.Flag.Name)
+		}
+	}
+	slices.Sort(flags)
+	return fmt.Sprint(command.Selected().Name, flags)
 }
 
 // leads reports whether this process is the one that reads standard input and writes results.

@@ -2,7 +2,9 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
 	"math"
 	"os"
@@ -89,7 +91,12 @@ func TestRanksShareAPipedPromptAndARandomSeed(t *testing.T) {
 }
 
 func TestEachRankExportsAndReloadsItsShard(t *testing.T) {
-	for source, options := range map[string][]string{"llama": {"-q", "int4,group=8", "--skip", "layers.1.mlp.down"}, "gpt2": {"-q", "fp8,act=e4m3"}} {
+	text := filepath.Join(t.TempDir(), "text")
+	must(t, os.WriteFile(text, []byte(strings.Repeat("The sky is blue. ", 8)), 0o600))
+	for source, options := range map[string][]string{
+		"llama": {"-q", "int4,group=8", "--skip", "layers.1.mlp.down"}, "gpt2": {"-q", "fp8,act=e4m3"},
+		"./llama": {"--bits", "6", "--calibration", text},
+	} {
 		dir, run := filepath.Join(t.TempDir(), "shards"), []string{"-p", "Hi", "-n", "12"}
 		for range 2 { // the second replaces the first
 			onTwoRanks(t, "", append([]string{"quantize", source, "-o", dir}, options...)...)
@@ -99,6 +106,9 @@ func TestEachRankExportsAndReloadsItsShard(t *testing.T) {
 		if !slices.Equal(got.Tokens, want.Tokens) || got.Scheme != want.Scheme || !slices.Equal(got.Shards, want.Shards) {
 			t.Errorf("the shards give %+v, want %+v", got, want)
 		}
+		if got, want := decode[reply](t, "", "tokenize", dir, "-p", "Hi"), decode[reply](t, "", "tokenize", source, "-p", "Hi"); !slices.Equal(got.Tokens, want.Tokens) {
+			t.Errorf("the shards' tokenizer gives %v, want %v", got.Tokens, want.Tokens)
+		}
 	}
 }
 
@@ -106,6 +116,41 @@ func TestAFailureOfAllRanksIsReportedOnce(t *testing.T) {
 	r := finish(t, twoRanks(t, "run", "llama", "-p", "Hi", "-q", "int9"), "")
 	if log := strings.Join(r.stderr, "\n"); r.status == 0 || strings.Count(log, "vkquant: ") != 1 {
 		t.Errorf("got %+v", r)
+	}
+}
+
+func TestRanksThatDifferEndTheJobWithTheReason(t *testing.T) {
+	const unlike = "not doing the same work"
+	dir, other := t.TempDir(), t.TempDir()
+	must(t, os.CopyFS(other, os.DirFS(testenv.Data(t, "models/llama"))))
+	weights, err := safetensors.OpenDir(other)
+	must(t, err)
+	norm, _ := weights.Tensor("model.norm.weight")
+	data, err := os.ReadFile(filepath.Join(other, safetensors.SingleName))
+	must(t, err)
+	data[bytes.Index(data, norm.Data)]++
+	must(t, errors.Join(weights.Close(), os.WriteFile(filepath.Join(other, safetensors.SingleName), data, 0o600)))
+
+	const run, save = "run llama -p Hi -n 2", "quantize -o OUT "
+	for _, c := range [][3]string{
+		{run, "run OTHER -p Hi -n 2", unlike},
+		{run + " -q int2 --method search", run + " -q int2 --method minmax", unlike},
+		{run, "run llama -n 2", unlike},
+		{run, run + " --bogus", "rank 1: unknown flag --bogus"},
+		{run, "run llama -p Hi -n 4", "finished"},
+		{save + "llama -q int8", save + "OTHER -q int8", unlike},
+		{save + "llama -q int8", save + "llama -q int4", unlike},
+	} {
+		t.Run(c[1], func(t *testing.T) {
+			plain, paths := command(t), strings.NewReplacer("OTHER", other, "OUT", filepath.Join(dir, "out"))
+			args := func(line string) []string { return strings.Fields(paths.Replace(line) + " --tensor-parallel") }
+			job := mpitest.Command(t, 1, plain.Path, slices.Concat(args(c[0]), []string{":", "-n", "1", plain.Path}, args(c[1]))...)
+			job.Dir, job.Env = plain.Dir, append(job.Env, "VKQUANT_TEST_MAIN=1", "HF_HUB_OFFLINE=1")
+			r := finish(t, job, "")
+			if left, _ := os.ReadDir(dir); r.status != exitFailure || !strings.Contains(strings.Join(r.stderr, "\n"), c[2]) || len(left) > 0 {
+				t.Errorf("got %+v, and %v is left", r, left)
+			}
+		})
 	}
 }
 

@@ -153,7 +153,8 @@ func (c *runCommand) chat(a *app, m *model.Model, req model.Request) error {
 	return nil
 }
 
-// answer prints one reply, then its rates. An interrupted reply is a short one, and no failure.
+// answer prints one reply, then its rates. An interrupted reply is a short one, and no failure, unless it leaves
+// ranks out of step.
 func answer(ctx context.Context, a *app, m *model.Model, req model.Request) (model.Reply, error) {
 	if !a.JSON {
 		req.Stream = func(text string) error {
@@ -162,7 +163,7 @@ func answer(ctx context.Context, a *app, m *model.Model, req model.Request) (mod
 		}
 	}
 	reply, err := m.Generate(ctx, req)
-	if errors.Is(err, context.Canceled) {
+	if errors.Is(err, context.Canceled) && !a.TensorParallel {
 		reply.Finish, err = "interrupted", nil
 	}
 	if !a.JSON && (err == nil || reply.Text != "") && !strings.HasSuffix(reply.Text, "\n") {

@@ -16,6 +16,8 @@ type buffer struct {
 	src    tensor.Source
 	use    ir.Use
 	rows   int
+	// fingerprint is that of src, in a job of several processes.
+	fingerprint uint32
 	// home is the cut that the first graph gave it. A Param may be read in others too.
 	home   cut
 	placed bool
@@ -29,6 +31,11 @@ func (d *device) Upload(_ context.Context, src tensor.Source, use ir.Use) (ir.Bu
 		return nil, err
 	}
 	b := &buffer{device: d, src: src, use: use, rows: l.Rows}
+	if d.world != nil {
+		if b.fingerprint, err = Fingerprint(src); err != nil {
+			return nil, err
+		}
+	}
 	for range d.ranks {
 		b.parts = append(b.parts, map[cut]ir.Buffer{})
 	}

@@ -13,8 +13,8 @@ var _ ir.Placer = (*device)(nil)
 
 type binder = func(*ir.Node, ir.Use) (ir.Buffer, error)
 
-// assign divides a graph so as to agree with the earlier ones that read the same buffers.
-func (d *device) assign(g *ir.Graph, bind binder) (assignment, error) {
+// assign divides a graph so as to agree with the earlier ones that read the same buffers. It also sums their fingerprints.
+func (d *device) assign(g *ir.Graph, bind binder) (_ assignment, fingerprints uint32, _ error) {
 	buffers := map[*ir.Node][]*buffer{}
 	for _, n := range g.Nodes {
 		for i, in := range n.Inputs {
@@ -23,13 +23,13 @@ func (d *device) assign(g *ir.Graph, bind binder) (assignment, error) {
 			}
 			bound, err := bind(in, n.Use(i))
 			if err != nil {
-				return nil, err
+				return nil, 0, err
 			}
 			b, ok := bound.(*buffer)
 			if !ok || b.device != d {
-				return nil, fmt.Errorf("node %s: %s is on another device", n.Name, in.Name)
+				return nil, 0, fmt.Errorf("node %s: %s is on another device", n.Name, in.Name)
 			}
-			buffers[in] = append(buffers[in], b)
+			buffers[in], fingerprints = append(buffers[in], b), fingerprints+b.fingerprint
 		}
 	}
 	a := d.strategy.assign(g, func(n *ir.Node) (cut, bool) {
@@ -43,7 +43,7 @@ func (d *device) assign(g *ir.Graph, bind binder) (assignment, error) {
 			b.home, b.placed = a[n].out, true
 		}
 	}
-	return a, nil
+	return a, fingerprints, nil
 }
 
 // eachPiece rewrites a graph for a rank, and visits the pieces that have work, with their leaves uploaded.
@@ -73,7 +73,7 @@ func (d *device) eachPiece(ctx context.Context, g *ir.Graph, a assignment, local
 func (d *device) Place(ctx context.Context, g *ir.Graph, bind binder) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	a, err := d.assign(g, bind)
+	a, _, err := d.assign(g, bind)
 	if err != nil {
 		return err
 	}
@@ -102,11 +102,11 @@ func (d *device) Compile(g *ir.Graph, opts ir.CompileOptions) (ir.Program, error
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	a, err := d.assign(g, opts.Bind)
+	a, fingerprints, err := d.assign(g, opts.Bind)
 	if err != nil {
 		return nil, err
 	}
-	p := &program{device: d, plan: plan, scripts: make([]script, len(d.ranks)), mark: crc32.ChecksumIEEE([]byte(g.String()))}
+	p := &program{device: d, plan: plan, scripts: make([]script, len(d.ranks)), mark: fingerprints + crc32.ChecksumIEEE([]byte(g.String()))}
 	err = d.each(context.Background(), func(local int, r *rank) error {
 		s, opts := &p.scripts[local], opts
 		s.compiled = map[*piece]*compiled{}

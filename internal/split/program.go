@@ -16,7 +16,7 @@ type program struct {
 	// plan is the whole graph's. It checks calls, and no device runs it.
 	plan    *ir.Plan
 	scripts []script
-	// mark tells this graph from others, for processes that should all be running it.
+	// mark tells this graph and its weights from others, for processes that should all be running it.
 	mark uint32
 }
 

@@ -2,6 +2,7 @@ package split
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 	"github.com/vkquant/vkquant/internal/codec"
 	"github.com/vkquant/vkquant/internal/collective"
 	"github.com/vkquant/vkquant/internal/ir"
+	"github.com/vkquant/vkquant/internal/slab"
+	"github.com/vkquant/vkquant/tensor"
 )
 
 // World is the processes of a job, which are a rank each. All make the same calls in the same order.
@@ -75,6 +78,31 @@ func Share[T any](ctx context.Context, w *World, own T) ([]T, error) {
 	return values, err
 }
 
+var errDifferentWork = errors.New("the ranks are not doing the same work: give each the same command, options, model files and sizes of input")
+
+// Alike gives all ranks an error unless they have the same mark.
+func (w *World) Alike(ctx context.Context, mark string) error {
+	marks, err := Share(ctx, w, sha256.Sum256([]byte(mark)))
+	if err == nil && len(slices.Compact(marks)) > 1 {
+		return errDifferentWork
+	}
+	return err
+}
+
+// Fingerprint tells a tensor from that of another revision or quantizing method. It reads only the first row, as a
+// rank should read no more than its part. Shards have none, and are told apart by their set.
+func Fingerprint(src tensor.Source) (sum uint32, err error) {
+	_, l, err := slab.Layout(src)
+	if _, stored := src.(*Stored); err != nil || stored || l.Rows == 0 {
+		return 0, err
+	}
+	row, err := slab.Read(src, 0, 1)
+	if err != nil {
+		return 0, err
+	}
+	return crc32.ChecksumIEEE(slices.Concat(row.Data, row.Scales, row.Zeros)), nil
+}
+
 // kinds lists the errors that keep their identity from one process to another.
 func kinds() []error {
 	return []error{ir.ErrDeviceLost, ir.ErrOutOfMemory, ir.ErrClosed, context.Canceled, context.DeadlineExceeded}
@@ -130,7 +158,7 @@ func (w *World) lead(ctx context.Context, mark uint32, call *ir.Call) (*ir.Call,
 		return nil, err
 	}
 	if bounds[0] != -bounds[1] {
-		return nil, errors.New("the ranks are not doing the same work: give each the same model, options and sizes of input")
+		return nil, errDifferentWork
 	}
 	w.inputs = w.inputs[:0]
 	for _, in := range call.Inputs {
