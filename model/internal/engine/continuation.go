@@ -55,8 +55,9 @@ type Continuation struct {
 	// text is the prompt and the choices. The sequence holds a start of it, and the step that feeds the last makes one more.
 	text             []int
 	chosen, computed int // tokens of the reply, and of the prompt
-	logits           [maxUnread + 1][]float32
 	paused, retired  bool
+	// logits is a ring: those unread, those being read, and one more, since only a completed send shows that the reader has moved on.
+	logits [maxUnread + 2][]float32
 }
 
 // Continue opens a continuation that shares its steps and its prefix with the others. The first Next sets it to work.
