@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -99,7 +100,7 @@ type relay struct{ *app }
 
 func (r relay) Read(buffer []byte) (n int, err error) {
 	if r.leads() {
-		if n, err = r.stdin.Read(buffer); err != nil && err != io.EOF {
+		if n, err = r.stdin.Read(buffer); err != nil && !errors.Is(err, io.EOF) {
 			return n, err // which ends the job
 		}
 	}

@@ -65,10 +65,10 @@ func (f *fixture) complete(params openai.CompletionNewParams) *openai.Completion
 	return c
 }
 
-// say is a chat whose reply is that one letter again and again.
-func say(f *fixture, letter string, tokens int64) openai.ChatCompletionNewParams {
+// say is a chat whose reply is the letter a, again and again.
+func say(f *fixture, tokens int64) openai.ChatCompletionNewParams {
 	params := oracleChat(f.t)
-	params.MaxCompletionTokens, params.LogitBias = openai.Int(tokens), map[string]int64{fmt.Sprint(f.tokenizer.Encode(letter)[1]): 100}
+	params.MaxCompletionTokens, params.LogitBias = openai.Int(tokens), map[string]int64{fmt.Sprint(f.tokenizer.Encode("a")[1]): 100}
 	return params
 }
 
@@ -95,15 +95,15 @@ func TestChatGivesTransformersReply(t *testing.T) {
 
 func TestHowRepliesEnd(t *testing.T) {
 	f := start(t, loadModel(t, llama, model.Options{Context: 64}), Config{})
-	stopped, ended := say(f, "a", 5), say(f, "a", 5)
+	stopped, ended := say(f, 5), say(f, 5)
 	stopped.Stop.OfString, ended.LogitBias = openai.String("aaa"), map[string]int64{fmt.Sprint(eos): 100}
-	held := say(f, "a", 5)
+	held := say(f, 5)
 	held.Stop.OfStringArray = []string{"b", "aab"}
 	for _, c := range []struct {
 		params       openai.ChatCompletionNewParams
 		text, reason string
 		tokens       int64
-	}{{stopped, "", "stop", 3}, {ended, "", "stop", 1}, {held, "aaaaa", "length", 5}, {say(f, "a", 1000), "aaaaaaaa", "length", 8}} {
+	}{{stopped, "", "stop", 3}, {ended, "", "stop", 1}, {held, "aaaaa", "length", 5}, {say(f, 1000), "aaaaaaaa", "length", 8}} {
 		c.params.Logprobs = openai.Bool(true)
 		for _, got := range []*openai.ChatCompletion{f.chat(c.params), f.streamChat(c.params)} {
 			choice := got.Choices[0]
@@ -216,7 +216,7 @@ func TestLogprobsAgreeWithTransformers(t *testing.T) {
 
 func TestEchoScoresWhatAReplyWouldHave(t *testing.T) {
 	f := startLlama(t)
-	params := openai.CompletionNewParams{MaxTokens: openai.Int(3), Logprobs: openai.Int(0), LogitBias: say(f, "a", 0).LogitBias}
+	params := openai.CompletionNewParams{MaxTokens: openai.Int(3), Logprobs: openai.Int(0), LogitBias: say(f, 0).LogitBias}
 	params.Prompt.OfString = openai.String("Öl")
 	reply := f.complete(params).Choices[0].Logprobs
 	same(t, reply.TextOffset, []int64{2, 3, 4})
@@ -274,7 +274,7 @@ func TestEveryFormOfPrompt(t *testing.T) {
 		}
 		same(t, streamed[len(streamed)-2:], slices.Repeat([]string{f.tokenizer.Decode(want.Greedy)}, 2))
 	}
-	byDefault := openai.CompletionNewParams{LogitBias: say(f, "a", 0).LogitBias}
+	byDefault := openai.CompletionNewParams{LogitBias: say(f, 0).LogitBias}
 	byDefault.Prompt.OfString = openai.String("")
 	same(t, f.complete(byDefault).Choices[0].Text, strings.Repeat("a", 16))
 }

@@ -64,8 +64,8 @@ func (f *fields) decode(name string, value json.RawMessage, into any, kind strin
 	return value != nil
 }
 
-func (f *fields) take(name string, into any, kind string) bool {
-	return f.decode(name, f.raw(name), into, kind)
+func (f *fields) take(name string, into any, kind string) {
+	f.decode(name, f.raw(name), into, kind)
 }
 
 func (f *fields) flag(name string) (on bool) {
