@@ -12,7 +12,7 @@ CARDS := navi21 gfx1100
 # A ~ reaches make as it is if it was quoted, or if the shell does not expand one after an equals sign.
 LLAMA_PATH = $(if $(filter ~/%,$(firstword $(LLAMA_BENCH))),$(HOME)$(subst |~/,/,|$(LLAMA_BENCH)),$(LLAMA_BENCH))
 
-.PHONY: bench-peers build dist vulkan test test-full test-race test-arm64 test-glfw test-dist lint generate shader-stats gpu-kit
+.PHONY: bench-peers build dist vulkan test test-long test-full test-race test-arm64 test-glfw test-dist lint generate shader-stats gpu-kit
 
 build:
 	go build -ldflags '-X main.version=$(VERSION)' ./cmd/vkquant
@@ -29,13 +29,17 @@ vulkan:
 test:
 	@tools/run-tests.sh -timeout 20m ./...
 
+# The whole pairwise sample on Vulkan, of which `make test` takes a quarter.
+test-long:
+	@VKQUANT_TEST_LONG=1 tools/run-tests.sh -timeout 1h ./...
+
 # The whole conformance cross product, and longer runs of the real models.
 test-full:
 	@VKQUANT_TEST_FULL=1 tools/run-tests.sh -timeout 8h ./...
 
 # Go's race detector needs a C compiler.
 test-race:
-	@CGO_ENABLED=1 tools/run-tests.sh -race -timeout 20m -run 'Concurren|Close|Loss|Lost' ./...
+	@CGO_ENABLED=1 VKQUANT_TEST_LONG=1 tools/run-tests.sh -race -timeout 20m -run 'Concurren|Close|Loss|Lost' ./...
 
 # The NEON tier against its Go twins, then the CPU device on it, under an emulator. With SKIP= it runs the go tier too.
 test-arm64: SKIP = /^go$$
@@ -57,8 +61,7 @@ lint: $(VENV)/.complete
 	go mod tidy -diff
 	go vet ./...
 	GOARCH=arm64 go vet ./cpu/...
-	go vet -tags novulkan ./gpu/... ./internal/collective/... ./cmd/...
-	for p in $(filter-out linux/%,$(PLATFORMS)); do GOOS=$${p%/*} GOARCH=$${p#*/} go build -gcflags='all=-N -l' ./... || exit; done
+	go -C tools run ./typecheck .. $(filter-out linux/amd64,$(PLATFORMS)) linux/amd64/novulkan
 	$(GOLANGCI) run ./...
 	cd tools && go vet ./... && go test ./... && $(GOLANGCI) run ./...
 	$(VENV)/bin/ruff check --no-cache tools

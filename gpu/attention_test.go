@@ -27,9 +27,9 @@ func TestAttentionsHardCasesOnCards(t *testing.T) {
 		card string
 		attentionWork
 	}
-	runs := []run{
-		{"hopper", attentionOf(4, 1, 32, tensor.E4M3, 3, 0)}, {"narrow", attentionOf(2, 1, 24, tensor.E4M3, 36, 0)},
-		{"rdna2", attentionOf(7, 1, 24, tensor.F32, 36, 0)},
+	runs := []run{{"narrow", attentionOf(2, 1, 24, tensor.E4M3, 36, 0)}}
+	if testenv.Long() {
+		runs = append(runs, run{"hopper", attentionOf(4, 1, 32, tensor.E4M3, 3, 0)}, run{"rdna2", attentionOf(7, 1, 24, tensor.F32, 36, 0)})
 	}
 	if testenv.Full() {
 		for _, card := range cards {

@@ -100,8 +100,11 @@ func TestConformance(t *testing.T) {
 				return
 			}
 			d.picker = rotating(i)
-			ran := conformancetest.Run(t, d, conformance.Options{Variant: i, Variants: len(all), Brief: c.brief, Large: i == 0})
-			if !c.brief || c.card == "" {
+			opts := conformance.Options{Variant: i, Variants: len(all), Brief: c.brief, Large: i == 0}
+			if !testenv.Long() {
+				opts.Variant, opts.Variants = 4*i, 4*len(all) // a quarter of the sample; the tour still reaches every shader
+			}
+			if ran := conformancetest.Run(t, d, opts); testenv.Long() && (!c.brief || c.card == "") {
 				expectKernels(t, d, ran)
 			}
 			if testenv.Full() {

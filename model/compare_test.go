@@ -58,7 +58,8 @@ func TestAHealthyDeviceRaisesNoAlarm(t *testing.T) {
 	}
 	for _, device := range []string{"cpu", "gpu"} {
 		for i, scheme := range append(slices.Clone(schemes), "e4m3,act=e4m3,kv=e4m3", "int8,act=int8", "f16", "") {
-			if device == "gpu" && !testenv.Full() && slices.Contains([]string{"e5m2", "int8", "f16"}, scheme) {
+			short, long := scheme == "fp8" || scheme == "int4", !slices.Contains([]string{"e5m2", "int8", "f16"}, scheme)
+			if device == "gpu" && !short && (!long || !testenv.Long()) && !testenv.Full() {
 				continue // a software driver takes seconds to compile each scheme's shaders
 			}
 			against := []string{"reference", "cpu"}[i%2]
@@ -86,6 +87,9 @@ func TestAFaultInOneLayerOfARealModel(t *testing.T) {
 	for _, s := range sites {
 		m := load(t, s.name, Options{Device: s.device, Scheme: s.scheme, Context: 64})
 		for kind, fault := range plant.Faults() {
+			if kind != "one NaN" && !testenv.Long() {
+				continue // the small models meet every kind
+			}
 			t.Run(strings.Join([]string{filepath.Base(s.name), s.device, kind}, "/"), func(t *testing.T) {
 				opts := CompareOptions{Against: "cpu"}
 				if !testenv.Full() {

@@ -94,7 +94,7 @@ func TestEvaluateAgreesWithTransformers(t *testing.T) {
 		}
 		t.Run(c.Name, func(t *testing.T) {
 			if c.Name == "another base" {
-				onEachDevice(t, run)
+				onEachDeviceIfLong(t, run)
 			} else {
 				run(t, "cpu")
 			}

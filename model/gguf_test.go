@@ -107,7 +107,7 @@ func TestGGUFWeightsStayPacked(t *testing.T) {
 			"layers.1.attn.k.weight": "int5,group=32,sym,scale=f16", "layers.1.mlp.up.weight": "int4,group=32,sym,scale=f16",
 		},
 	} {
-		onEachDevice(t, func(t *testing.T, device string) {
+		onEachDeviceIfLong(t, func(t *testing.T, device string) {
 			m := load(t, ggufPath(t, name), Options{Device: device, FloatActivations: true})
 			got := map[string]string{}
 			for _, w := range m.Info().Weights {

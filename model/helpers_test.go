@@ -103,6 +103,17 @@ func onEachDevice(t *testing.T, test func(t *testing.T, device string)) {
 	}
 }
 
+// onEachDeviceIfLong leaves the GPU to long runs, for a test whose pipelines no other compiles.
+func onEachDeviceIfLong(t *testing.T, test func(t *testing.T, device string)) {
+	if testenv.Long() {
+		onEachDevice(t, test)
+		return
+	}
+	for _, device := range []string{"reference", "cpu"} {
+		t.Run(device, func(t *testing.T) { test(t, device) })
+	}
+}
+
 // logbook is a log handler that keeps the messages.
 type logbook struct {
 	slog.Handler

@@ -79,7 +79,7 @@ func TestSchemesOnEachDevice(t *testing.T) {
 		t.Run(s.scheme, func(t *testing.T) {
 			dir := testenv.Data(t, "models/llama")
 			want := allLogits(t, load(t, dir, Options{Device: "reference", Scheme: s.scheme}), c.IDs)
-			onEachDevice(t, func(t *testing.T, device string) {
+			onEachDeviceIfLong(t, func(t *testing.T, device string) {
 				m := load(t, dir, Options{Device: device, Scheme: s.scheme})
 				atLeast(t, againstOracle(t, m, c), s.toFloat)
 				atLeast(t, sqnr(t, allLogits(t, m, c.IDs), want), s.toDevices)

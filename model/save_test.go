@@ -153,7 +153,7 @@ func TestEachPartOfAFusedTensorMayHaveItsOwnBlock(t *testing.T) {
 }
 
 func TestRepeatedScalesGiveTheSameBitsOnEachDevice(t *testing.T) {
-	onEachDevice(t, func(t *testing.T, device string) {
+	onEachDeviceIfLong(t, func(t *testing.T, device string) {
 		for _, scheme := range []string{"fp8,tensor,act=e4m3", "int4,block=64"} {
 			sameAsAtLoad(t, save(t, testenv.Data(t, "families/phi3"), Options{Scheme: scheme}), Options{}, device)
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/vkquant/vkquant/internal/testenv"
 	"github.com/vkquant/vkquant/runtime"
 	"github.com/vkquant/vkquant/shaders"
 )
@@ -20,6 +21,9 @@ func TestSelftestNeedsAGPUByDefault(t *testing.T) {
 
 // Nothing is remembered of the portable tier, so this leaves the user's cache alone.
 func TestSelftestNamesAWrongShader(t *testing.T) {
+	if !testenv.Long() {
+		t.Skip("it compiles every shader again: make test-long runs it")
+	}
 	dir := t.TempDir()
 	code, err := shaders.SPIRV("rope")
 	must(t, err)

@@ -146,7 +146,11 @@ func TestShutdownClosesThePortAndFinishesOrCutsOff(t *testing.T) {
 }
 
 func TestConcurrentDisconnectsLeaveNothingBehind(t *testing.T) {
-	for device, requests := range map[string]int{"cpu": 1000, "gpu": 60} {
+	storms := map[string]int{"cpu": 1000}
+	if testenv.Long() {
+		storms["gpu"] = 60
+	}
+	for device, requests := range storms {
 		t.Run(device, func(t *testing.T) {
 			if devices, _ := runtime.Devices(runtime.Options{}); device == "gpu" && !strings.HasPrefix(devices[0].ID, "gpu") {
 				testenv.Missing(t, "a Vulkan driver", "run it under tools/with-vulkan.sh")

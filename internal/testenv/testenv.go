@@ -10,6 +10,10 @@ import (
 // Full reports whether to run whole cross products in place of pairwise samples.
 func Full() bool { return os.Getenv("VKQUANT_TEST_FULL") == "1" }
 
+// Long reports whether there is time for whole pairwise samples on a software driver, which takes seconds to compile
+// each pipeline.
+func Long() bool { return Full() || os.Getenv("VKQUANT_TEST_LONG") == "1" }
+
 // Validate reports whether to run under Vulkan's validation layer.
 func Validate() bool { return os.Getenv("VKQUANT_TEST_VALIDATE") == "1" }
 
