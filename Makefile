@@ -29,7 +29,7 @@ vulkan:
 test:
 	@tools/run-tests.sh -timeout 20m ./...
 
-# The whole pairwise sample on Vulkan, of which `make test` takes a quarter.
+# The whole pairwise sample on Vulkan, of which `make test` takes a sixth.
 test-long:
 	@VKQUANT_TEST_LONG=1 tools/run-tests.sh -timeout 1h ./...
 

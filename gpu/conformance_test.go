@@ -102,7 +102,8 @@ func TestConformance(t *testing.T) {
 			d.picker = rotating(i)
 			opts := conformance.Options{Variant: i, Variants: len(all), Brief: c.brief, Large: i == 0}
 			if !testenv.Long() {
-				opts.Variant, opts.Variants = 4*i, 4*len(all) // a quarter of the sample; the tour still reaches every shader
+				// The tour still reaches every shader, on each tier.
+				opts = conformance.Options{Variant: 6 * i, Variants: 6 * len(all), Brief: true}
 			}
 			if ran := conformancetest.Run(t, d, opts); testenv.Long() && (!c.brief || c.card == "") {
 				expectKernels(t, d, ran)

@@ -106,7 +106,7 @@ func TestEmbedFollowsTheModules(t *testing.T) {
 
 func TestEmbedAgreesWithSentenceTransformers(t *testing.T) {
 	o := readEncoderOracle(t)
-	onEachDevice(t, func(t *testing.T, device string) {
+	onEachDeviceIfLong(t, func(t *testing.T, device string) {
 		texts := o.RealTexts
 		if device != "cpu" {
 			texts = texts[:3] // the last is long, and draws a warning

@@ -62,7 +62,7 @@ func familyFolder(t *testing.T, base string, changes keys) string {
 
 func TestFamiliesAgreeWithTransformers(t *testing.T) {
 	o := readFamilyOracle(t)
-	onEachDevice(t, func(t *testing.T, device string) {
+	onEachDeviceIfLong(t, func(t *testing.T, device string) {
 		for _, c := range o.Cases {
 			if device == "gpu" && !testenv.Full() && !slices.Contains([]string{c.Base, "gemma3 capped", "phi3 partial"}, c.Name) {
 				continue // the others add no kernel

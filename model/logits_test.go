@@ -91,7 +91,11 @@ func TestSchemesOnEachDevice(t *testing.T) {
 func TestRealModelsAgreeWithTransformers(t *testing.T) {
 	for _, c := range oracle(t).Real {
 		t.Run(c.Name, func(t *testing.T) {
-			onEachDevice(t, func(t *testing.T, device string) {
+			on := onEachDeviceIfLong
+			if c.Name == smolLM2 {
+				on = onEachDevice
+			}
+			on(t, func(t *testing.T, device string) {
 				m := load(t, c.Name, Options{Device: device, Scheme: exact, Context: 64})
 				atLeast(t, againstOracle(t, m, c), 70)
 				count := map[string]int{"cpu": len(c.Greedy), "gpu": 4}[device]

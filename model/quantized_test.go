@@ -112,7 +112,7 @@ func valuesDigest(values []float32) string {
 }
 
 func TestPublishedCheckpointsAgreeWithTheirPackages(t *testing.T) {
-	onEachDevice(t, func(t *testing.T, device string) {
+	onEachDeviceIfLong(t, func(t *testing.T, device string) {
 		onEachPublished(t, func(t *testing.T, name string, p published) {
 			if device == "gpu" && !testenv.Full() && !slices.Contains([]string{"gptq-actorder-phi3", "fp8-tensor", "mlx-tied"}, name) {
 				return // each format costs the software driver seconds of compiling

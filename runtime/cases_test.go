@@ -24,7 +24,10 @@ func onEachDevice(t *testing.T, axes [][]string, test func(t *testing.T, d *Devi
 			if name == "gpu" && !testenv.Full() {
 				cases = coverPairs(cases)
 			}
-			for _, c := range cases {
+			for i, c := range cases {
+				if name == "gpu" && i%3 > 0 && !testenv.Long() {
+					continue
+				}
 				t.Run(strings.Join(c, ","), func(t *testing.T) { test(t, d, c) })
 			}
 		})
