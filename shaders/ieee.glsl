@@ -79,7 +79,11 @@ uint floorOf(uint x) {
     return magnitudeOf(x) < 150u << 23 ? floatBitsToUint(floor(real(x))) : x;
 }
 
-uint nearestOf(uint x) { return magnitudeOf(x) < 150u << 23 ? floatBitsToUint(roundEven(real(x))) | x & SIGN : x; }
+// A sum beside 2²³ rounds ties to even. Lavapipe's roundEven does not, on vectors wider than the processor's.
+uint nearestOf(uint x) {
+    precise float shifted = real(magnitudeOf(x)) + 8388608.0;
+    return magnitudeOf(x) < 150u << 23 ? floatBitsToUint(float(floatBitsToUint(shifted) - (150u << 23))) | x & SIGN : x;
+}
 
 // An integer that orders as x does, with −0 just below 0.
 int rankOf(uint x) { return int(x >= SIGN ? x ^ ~SIGN : x); }

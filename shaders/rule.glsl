@@ -8,6 +8,10 @@ uvec2 widenRange(uvec2 range, uvec4 bits) {
     return range;
 }
 
+// A sum with this is a whole number, ties to even, whose low byte is that of the other term. Lavapipe's roundEven sends
+// ties away from zero on vectors wider than the processor's.
+const float ROUNDER = 12582912.0;
+
 struct Rule { float scale, multiplier, zero; bool finite; };
 
 Rule chooseRule(uint code, bool zeros, uint low, uint high) {
@@ -20,7 +24,8 @@ Rule chooseRule(uint code, bool zeros, uint low, uint high) {
         return Rule(divide(1.0, multiplier), multiplier, 0.0, true);
     }
     float scale = max(divide(span, zeros ? 255.0 : 127.0), uintBitsToFloat(0x00800000u));
-    float zero = zeros ? min(roundEven(divide(uintBitsToFloat(low), scale)) - 128.0, 127.0) : 0.0;
+    precise float steps = divide(uintBitsToFloat(low), scale) + ROUNDER;
+    float zero = zeros ? min(float(floatBitsToInt(steps) - floatBitsToInt(ROUNDER) - 128), 127.0) : 0.0;
     return Rule(scale, divide(1.0, scale), zero, true);
 }
 
@@ -34,7 +39,8 @@ vec4 liftSubnormal(vec4 x, vec4 scaled, float multiplier) {
 uint encodeQuad(uint code, bool zeros, vec4 x, Rule rule) {
     precise vec4 scaled = x * rule.multiplier;
     if (STATIC && code != INT8) scaled = liftSubnormal(x, scaled, rule.multiplier);
-    uvec4 bytes = uvec4(ivec4(clamp(roundEven(scaled) + rule.zero, zeros || STATIC ? -128.0 : -127.0, 127.0)));
+    precise vec4 whole = scaled + ROUNDER + rule.zero;
+    uvec4 bytes = floatBitsToUint(clamp(whole, ROUNDER - (zeros || STATIC ? 128.0 : 127.0), ROUNDER + 127.0));
     [[unroll]] for (uint i = 0; i < 4; i++) {
         if (code != INT8) bytes[i] = encodeFloat8(code, scaled[i]) & 0x7F | floatBitsToUint(x[i]) >> 31 << 7;
     }
