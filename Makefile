@@ -4,7 +4,7 @@ export CGO_ENABLED = 0
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/vkquant
 VERSION = $(shell tools/version.sh)
 PYTHON_LINTERS := ruff==0.17.8 mypy==2.5.0
-GOLANGCI = $(shell tools/toolchain.sh linter)/bin/golangci-lint
+GOLANGCI = $(shell tools/toolchain.sh linter)/bin/golangci-lint run --allow-serial-runners
 VENV := $(CACHE)/lint-$(firstword $(shell echo '$(PYTHON_LINTERS)' | cksum))
 SHADER_DIRS := ../shaders ../gpu/internal/driver/testdata
 PLATFORMS := linux/amd64 linux/arm64 darwin/arm64 windows/amd64
@@ -12,7 +12,7 @@ CARDS := navi21 gfx1100
 # A ~ reaches make as it is if it was quoted, or if the shell does not expand one after an equals sign.
 LLAMA_PATH = $(if $(filter ~/%,$(firstword $(LLAMA_BENCH))),$(HOME)$(subst |~/,/,|$(LLAMA_BENCH)),$(LLAMA_BENCH))
 
-.PHONY: bench-peers build dist vulkan test test-long test-full test-race test-arm64 test-glfw test-dist lint generate shader-stats gpu-kit
+.PHONY: bench-peers build dist vulkan test test-long test-full test-race test-arm64 test-glfw test-dist lint lint-sources lint-generated generate shader-stats gpu-kit
 
 build:
 	go build -ldflags '-X main.version=$(VERSION)' ./cmd/vkquant
@@ -50,22 +50,26 @@ test-arm64:
 test-glfw: export CGO_CFLAGS = -O0
 test-glfw:
 	tools/with-x11.sh tools/run-tests.sh -tags glfw ./glfw
-	CGO_ENABLED=1 $(GOLANGCI) run --allow-serial-runners --build-tags glfw ./glfw ./examples/window
+	CGO_ENABLED=1 $(GOLANGCI) --build-tags glfw ./glfw ./examples/window
 
 # Runs a real model outside the checkout, from an archive of the last commit and from a program that imports it.
 test-dist:
 	@tools/test-dist.sh
 
 # Needs micromamba for golangci-lint and the shader compiler, and Python for the linters of the oracle scripts.
-lint: $(VENV)/.complete
+lint: lint-sources lint-generated
+
+lint-sources: $(VENV)/.complete
 	go mod tidy -diff
 	go vet ./...
 	GOARCH=arm64 go vet ./cpu/...
 	go -C tools run ./typecheck .. $(filter-out linux/amd64,$(PLATFORMS)) linux/amd64/novulkan
-	$(GOLANGCI) run ./...
-	cd tools && go vet ./... && go test ./... && $(GOLANGCI) run ./...
+	$(GOLANGCI) ./...
+	cd tools && go vet ./... && go test ./... && $(GOLANGCI) ./...
 	$(VENV)/bin/ruff check --no-cache tools
 	$(VENV)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null tools/oracles tools/gpukit tools/benchpeers
+
+lint-generated:
 	go -C tools run ./shaderc -check $(SHADER_DIRS)
 	go -C tools run ./vkgen -check
 	go -C tools run ./asmgen -check
